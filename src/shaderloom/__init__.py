@@ -1,0 +1,1 @@
+"""Vulkan compute kernels: written once, built for every dtype and storage, and tested."""

@@ -1,0 +1,1 @@
+"""Built kernels: their records, the manifest that stores them, and lookup."""

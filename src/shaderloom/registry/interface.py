@@ -1,0 +1,72 @@
+"""A module's interface, as reflected from its SPIR-V.
+
+Scalar types are named like dtypes: `float16`, `float32`, `float64`, `int8` to `int64`,
+`uint8` to `uint64`, and `bool` (specialization constants only: in a block it is `uint32`).
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+BindingKind = Literal["storage_buffer", "uniform_buffer", "storage_image", "sampler"]
+
+
+@dataclass(frozen=True)
+class Member:
+    """A value in a push-constant or uniform block. Structs are flattened: `box.size`."""
+
+    name: str
+    scalar: str
+    offset: int
+    shape: tuple[int, ...] = ()
+    """Array lengths, then a matrix's columns, then a vector's components."""
+    strides: tuple[int, ...] = ()
+    """In bytes, one for each entry of `shape`."""
+
+
+@dataclass(frozen=True)
+class Binding:
+    """One descriptor. Several declarations may view the same buffer; they make one binding."""
+
+    name: str
+    """The instance name; else the only member's name; else the block's. `out_` is `out`."""
+    set: int
+    binding: int
+    kind: BindingKind
+    reads: bool
+    writes: bool
+    aliases: tuple[str, ...] = ()
+    """Its other names in the GLSL, which a dispatch also accepts."""
+    scalars: tuple[str, ...] = ()
+    """The scalar types in a storage buffer, or an image's sampled type."""
+    stride: int = 0
+    """The widest element of a storage buffer's unsized array, in bytes."""
+    size: int = 0
+    """The bytes of a block, not counting an unsized array."""
+    members: tuple[Member, ...] = ()
+    """The values of a uniform block."""
+    measured: bool = False
+    """Whether the shader calls `length()` on the buffer's unsized array."""
+    dimensions: int = 0
+    """2 or 3 for an image."""
+    image_format: str | None = None
+    """A storage image's GLSL format, such as `rgba16f`, where it declares one."""
+
+
+@dataclass(frozen=True)
+class SpecializationConstant:
+    name: str
+    id: int
+    scalar: str
+    default: bool | int | float
+
+
+@dataclass(frozen=True)
+class Interface:
+    bindings: tuple[Binding, ...] = ()
+    push_constants: tuple[Member, ...] = ()
+    push_bytes: int = 0
+    constants: tuple[SpecializationConstant, ...] = ()
+    workgroup_size: tuple[int, int, int] = (1, 1, 1)
+    """With every specialization constant at its default."""
+    workgroup_size_ids: tuple[int | None, int | None, int | None] = (None, None, None)
+    """The specialization constant that sets each dimension, where one does."""

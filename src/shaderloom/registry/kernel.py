@@ -1,0 +1,43 @@
+"""A kernel: one variant of a family, ready to dispatch."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from shaderloom.core.capabilities import Needs
+from shaderloom.core.errors import LibraryError
+from shaderloom.registry.interface import Interface
+
+Value = bool | int | float | str
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A SPIR-V module together with the specialization constants of one variant."""
+
+    name: str
+    family: str
+    axes: Mapping[str, Value]
+    constants: Mapping[str, Value]
+    """By GLSL name. A dtype stands for its `code`."""
+    parameters: Mapping[str, Any] = field(repr=False)
+    """What the family's defaults and the variant's rows gave the template."""
+    needs: Needs = field(repr=False)
+    interface: Interface = field(repr=False)
+    digest: str = field(repr=False)
+    """The SHA-256 of the SPIR-V."""
+    path: Path = field(repr=False)
+
+    def spirv(self) -> bytes:
+        """Read the module, and check it so that a damaged one never reaches a driver."""
+        try:
+            code = self.path.read_bytes()
+        except OSError as error:
+            problem = f"cannot be read ({error.strerror})"
+        else:
+            if hashlib.sha256(code).hexdigest() == self.digest:
+                return code
+            problem = "is damaged"
+        raise LibraryError(f"{self.path}, the module of {self.name}, {problem}. Build it again.")
