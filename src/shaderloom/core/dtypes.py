@@ -84,7 +84,6 @@ def _define(
     return dtype
 
 
-_8_BIT = "storageBuffer8BitAccess"
 _16_BIT = "storageBuffer16BitAccess"
 _ROUNDS_HALF = "shaderRoundingModeRTEFloat16"
 
@@ -95,9 +94,10 @@ int32 = _define("int32", 3, "int", 4, "int32", "rgba32i")
 # No device must offer 64-bit texels, so four elements take two texels of 32-bit halves.
 int64 = _define("int64", 4, "int", 8, "int64", "rgba32ui", "shaderInt64")
 int16 = _define("int16", 5, "int", 2, "int16", "rgba16i", _16_BIT)
-int8 = _define("int8", 6, "int", 1, "int8", "rgba8i", _8_BIT)
-uint8 = _define("uint8", 7, "uint", 1, "uint8", "rgba8ui", _8_BIT)
-bool_ = _define("bool", 8, "bool", 1, "uint8", "rgba8ui", _8_BIT)
+# The accessors reach bytes through 32-bit words, so every device holds these at their own width.
+int8 = _define("int8", 6, "int", 1, "int8", "rgba8i")
+uint8 = _define("uint8", 7, "uint", 1, "uint8", "rgba8ui")
+bool_ = _define("bool", 8, "bool", 1, "uint8", "rgba8ui")
 # For users' own kernels: the operators take neither.
 uint16 = _define("uint16", 9, "uint", 2, "uint16", "rgba16ui", _16_BIT)
 uint32 = _define("uint32", 10, "uint", 4, "uint32", "rgba32ui")
