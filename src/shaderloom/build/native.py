@@ -1,0 +1,181 @@
+"""The native front end: from a project's variants to the records of a manifest."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from shaderloom.build.cache import code_key, key_of
+from shaderloom.build.dependencies import Dependencies, describe
+from shaderloom.build.modules import Module, ModuleCompiler, Rejection, Source
+from shaderloom.build.problems import Problems
+from shaderloom.build.sources import normalized
+from shaderloom.core.dtypes import DType
+from shaderloom.core.errors import BuildError, did_you_mean
+from shaderloom.registry.interface import SpecializationConstant
+from shaderloom.registry.manifest import Record
+from shaderloom.variants import Variant
+from shaderloom.variants.document import Switch
+
+if TYPE_CHECKING:
+    from shaderloom.build.rendering import Renderer
+
+
+class NativeBuild:
+    def __init__(self, dependencies: Dependencies, modules: ModuleCompiler) -> None:
+        self._dependencies = dependencies
+        self._modules = modules
+        self._problems = Problems()
+
+    @functools.cached_property
+    def _renderer(self) -> "Renderer":
+        # Importing Jinja takes longer than a build that renders nothing.
+        from shaderloom.build.rendering import Renderer
+
+        return Renderer(self._dependencies)
+
+    def records(
+        self, variants: Sequence[Variant], progress: Callable[[int, int], None]
+    ) -> list[Record]:
+        """Build the variants, or raise one error that reports every failure."""
+        groups: dict[str, list[Variant]] = {}
+        for variant in variants:
+            groups.setdefault(self._module_key(variant), []).append(variant)
+        outcomes = self._outcomes(groups, progress)
+
+        records: dict[str, Record] = {}
+        for key, group in groups.items():
+            outcome = outcomes.get(key)
+            if isinstance(outcome, Rejection):
+                records |= {r.name: r for r in self._skip_or_report(group, outcome)}
+            elif outcome:
+                records |= {r.name: r for r in self._specialize(group, outcome)}
+        self._problems.raise_any()
+        return [records[variant.name] for variant in variants]
+
+    def _flags(self, variant: Variant) -> tuple[str, ...]:
+        return self._modules.compiler.target_flags(variant.settings.vulkan)
+
+    def _module_key(self, variant: Variant) -> str:
+        template = normalized(variant.settings.template)
+        return key_of(
+            code_key(),
+            self._modules.compiler.identity,
+            template,
+            self._dependencies.sources.digest(template) or variant.family,
+            describe(variant.variables),
+            *self._flags(variant),
+        )
+
+    def _outcomes(
+        self, groups: dict[str, list[Variant]], progress: Callable[[int, int], None]
+    ) -> dict[str, Module | Rejection]:
+        cache = self._modules.cache
+        outcomes: dict[str, Module | Rejection] = {}
+        for key in groups:
+            entry = cache.get("rendered", key)
+            is_current = entry and self._dependencies.unchanged(entry["stamps"])
+            if is_current and (module := self._modules.cached(entry["module"])):
+                outcomes[key] = module
+        stale = [key for key in groups if key not in outcomes]
+        if not stale:
+            return outcomes
+        stamps = {}
+
+        def sources() -> Iterator[Source]:
+            from shaderloom.build.rendering import RenderError
+
+            for key in stale:
+                try:
+                    rendering = self._renderer.render(groups[key][0])
+                except RenderError as error:
+                    self._problems.add(error.message, *error.place, _names(groups[key]))
+                else:
+                    stamps[key] = rendering.stamps
+                    yield Source(key, rendering.text, self._flags(groups[key][0]))
+
+        progress(0, len(stale))
+        with contextlib.closing(self._modules.compile(sources(), len(stale))) as results:
+            for done, (key, outcome) in enumerate(results, 1):
+                outcomes[key] = outcome
+                if isinstance(outcome, Module):
+                    cache.put("rendered", key, {"stamps": stamps.pop(key), "module": outcome.key})
+                progress(done, len(stale))
+        return outcomes
+
+    def _skip_or_report(self, group: list[Variant], rejection: Rejection) -> Iterator[Record]:
+        errors = [diagnostic for diagnostic in rejection.diagnostics if diagnostic.is_error]
+        # What follows the first error is mostly its echo.
+        message, line = errors[0].message, errors[0].line
+        if extensions := rejection.missing_extensions:
+            reason = f"the compiler {self._modules.compiler} lacks {', '.join(extensions)}."
+            yield from (_record(v, skipped=reason) for v in group if v.settings.optional)
+            group = [variant for variant in group if not variant.settings.optional]
+            message = f"{reason} Use a newer one, or set `optional: true` to skip these variants."
+            line = next(d.line for d in rejection.diagnostics if extensions[0] in d.message)
+        if group:
+            place, excerpt = self._renderer.trace(group[0], line)
+            self._problems.add(message, *place, _names(group), excerpt)
+
+    def _specialize(self, group: list[Variant], module: Module) -> Iterator[Record]:
+        interface = module.reflection.interface
+        declared = {constant.name: constant for constant in interface.constants}
+        for variant in group:
+            settings = variant.settings
+            dtypes = [value for value in variant.axes.values() if isinstance(value, DType)]
+            try:
+                for name in variant.constants:
+                    if name not in declared:
+                        raise BuildError(
+                            f"{settings.template} declares no specialization constant '{name}'."
+                            f"{did_you_mean(name, declared)}"
+                        )
+                needs = module.reflection.needs(
+                    {declared[k].id: _number(v, declared[k]) for k, v in variant.constants.items()},
+                    settings.vulkan,
+                    [*settings.requires, *(name for dtype in dtypes for name in dtype.features)],
+                    settings.subgroup_size,
+                )
+            except BuildError as error:
+                self._problems.add(str(error), variant.path, variant.line, [variant.name])
+            else:
+                yield _record(variant, needs=needs, interface=interface, digest=module.digest)
+
+
+def _names(variants: list[Variant]) -> list[str]:
+    return [variant.name for variant in variants]
+
+
+def _record(variant: Variant, **built: Any) -> Record:
+    return Record(
+        variant.name,
+        variant.family,
+        variant.axes,
+        _without_switches(variant.constants),
+        _without_switches(variant.parameters),
+        variant.settings.priority,
+        **built,
+    )
+
+
+def _without_switches(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_switches(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_switches(item) for item in value]
+    return bool(value) if isinstance(value, Switch) else value
+
+
+def _number(value: Any, constant: SpecializationConstant) -> int | float:
+    """The number that a constant's value stands for, if its GLSL type can hold that."""
+    number = value.code if isinstance(value, DType) else _without_switches(value)
+    if isinstance(number, int | float):
+        if "float" in constant.scalar:
+            return number
+        bits = 1 if constant.scalar == "bool" else int(constant.scalar.rpartition("t")[2])
+        least = -(1 << (bits - 1)) if constant.scalar.startswith("int") else 0
+        if least <= number < least + (1 << bits) and number == int(number):
+            return int(number)
+    raise BuildError(
+        f"the constant '{constant.name}' is {constant.scalar}, and cannot be {value!r}."
+    )

@@ -1,0 +1,37 @@
+"""Collecting a build's failures, to report them all and each only once."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from shaderloom.core.errors import BuildError
+
+
+class Problems:
+    def __init__(self) -> None:
+        self._variants: dict[tuple[str, int, str], list[str]] = {}
+        self._excerpts: dict[tuple[str, int, str], str] = {}
+
+    def add(
+        self, message: str, path: Path, line: int | None, variants: Iterable[str], excerpt: str = ""
+    ) -> None:
+        key = str(path), line or 0, message
+        self._variants.setdefault(key, []).extend(variants)
+        self._excerpts.setdefault(key, excerpt.strip()[:200])
+
+    def raise_any(self) -> None:
+        if not self._variants:
+            return
+        count = len({name for names in self._variants.values() for name in names})
+        report = [f"{count} variant{'s' * (count != 1)} failed to build."]
+        for key, names in sorted(self._variants.items()):
+            path, line, message = key
+            report += ["", f"{path}:{line}: {message}" if line else f"{path}: {message}"]
+            if self._excerpts[key]:
+                report.append(f"    {self._excerpts[key]}")
+            report.append(f"  in {_listed(list(dict.fromkeys(names)))}")
+        raise BuildError("\n".join(report))
+
+
+def _listed(names: list[str], most: int = 20) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -1,0 +1,137 @@
+"""Putting a library in its folder, so that readers see the old one or the new.
+
+Modules are named by their content, so new ones go in beside the old. Renaming the manifest into
+place is the one step that changes the library. Only then are the old modules removed.
+"""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from shaderloom.build.cache import Cache, digest_of
+from shaderloom.core.errors import BuildError, LibraryError
+from shaderloom.core.files import write_atomically
+from shaderloom.registry.manifest import (
+    DIGEST,
+    FORMAT,
+    MANIFEST_NAME,
+    MODULE_FOLDER,
+    Manifest,
+    module_path,
+)
+
+_PARTIAL = re.compile(rf"\.({DIGEST.pattern}\.spv|{MANIFEST_NAME})\.[0-9a-f]{{12}}\.partial")
+
+
+def publish(out: Path, manifest: bytes, cache: Cache) -> None:
+    """Make `out` the library that `manifest` describes. Its modules must be in `cache`."""
+    import filelock
+
+    digests = Manifest(out, manifest).digests
+    try:
+        _refuse_foreign_manifest(out)
+        (out / MODULE_FOLDER).mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(out / ".shaderloom.lock"):
+            previous = _published_digests(out)
+            try:
+                for digest in digests:
+                    if not _is_whole(out, digest):
+                        _place_module(out, digest, cache)
+                if _content(out / MANIFEST_NAME) != manifest:
+                    write_atomically(out / MANIFEST_NAME, manifest)
+            finally:
+                _sweep(out, previous)
+    except OSError as error:
+        raise BuildError(
+            f"The library cannot be written to {out} ({error.strerror or error}). "
+            "Any library that was there is unchanged."
+        ) from None
+
+
+def intact_library(out: Path, manifest_digest: str) -> Manifest | None:
+    """Return the library in `out` if it is the expected one, whole and with nothing left over."""
+    content = _content(out / MANIFEST_NAME)
+    if digest_of(content) != manifest_digest:
+        return None
+    manifest = Manifest(out, content)
+    if all(_is_whole(out, digest) for digest in manifest.digests):
+        return None if _leftovers(out, manifest.digests, set()) else manifest
+    return None
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
+
+
+def _is_whole(out: Path, digest: str) -> bool:
+    return digest_of(_content(module_path(out, digest))) == digest
+
+
+def _place_module(out: Path, digest: str, cache: Cache) -> None:
+    path = module_path(out, digest)
+    code = cache.get_module(digest)
+    if code is None:
+        raise BuildError(f"The cache in {cache.root} was emptied during the build. Build again.")
+    if out.is_relative_to(cache.root):
+        # The cache's own libraries share its files. A user's must not: they may be edited.
+        with contextlib.suppress(OSError):
+            os.link(cache.module_path(digest), path)
+            return
+    write_atomically(path, code)
+
+
+def _refuse_foreign_manifest(out: Path) -> None:
+    content = _content(out / MANIFEST_NAME)
+    try:
+        data = json.loads(content)
+        is_ours = isinstance(data, dict) and data.get("format") == FORMAT
+    except (ValueError, RecursionError):
+        is_ours = not content or FORMAT.encode() in content[:32]
+    has_modules = any(DIGEST.fullmatch(path.stem) for path in (out / MODULE_FOLDER).glob("*.spv"))
+    if not is_ours and not has_modules:
+        raise BuildError(
+            f"{out / MANIFEST_NAME} was not written by shaderloom, and would be overwritten. "
+            "Choose another output folder."
+        )
+
+
+def _published_digests(out: Path) -> set[str] | None:
+    try:
+        return set(Manifest.read(out).digests)
+    except LibraryError:
+        return None
+
+
+def _leftovers(out: Path, current: Iterable[str], previous: set[str]) -> list[Path]:
+    """The files that a build wrote and the library does not use.
+
+    A killed build leaves modules that no manifest lists. Their names, the digests of their
+    content, tell them from anyone else's files.
+    """
+    kept = {f"{digest}.spv" for digest in current}
+    folder = out / MODULE_FOLDER
+    try:
+        others = [folder / entry.name for entry in os.scandir(folder) if entry.name not in kept]
+    except OSError:
+        others = []
+    return [
+        path
+        for path in (*others, *out.glob(".*.partial"))
+        if _PARTIAL.fullmatch(path.name)
+        or (path.suffix == ".spv" and (path.stem in previous or _is_whole(out, path.stem)))
+    ]
+
+
+def _sweep(out: Path, previous: set[str] | None) -> None:
+    current = _published_digests(out)
+    if current is None:
+        return
+    for path in _leftovers(out, current, previous or set()):
+        with contextlib.suppress(OSError):
+            path.unlink()

@@ -1,0 +1,72 @@
+"""Reading a module's interface and needs from its SPIR-V."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shaderloom.build.reflection.expressions import Expression, evaluate
+from shaderloom.build.reflection.features import features_of
+from shaderloom.build.reflection.interface import interface_of, shared_bytes_of, workgroup_of
+from shaderloom.build.reflection.spirv import Spirv
+from shaderloom.core.capabilities import Needs
+from shaderloom.core.errors import BuildError
+from shaderloom.registry.encoding import decode_interface, encode
+from shaderloom.registry.interface import Interface
+
+__all__ = ["Reflection", "reflect"]
+
+
+@dataclass(frozen=True)
+class Reflection:
+    interface: Interface
+    features: tuple[str, ...]
+    shared_bytes: Expression
+    workgroup_size: list[Expression]
+
+    def needs(
+        self,
+        constants: Mapping[int, int | float],
+        vulkan: tuple[int, int],
+        features: Iterable[str] = (),
+        subgroup_size: int | None = None,
+    ) -> Needs:
+        """What the module asks of a device, given specialization constants by id."""
+        x, y, z = (evaluate(size, constants) for size in self.workgroup_size)
+        if min(x, y, z) < 1:
+            raise BuildError(f"its constants make the workgroup size {x} by {y} by {z}.")
+        return Needs(
+            vulkan=vulkan,
+            features=tuple(sorted({*self.features, *features})),
+            subgroup_size=subgroup_size,
+            workgroup_size=(x, y, z),
+            shared_bytes=evaluate(self.shared_bytes, constants),
+            push_bytes=self.interface.push_bytes,
+        )
+
+    def encode(self) -> list[Any]:
+        return [encode(self.interface), self.features, self.shared_bytes, self.workgroup_size]
+
+    @classmethod
+    def decode(cls, data: list[Any]) -> Reflection:
+        return cls(decode_interface(data[0]), tuple(data[1]), data[2], data[3])
+
+
+def reflect(code: bytes, source: str = "") -> Reflection:
+    """Reflect a compute module.
+
+    SPIR-V does not keep the order of declarations, so `source`, the GLSL, settles which of
+    several names for one binding came first.
+    """
+    try:
+        module = Spirv(code)
+        workgroup = workgroup_of(module)
+        return Reflection(
+            interface_of(module, workgroup, source),
+            features_of(module),
+            shared_bytes_of(module),
+            workgroup,
+        )
+    except (LookupError, ValueError, TypeError, ArithmeticError, RecursionError) as error:
+        raise BuildError(f"the compiler's output is not valid SPIR-V ({error}).") from None

@@ -1,0 +1,227 @@
+"""Rendering a variant's template to GLSL, and tracing a line of that GLSL back to its file."""
+
+import itertools
+import re
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2.ext import Extension
+from jinja2.lexer import TOKEN_DATA, Token, TokenStream
+
+from shaderloom.build.dependencies import Dependencies
+from shaderloom.build.includes import IncludeError, IncludeResolver, Origin, Resolved
+from shaderloom.build.sandbox import Sandbox
+from shaderloom.build.sources import normalized
+from shaderloom.core.dtypes import DTYPES
+from shaderloom.core.errors import ArgumentError, SourceError, did_you_mean
+from shaderloom.variants import Variant
+
+Place = tuple[Path, int | None]
+
+_MARK = re.compile("\ue000([^\ue001]*)\ue001(\\d+)\ue002")
+
+
+class RenderError(SourceError):
+    def __init__(self, message: str, place: Place) -> None:
+        super().__init__(message, *place)
+        self.message = message
+        self.place = place
+
+
+@dataclass(frozen=True)
+class Rendering:
+    text: str
+    stamps: dict[str, str | None]
+    """What it depended on."""
+
+
+class _LineMarks(Extension):
+    """Ends each line of a template's text with its file and number.
+
+    Only a failure is rendered this way. `#line` directives in every module would cost time,
+    could not go inside a continued line, and would make moving a line a reason to recompile.
+    """
+
+    def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+        for token in stream:
+            if token.type != TOKEN_DATA:
+                yield token
+                continue
+            *lines, rest = token.value.split("\n")
+            marked = (
+                f"{text}\ue000{stream.name}\ue001{number}\ue002\n"
+                for number, text in enumerate(lines, token.lineno)
+            )
+            yield Token(token.lineno, TOKEN_DATA, "".join(marked) + rest)
+
+
+class _Templates(Sandbox):
+    """Loads templates from a snapshot, and tells `exists` of each use."""
+
+    def __init__(
+        self, dependencies: Dependencies, exists: Callable[[str], bool], *, marked: bool
+    ) -> None:
+        super().__init__(
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+            extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols", *[_LineMarks] * marked],
+            loader=jinja2.FunctionLoader(self._source),
+            cache_size=-1,
+            auto_reload=False,
+        )
+        # A build must give the same bytes every time.
+        del self.filters["random"], self.globals["lipsum"]
+        self._sources = dependencies.sources
+        self._exists = exists
+        self._used: dict[str, jinja2.Template] = {}
+
+    def _source(self, name: str) -> tuple[str, str, None]:
+        text = self._sources.text(name).removesuffix("\n") + "\n"
+        return text, str(self._sources.path(name)), None
+
+    def _load_template(self, name: str, globals: Any) -> jinja2.Template:
+        if name not in self._used:
+            if not self._exists(file := normalized(name)):
+                hint = did_you_mean(name, self._sources.names)
+                message = f"there is no '{name}' under shader_templates/.{hint}"
+                raise jinja2.TemplateNotFound(name, message)
+            self._used[name] = super()._load_template(file, globals)
+        return self._used[name]
+
+    def start_module(self) -> None:
+        """Forget imports, which Jinja would keep along with any state that they hold."""
+        for template in self._used.values():
+            template._module = None
+        self._used.clear()
+        self.steps = 0
+
+
+class Renderer:
+    def __init__(self, dependencies: Dependencies) -> None:
+        self._dependencies = dependencies
+        self._sources = dependencies.sources
+        self._includes = IncludeResolver(self._sources, self._exists)
+        self._plain, self._marked = (self._environment(marked) for marked in (False, True))
+        self._start_module()
+
+    def _start_module(self) -> None:
+        self._labels: set[str] = set()
+        self._seen: set[object] = set()
+        self._bindings, self._constant_ids = itertools.count(), itertools.count()
+
+    def _environment(self, marked: bool) -> _Templates:
+        environment = _Templates(self._dependencies, self._exists, marked=marked)
+        environment.globals.update(
+            dtypes=MappingProxyType(DTYPES),
+            next_binding=lambda: next(self._bindings),
+            next_constant_id=lambda: next(self._constant_ids),
+            once=self._once,
+            fail=_fail,
+            rows=self._rows,
+        )
+        return environment
+
+    def _exists(self, name: str) -> bool:
+        self._labels.add(Dependencies.file_label(name))
+        return self._sources.digest(name) is not None
+
+    def _once(self, key: object) -> bool:
+        key = tuple(key) if isinstance(key, list) else key
+        is_first = key not in self._seen
+        self._seen.add(key)
+        return is_first
+
+    def _rows(self, family: str, axis: str) -> Any:
+        rows = self._dependencies.rows(family, axis)
+        self._labels.add(Dependencies.rows_label(family, axis))
+        return _copied(rows)
+
+    def _expand(self, variant: Variant, environment: _Templates) -> str:
+        self._start_module()
+        environment.start_module()
+        template = environment.get_template(variant.settings.template)
+        return template.render(_copied(variant.variables))
+
+    def _resolve(self, variant: Variant) -> Resolved:
+        try:
+            text = self._expand(variant, self._plain)
+            return self._includes.resolve(text, normalized(variant.settings.template))
+        except IncludeError as error:
+            raise RenderError(str(error), self._place(variant, error.origin)) from None
+        except Exception as error:
+            # Whatever a template's expressions raise is a fault in that template.
+            raise self._explain(error, variant) from None
+
+    def render(self, variant: Variant) -> Rendering:
+        text = self._resolve(variant).text
+        stamps = {label: self._dependencies.stamp(label) for label in sorted(self._labels)}
+        return Rendering(text, stamps)
+
+    def trace(self, variant: Variant, line: int | None) -> tuple[Place, str]:
+        """Return where a line of the rendered GLSL came from, and its text."""
+        resolved = self._resolve(variant)
+        lines = resolved.text.rstrip("\n").split("\n")
+        line = min(line or 0, len(lines))
+        return self._place(variant, resolved.origin(line)), lines[line - 1] if line else ""
+
+    def _place(self, variant: Variant, origin: Origin | None) -> Place:
+        if origin and origin.file:
+            return self._sources.path(origin.file), origin.line
+        template = self._sources.path(normalized(variant.settings.template))
+        if origin is None:
+            return template, None
+        try:
+            plain, marked = (self._expand(variant, env) for env in (self._plain, self._marked))
+        except Exception:
+            return template, None
+        # A template that inspects a macro's text may go another way when that text is marked.
+        wanted = len("".join("\n".join(plain.split("\n")[: origin.line - 1]).split()))
+        passed = 0
+        for line in marked.split("\n"):
+            passed += len("".join(_MARK.sub("", line).split()))
+            if passed > wanted and (marks := _MARK.findall(line)):
+                name, number = marks[-1]
+                if self._sources.digest(name):
+                    return self._sources.path(name), int(number)
+        return template, None
+
+    def _explain(self, error: Exception, variant: Variant) -> RenderError:
+        if isinstance(error, jinja2.TemplateSyntaxError) and error.filename:
+            return RenderError(str(error.message), (Path(error.filename), error.lineno))
+        files = {str(self._sources.path(name)) for name in self._sources.names}
+        places: list[Place] = [
+            (Path(frame.f_code.co_filename), line)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_code.co_filename in files
+        ]
+        message = str(error) or type(error).__name__
+        if isinstance(error, RecursionError):
+            message = "macros or templates call each other without end"
+        elif undefined := re.fullmatch(r"'(\w+)' is undefined", message):
+            message += f".{did_you_mean(undefined[1], [*variant.variables, *self._plain.globals])}"
+            if undefined[1] in variant.constants:
+                message = (
+                    f"'{undefined[1]}' is a constant, which a template cannot see. Declare it in "
+                    "GLSL with layout(constant_id = ...), or make it an axis."
+                )
+        if places and places[0][0] != places[-1][0]:
+            message += "\n  called from {}:{}".format(*places[0])
+        return RenderError(message, places[-1] if places else (variant.path, variant.line))
+
+
+def _fail(message: object) -> NoReturn:
+    raise ArgumentError(str(message))
+
+
+def _copied(value: Any) -> Any:
+    """A template may change a list or a mapping, and the next module must not see that."""
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    return [_copied(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,220 @@
+"""The manifest: the one link between building a library and running it.
+
+Variants are rows of indices into tables, so that what they share is stored once, and a row
+becomes a `Kernel` only when it is asked for.
+"""
+
+import contextlib
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from shaderloom.core.capabilities import Needs
+from shaderloom.core.errors import LibraryError
+from shaderloom.registry.encoding import decode, decode_interface, decode_needs, encode
+from shaderloom.registry.interface import Interface
+from shaderloom.registry.kernel import Kernel, Value
+
+FORMAT = "shaderloom"
+VERSION = 1
+MANIFEST_NAME = "manifest.json"
+MODULE_FOLDER = "spirv"
+DIGEST = re.compile(r"[0-9a-f]{64}")
+
+_TABLES = ("values", "needs", "interfaces", "modules")
+_BODY = b'"library":'
+
+
+def module_path(folder: Path, digest: str) -> Path:
+    return folder / f"{MODULE_FOLDER}/{digest}.spv"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a build knows of one variant. It has a module, or else the reason it was `skipped`."""
+
+    name: str
+    family: str
+    axes: Mapping[str, Value]
+    constants: Mapping[str, Value]
+    parameters: Mapping[str, Any]
+    priority: int = 0
+    needs: Needs | None = None
+    interface: Interface | None = None
+    digest: str | None = None
+    skipped: str | None = None
+
+
+def _serialize(data: Any) -> bytes:
+    return json.dumps(data, separators=(",", ":"), allow_nan=False).encode()
+
+
+def write_manifest(records: Iterable[Record]) -> bytes:
+    """Return the manifest of these variants. Equal records give equal bytes."""
+    library: dict[str, Any] = {"families": {}, "skipped": [], **{name: [] for name in _TABLES}}
+    indices: dict[tuple[str, object], int] = {}
+
+    def index(table: str, value: Any, key: object = None) -> int:
+        if key is not None and (table, key) in indices:
+            return indices[table, key]
+        data = encode(value)
+        found = indices.setdefault((table, _serialize(data)), len(library[table]))
+        if found == len(library[table]):
+            library[table].append(data)
+        indices[table, key] = found
+        return found
+
+    # The list keeps every interface alive, so that its id stays its own.
+    for record in list(records):
+        head = [record.name, index("values", record.axes), index("values", record.constants)]
+        if record.skipped is not None:
+            library["skipped"].append([*head, record.family, record.skipped])
+            continue
+        row = [
+            *head,
+            record.priority,
+            index("values", record.parameters),
+            index("needs", record.needs, record.needs),
+            index("interfaces", record.interface, id(record.interface)),
+            index("modules", record.digest, record.digest),
+        ]
+        library["families"].setdefault(record.family, []).append(row)
+
+    body = _serialize(library)
+    header = {"format": FORMAT, "version": VERSION, "checksum": hashlib.sha256(body).hexdigest()}
+    return b"%s,%s%s}\n" % (_serialize(header)[:-1], _BODY, body)
+
+
+class Entry(NamedTuple):
+    """A variant as lookup sees it."""
+
+    name: str
+    axes: Mapping[str, Value]
+    constants: Mapping[str, Value]
+    priority: int
+    row: list[Any]
+
+
+class Skipped(NamedTuple):
+    entry: Entry
+    family: str
+    reason: str
+
+
+class Manifest:
+    """The manifest of the library in `folder`."""
+
+    def __init__(self, folder: Path, content: bytes) -> None:
+        self.folder = folder
+        self._decoded: dict[tuple[str, int], Any] = {}
+        self._entries: dict[str, list[Entry]] = {}
+        self._kernels: dict[str, Kernel] = {}
+        with self._reading():
+            self._library = self._verified(content)
+            self.names: dict[str, str] = {
+                str(row[0]): family
+                for family, rows in self._library["families"].items()
+                for row in rows
+            }
+            """Each variant's family."""
+            self.families: tuple[str, ...] = tuple(self._library["families"])
+            self.digests: list[str] = list(self._library["modules"])
+            if not all(map(DIGEST.fullmatch, self.digests)):
+                raise ValueError("a module's name is not a digest")
+            self.skipped = [
+                Skipped(self._entry([*head, 0]), str(family), str(reason))
+                for *head, family, reason in self._library["skipped"]
+            ]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        path = folder / MANIFEST_NAME
+        try:
+            return cls(folder, path.read_bytes())
+        except OSError as error:
+            advice = "`shaderloom build` writes a library."
+            if (folder / "build" / MANIFEST_NAME).exists():
+                advice = f"Did you mean {folder / 'build'}?"
+            raise LibraryError(f"{path} cannot be read ({error.strerror}). {advice}") from None
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            raise LibraryError(
+                f"{self.folder / MANIFEST_NAME} is damaged ({error}). Build it again."
+            ) from None
+
+    def _verified(self, content: bytes) -> Any:
+        data = json.loads(content)
+        path = self.folder / MANIFEST_NAME
+        if not isinstance(data, dict) or data.get("format") != FORMAT:
+            raise LibraryError(f"{path} is not the manifest of a shaderloom library.")
+        if data["version"] != VERSION:
+            raise LibraryError(
+                f"{path} has format version {data['version']}, and this release reads version "
+                f"{VERSION}. Upgrade shaderloom, or build the library again."
+            )
+        # The second form is slower, and forgives a formatter or changed line ends.
+        as_written = content.partition(_BODY)[2][:-2]
+        if (
+            hashlib.sha256(as_written).hexdigest() != data["checksum"]
+            and hashlib.sha256(_serialize(data["library"])).hexdigest() != data["checksum"]
+        ):
+            raise ValueError("its checksum does not match")
+        return data["library"]
+
+    def _item(self, table: str, index: int, convert: Callable[[Any], Any]) -> Any:
+        item = self._decoded.get((table, index))
+        if item is None:
+            item = self._decoded[table, index] = convert(self._library[table][index])
+        return item
+
+    def _entry(self, row: list[Any]) -> Entry:
+        axes = self._item("values", row[1], _decode_values)
+        constants = self._item("values", row[2], _decode_values)
+        return Entry(str(row[0]), axes, constants, int(row[3]), row)
+
+    def entries(self, family: str) -> list[Entry]:
+        """The family's variants in declared order; none if this library lacks it."""
+        if family not in self._entries:
+            with self._reading():
+                rows = self._library["families"].get(family, ())
+                self._entries[family] = [self._entry(row) for row in rows]
+        return self._entries[family]
+
+    def needs(self, entry: Entry) -> Needs:
+        with self._reading():
+            needs: Needs = self._item("needs", entry.row[5], decode_needs)
+        return needs
+
+    def kernel(self, entry: Entry) -> Kernel:
+        """Return the same object for the same variant, so that it can key a cache."""
+        if entry.name in self._kernels:
+            return self._kernels[entry.name]
+        with self._reading():
+            parameters, _, interface, module = entry.row[4:]
+            kernel = Kernel(
+                name=entry.name,
+                family=self.names[entry.name],
+                axes=dict(entry.axes),
+                constants=dict(entry.constants),
+                parameters=dict(self._item("values", parameters, _decode_values)),
+                needs=self.needs(entry),
+                interface=self._item("interfaces", interface, decode_interface),
+                digest=self.digests[module],
+                path=module_path(self.folder, self.digests[module]),
+            )
+        return self._kernels.setdefault(entry.name, kernel)
+
+
+def _decode_values(data: dict[str, Any]) -> Mapping[str, Any]:
+    return MappingProxyType(
+        {k: decode(v) if type(v) in (dict, list) else v for k, v in data.items()}
+    )

@@ -1,0 +1,226 @@
+"""The registry: finding a kernel in one or more built libraries."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary
+
+from shaderloom.core.capabilities import Capabilities
+from shaderloom.core.errors import ArgumentError, KernelLookupError, LibraryError, did_you_mean
+from shaderloom.registry import selection
+from shaderloom.registry.kernel import Kernel, Value
+from shaderloom.registry.manifest import MANIFEST_NAME, Entry, Manifest
+
+
+class HasCapabilities(Protocol):
+    @property
+    def capabilities(self) -> Capabilities: ...
+
+
+_locate_standard: Callable[[], Path] | None = None
+_standard: Registry | None = None
+_standard_lock = threading.Lock()
+
+
+def set_standard_locator(locate: Callable[[], Path]) -> None:
+    """Say how `Registry.standard()` finds its folder, which may take a build."""
+    global _locate_standard, _standard
+    _locate_standard, _standard = locate, None
+
+
+class Registry:
+    """The kernels of a built library. `a | b` combines two, and `b` overrides `a`."""
+
+    def __init__(self, manifests: Sequence[Manifest] = ()) -> None:
+        self._manifests = tuple(manifests)
+        self._found: dict[object, Kernel] = {}
+        self._found_on: WeakKeyDictionary[Capabilities, dict[object, Kernel]] = WeakKeyDictionary()
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Registry:
+        """Open the library in a folder that `shaderloom build` wrote. No SPIR-V is read yet."""
+        folder = Path(path).expanduser().absolute()
+        if folder.name == MANIFEST_NAME and folder.is_file():
+            folder = folder.parent
+        return cls([Manifest.read(folder)])
+
+    @staticmethod
+    def standard() -> Registry:
+        """The built-in library."""
+        global _standard
+        with _standard_lock:
+            if _standard is None:
+                if _locate_standard is None:
+                    raise LibraryError("Nothing has said where the standard library is.")
+                _standard = Registry.load(_locate_standard())
+            return _standard
+
+    def __or__(self, other: Registry) -> Registry:
+        if not isinstance(other, Registry):
+            return NotImplemented
+        return Registry(self._manifests + other._manifests)
+
+    def lookup(
+        self,
+        name: str,
+        /,
+        *,
+        device: Capabilities | HasCapabilities | None = None,
+        **selectors: Any,
+    ) -> Kernel:
+        """Find a kernel by its family, axes and constants, or by its variant's name.
+
+        An omitted constant takes its first value. With `device`, axes may be omitted too, and
+        the best variant that it can run wins: by priority, then narrowest dtype, then order.
+        """
+        values = selectors.values()
+        key = (name, *selectors, *values, *map(type, values))
+        capabilities: Any = getattr(device, "capabilities", device)
+        try:
+            return (self._found if device is None else self._found_on[capabilities])[key]
+        except (KeyError, TypeError):
+            pass
+
+        if not isinstance(name, str):
+            raise ArgumentError(f"lookup takes the name of a family or a variant, not {name!r}.")
+        if device is None:
+            found = self._found
+        elif isinstance(capabilities, Capabilities):
+            found = self._found_on.setdefault(capabilities, {})
+        else:
+            raise ArgumentError(f"device must be a Device or its capabilities, not {device!r}.")
+        # 0.0 equals -0.0 and NaN equals nothing, so these are remembered by their text.
+        if not all(map(_equals_only_itself, values)):
+            key = (name, repr(selectors))
+        if key not in found:
+            found[key] = self._select(name, capabilities, selectors)
+        return found[key]
+
+    def _select(self, name: str, device: Capabilities | None, selectors: dict[str, Any]) -> Kernel:
+        family = self._family_of(name)
+        unrunnable: list[tuple[Entry, list[str]]] = []
+        for manifest in reversed(self._manifests):
+            entries = selection.matching(_named(manifest.entries(family), name, family), selectors)
+            if device is None and entries:
+                _require_one_module(name, entries)
+                return manifest.kernel(entries[0])
+            if device is not None:
+                for entry in selection.ranked(entries):
+                    if not (lacking := device.lacks(manifest.needs(entry))):
+                        return manifest.kernel(entry)
+                    unrunnable.append((entry, lacking))
+
+        if device is not None and unrunnable:
+            raise KernelLookupError(self._explain_unrunnable(family, device, unrunnable))
+        skipped = {
+            skip.entry.name: skip
+            for manifest in self._manifests
+            for skip in manifest.skipped
+            if skip.family == family
+        }
+        absent = _named([skip.entry for skip in skipped.values()], name, family)
+        for entry in selection.matching(absent, selectors):
+            raise KernelLookupError(f"{entry.name} was not built: {skipped[entry.name].reason}")
+        built = _named([entry for _, entry in self._entries(family)], name, family)
+        raise KernelLookupError(selection.explain_miss(name, built or absent, selectors))
+
+    def _family_of(self, name: str) -> str:
+        for manifest in reversed(self._manifests):
+            if name in manifest.families:
+                return name
+            if name in manifest.names:
+                return manifest.names[name]
+        for manifest in self._manifests:
+            for skip in manifest.skipped:
+                if name in (skip.family, skip.entry.name):
+                    return skip.family
+        variants = [variant for manifest in self._manifests for variant in manifest.names]
+        hint = did_you_mean(name, self.families) or did_you_mean(name, variants)
+        if any(name.startswith(f"{family}_") for family in self.families):
+            hint = did_you_mean(name, [*self.families, *variants])
+        raise KernelLookupError(
+            f"There is no family or variant '{name}'.{hint} "
+            f"The families are {selection.listed(self.families) or 'none'}."
+        )
+
+    def _explain_unrunnable(
+        self, family: str, device: Capabilities, unrunnable: list[tuple[Entry, list[str]]]
+    ) -> str:
+        nearest, lacking = min(unrunnable, key=lambda pair: len(pair[1]))
+        runnable = [e for m, e in self._entries(family) if not device.lacks(m.needs(e))]
+        runnable.sort(key=lambda e: sum(nearest.axes.get(k) != v for k, v in e.axes.items()))
+        instead = f"It can run no variant of {family}."
+        if runnable:
+            instead = f"It can run {selection.listed(entry.name for entry in runnable[:4])}."
+        return f"{device.name} cannot run {nearest.name}: it lacks {', '.join(lacking)}. {instead}"
+
+    def _entries(self, family: str) -> list[tuple[Manifest, Entry]]:
+        by_name = {e.name: (m, e) for m in self._manifests for e in m.entries(family)}
+        return list(by_name.values())
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        """The names of the families."""
+        return tuple({name: None for manifest in self._manifests for name in manifest.families})
+
+    @property
+    def skipped(self) -> Mapping[str, str]:
+        """The optional variants that the compiler could not build, each with the reason."""
+        return {
+            skip.entry.name: skip.reason
+            for manifest in self._manifests
+            for skip in manifest.skipped
+            if not any(skip.entry.name in other.names for other in self._manifests)
+        }
+
+    def kernels(self, family: str | None = None) -> list[Kernel]:
+        """Every kernel, or those of one family, in declared order."""
+        families = self.families if family is None else [self._family_of(family)]
+        return [m.kernel(entry) for name in families for m, entry in self._entries(name)]
+
+    def values(self, family: str, axis: str) -> tuple[Value, ...]:
+        """The values that an axis or a constant takes, in declared order."""
+        entries = [entry for _, entry in self._entries(self._family_of(family))]
+        values = selection.values_of(entries, axis)
+        if entries and not values:
+            raise KernelLookupError(selection.explain_unknown_key(family, axis, entries))
+        return tuple(values)
+
+    def __contains__(self, name: object) -> bool:
+        """Whether a family or a variant of this name was built."""
+        if isinstance(name, Kernel):
+            return name.family in self and name in self.kernels(name.family)
+        return any(name in m.families or name in m.names for m in self._manifests)
+
+    def __iter__(self) -> Iterator[Kernel]:
+        return iter(self.kernels())
+
+    def __len__(self) -> int:
+        return len({pair for manifest in self._manifests for pair in manifest.names.items()})
+
+    def __repr__(self) -> str:
+        return f"<Registry of {len(self)} variants in {len(self.families)} families>"
+
+
+def _equals_only_itself(value: Any) -> bool:
+    """Whether no other value of its type is equal to this one, and it can be hashed."""
+    if isinstance(value, float):
+        return value != 0 and value == value
+    return isinstance(value, str | int | type) or "dtype" in type(value).__name__.lower()
+
+
+def _named(entries: list[Entry], name: str, family: str) -> list[Entry]:
+    return entries if name == family else [entry for entry in entries if entry.name == name]
+
+
+def _require_one_module(name: str, entries: Sequence[Entry]) -> None:
+    if axes := selection.open_axes(entries):
+        choices = (f"{key} ({selection.listed(selection.values_of(entries, key))})" for key in axes)
+        raise KernelLookupError(
+            f"{len(entries)} variants of {name} match. Give {' and '.join(choices)}, "
+            "or pass device= to get the best that a device can run."
+        )

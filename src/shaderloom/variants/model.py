@@ -1,0 +1,94 @@
+"""A family as its file declares it, before expansion."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from shaderloom.variants.document import Node
+
+Value = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a variant is built and chosen. A family sets these, and a named row may change them."""
+
+    template: str = ""
+    vulkan: tuple[int, int] = (1, 1)
+    subgroup_size: int | None = None
+    requires: tuple[str, ...] = ()
+    optional: bool = False
+    priority: int = 0
+    test: dict[str, Any] | None = None
+
+    def updated(self, changes: dict[str, Any]) -> Settings:
+        if not changes:
+            return self
+        merged = {**changes, "requires": (*self.requires, *changes.get("requires", ()))}
+        if "test" in changes:
+            merged["test"] = {**(self.test or {}), **changes["test"]}
+        return replace(self, **merged)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One value of an axis, with whatever it brings along if it is a named row."""
+
+    value: Value
+    node: Node
+    parameters: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    replacements: dict[str, Form] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Rows:
+    rows: tuple[Row, ...]
+    named: bool = False
+
+
+@dataclass(frozen=True)
+class Coupled:
+    rows: tuple[tuple[Axis, ...], ...]
+
+
+@dataclass(frozen=True)
+class Follows:
+    other: Node
+    cases: dict[Any, Form]
+
+
+@dataclass(frozen=True)
+class HeldBy:
+    other: Node
+    only: tuple[Value, ...] | None
+
+
+@dataclass(frozen=True)
+class SameAs:
+    other: Node
+
+
+Form = Rows | Coupled | Follows | HeldBy | SameAs
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An axis or a constant: they expand alike."""
+
+    name: str
+    form: Form
+    is_constant: bool
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    node: Node
+    description: str
+    settings: Settings
+    defaults: dict[str, Any]
+    axes: tuple[Axis, ...]
+    """The axes, then the constants."""
+    exclude: tuple[Node, ...]

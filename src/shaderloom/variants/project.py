@@ -1,0 +1,74 @@
+"""A kernel project: a folder with `variants/` and `shader_templates/`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from shaderloom.core.errors import SourceError
+from shaderloom.variants.document import parse_documents
+from shaderloom.variants.expansion import MAX_VARIANTS, Variant, expand
+from shaderloom.variants.files import decode, read_variant_files
+from shaderloom.variants.model import Family
+from shaderloom.variants.schema import read_family
+
+
+@dataclass(frozen=True, eq=False)
+class Project:
+    root: Path
+    families: Mapping[str, Family]
+    variants: tuple[Variant, ...]
+
+
+def load_project(folder: str | PathLike[str]) -> Project:
+    """Read, check and expand every variant file of the project in `folder`."""
+    root = Path(folder).resolve()
+    return parse_project(root, read_variant_files(root))
+
+
+def parse_project(root: Path, files: Mapping[str, bytes]) -> Project:
+    if not files:
+        raise SourceError(
+            "is not a kernel project: it has no variants/*.yaml. `shaderloom new NAME` writes one.",
+            root,
+        )
+    families = parse_families(root, files)
+    variants: dict[str, Variant] = {}
+    for family in families.values():
+        for variant in expand(family, MAX_VARIANTS - len(variants)):
+            _check_name(variant, variants, families)
+            variants[variant.name] = variant
+    if not variants:
+        raise SourceError("no file here declares a family.", root / "variants")
+    return Project(root, families, tuple(variants.values()))
+
+
+def parse_families(root: Path, files: Mapping[str, bytes]) -> dict[str, Family]:
+    families: dict[str, Family] = {}
+    for file_name, content in files.items():
+        path = root / "variants" / file_name
+        for document in parse_documents(decode(content, path), path):
+            for name, node in document.mapping("a variant file").items():
+                if isinstance(name, str) and name.startswith((".", "_")):
+                    continue
+                key = document.keys[name]
+                if first := families.get(name):
+                    place = f"{first.node.path}:{first.node.line}"
+                    raise key.error(f"the family {name} is already declared at {place}.")
+                family = read_family(key, node)
+                families[family.name] = family
+    return families
+
+
+def _check_name(
+    variant: Variant, variants: Mapping[str, Variant], families: Mapping[str, Family]
+) -> None:
+    if first := variants.get(variant.name):
+        clash = f"another variant of {first.family}, from {first.path}:{first.line}"
+    elif variant.name in families and variant.name != variant.family:
+        node = families[variant.name].node
+        clash = f"the family at {node.path}:{node.line}"
+    else:
+        return
+    message = f"the variant {variant.name} of {variant.family} has the same name as {clash}."
+    raise SourceError(message, variant.path, variant.line)
