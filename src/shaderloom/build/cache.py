@@ -18,7 +18,8 @@ from shaderloom.core.cache import cache_root
 from shaderloom.core.errors import BuildError
 from shaderloom.core.files import write_atomically
 
-_DAY = 24 * 60 * 60
+DAY = 24 * 60 * 60
+KINDS = ("built", "rendered", "reflected", "compiled", "validated", "modules")
 
 
 def digest_of(content: bytes) -> str:
@@ -115,7 +116,7 @@ def _read(path: Path) -> bytes:
             content, changed = file.readall(), os.fstat(file.fileno()).st_mtime
     except OSError:
         return b""
-    if changed < time.time() - _DAY:
+    if changed < time.time() - DAY:
         with contextlib.suppress(OSError):
             os.utime(path)
     return content

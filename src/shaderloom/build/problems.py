@@ -32,6 +32,6 @@ class Problems:
         raise BuildError("\n".join(report))
 
 
-def _listed(names: list[str], most: int = 20) -> str:
+def _listed(names: list[str], most: int = 40) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more

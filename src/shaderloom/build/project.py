@@ -5,20 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from shaderloom.build import validation
 from shaderloom.build.cache import Cache, code_key, digest_of, key_of
 from shaderloom.build.compiler import Compiler, find_compiler
+from shaderloom.build.dependencies import Dependencies
 from shaderloom.build.progress import Report, reporter
 from shaderloom.build.publishing import intact_library, publish
 from shaderloom.build.sources import STANDARD_ROOT, Sources
 from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.registry import Registry
 from shaderloom.registry.manifest import Manifest, write_manifest
-from shaderloom.variants.project import parse_project
-
-if TYPE_CHECKING:
-    from shaderloom.variants import Variant
+from shaderloom.variants import Variant
+from shaderloom.variants.project import parse_project, require_project
 
 
 @dataclass(frozen=True)
@@ -52,19 +51,20 @@ def build_project(
     only: str | Sequence[str] | None = None,
     compiler: str | PathLike[str] | None = None,
     progress: bool | Report | None = None,
+    validate: bool = False,
 ) -> BuildResult:
     """Build the project in `folder` into `out`, by default `folder/build`.
 
     `only` keeps the variants whose name or family matches a glob. `progress` is True for a bar
-    on a terminal, or a function that takes the modules done and their total. The standard
-    library goes by default into the cache, in a folder named after all that it depends on.
+    on a terminal, or a function that takes the modules done and their total. `validate` checks
+    every module with spirv-val first. The standard library goes by default into the cache, in
+    a folder named after all that it depends on.
     """
     if jobs is not None and jobs < 1:
         raise ArgumentError(f"jobs must be at least 1, not {jobs}.")
     globs = [only] if isinstance(only, str) else list(only or ())
     sources = Sources(Path(folder).expanduser().resolve())
-    if not sources.variant_files[sources.root]:
-        parse_project(sources.root, {})
+    require_project(sources.root, sources.variant_files[sources.root])
     tool, cache = find_compiler(compiler), Cache()
     key = key_of(code_key(), tool.identity, sources.key, *globs)
     if out is not None:
@@ -74,18 +74,37 @@ def build_project(
     else:
         target = sources.root / "build"
 
+    def up_to_date() -> Manifest | None:
+        return None if validate else intact_library(target, cache.get("built", key))
+
     compiled = 0
-    manifest = intact_library(target, cache.get("built", key))
+    manifest = up_to_date()
     if manifest is None:
         with cache.lock(key):
-            manifest = intact_library(target, cache.get("built", key))
+            manifest = up_to_date()
             if manifest is None:
                 with reporter(progress) as report:
                     content, compiled = _build(sources, globs, tool, cache, jobs, report)
+                manifest = Manifest(target, content)
+                if validate:
+                    validation.validate(manifest, cache, jobs)
                 publish(target, content, cache)
                 cache.put("built", key, digest_of(content))
-                manifest = Manifest(target, content)
     return BuildResult(target, Registry([manifest]), len(manifest.digests), compiled)
+
+
+def render_variant(folder: str | PathLike[str], name: str) -> str:
+    """Return the GLSL that a build of the project would give the compiler for one variant."""
+    from shaderloom.build.rendering import Renderer
+
+    sources = Sources(Path(folder).expanduser().resolve())
+    project = parse_project(sources.root, sources.variant_files[sources.root])
+    variants = {variant.name: variant for variant in project.variants}
+    if name not in variants:
+        raise ArgumentError(
+            f"{sources.root} has no variant '{name}'.{did_you_mean(name, variants)}"
+        )
+    return Renderer(Dependencies(sources, project)).render(variants[name]).text
 
 
 def _build(
@@ -97,7 +116,6 @@ def _build(
     report: Report,
 ) -> tuple[bytes, int]:
     # Imported late, to keep a build with nothing to do quick.
-    from shaderloom.build.dependencies import Dependencies
     from shaderloom.build.modules import ModuleCompiler
     from shaderloom.build.native import NativeBuild
 
@@ -108,7 +126,7 @@ def _build(
     return write_manifest(records), modules.compiled
 
 
-def _selected(variants: Sequence["Variant"], globs: list[str]) -> Sequence["Variant"]:
+def _selected(variants: Sequence[Variant], globs: list[str]) -> Sequence[Variant]:
     if not globs:
         return variants
     names = {name: None for variant in variants for name in (variant.family, variant.name)}

@@ -81,6 +81,7 @@ class _Templates(Sandbox):
         self._sources = dependencies.sources
         self._exists = exists
         self._used: dict[str, jinja2.Template] = {}
+        self._broken: dict[str, jinja2.TemplateSyntaxError] = {}
 
     def _source(self, name: str) -> tuple[str, str, None]:
         text = self._sources.text(name).removesuffix("\n") + "\n"
@@ -92,7 +93,13 @@ class _Templates(Sandbox):
                 hint = did_you_mean(name, self._sources.names)
                 message = f"there is no '{name}' under shader_templates/.{hint}"
                 raise jinja2.TemplateNotFound(name, message)
-            self._used[name] = super()._load_template(file, globals)
+            if file in self._broken:
+                raise self._broken[file].with_traceback(None)
+            try:
+                self._used[name] = super()._load_template(file, globals)
+            except jinja2.TemplateSyntaxError as error:
+                self._broken[file] = error
+                raise
         return self._used[name]
 
     def start_module(self) -> None:
@@ -109,6 +116,8 @@ class Renderer:
         self._sources = dependencies.sources
         self._includes = IncludeResolver(self._sources, self._exists)
         self._plain, self._marked = (self._environment(marked) for marked in (False, True))
+        self._text = ""
+        """The last module rendered, before its includes were resolved."""
         self._start_module()
 
     def _start_module(self) -> None:
@@ -151,8 +160,8 @@ class Renderer:
 
     def _resolve(self, variant: Variant) -> Resolved:
         try:
-            text = self._expand(variant, self._plain)
-            return self._includes.resolve(text, normalized(variant.settings.template))
+            self._text = self._expand(variant, self._plain)
+            return self._includes.resolve(self._text, normalized(variant.settings.template))
         except IncludeError as error:
             raise RenderError(str(error), self._place(variant, error.origin)) from None
         except Exception as error:
@@ -178,16 +187,17 @@ class Renderer:
         if origin is None:
             return template, None
         try:
-            plain, marked = (self._expand(variant, env) for env in (self._plain, self._marked))
+            marked = self._expand(variant, self._marked)
         except Exception:
             return template, None
-        # A template that inspects a macro's text may go another way when that text is marked.
-        wanted = len("".join("\n".join(plain.split("\n")[: origin.line - 1]).split()))
+        # Marks can defeat `trim` and shift lines, so count what is not white space.
+        wanted = len("".join("\n".join(self._text.split("\n")[: origin.line - 1]).split()))
         passed = 0
         for line in marked.split("\n"):
             passed += len("".join(_MARK.sub("", line).split()))
-            if passed > wanted and (marks := _MARK.findall(line)):
-                name, number = marks[-1]
+            if passed > wanted and len(parts := _MARK.split(line)) > 1:
+                pieces = zip(parts[0::3], parts[1::3], parts[2::3], strict=False)
+                _, name, number = max(pieces, key=lambda piece: len(piece[0].strip()))
                 if self._sources.digest(name):
                     return self._sources.path(name), int(number)
         return template, None

@@ -5,8 +5,9 @@ from typing import Any
 
 from jinja2 import nodes
 from jinja2.compiler import CodeGenerator, Frame
+from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context, LoopContext, Macro
-from jinja2.sandbox import SandboxedEnvironment, SecurityError
+from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import Namespace
 
 from shaderloom.core.dtypes import DType
@@ -65,7 +66,7 @@ class Sandbox(SandboxedEnvironment):
             yield item
 
     @staticmethod
-    def concat(parts: Iterable[str]) -> str:  # type: ignore[override]
+    def concat(parts: Iterable[str]) -> str:
         if not isinstance(parts, list):
             collected, size = [], 0
             for part in parts:
@@ -76,7 +77,7 @@ class Sandbox(SandboxedEnvironment):
         check_size(sum(map(len, parts)))
         return "".join(parts)
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         self._spend(1)
         if type(function) is not Macro:
             return super().call(context, function, *args, **kwargs)

@@ -16,6 +16,7 @@ COMMANDS = {
     "new": "write a working kernel project",
     "build": "compile a kernel project into a library",
     "test": "run one test for each variant",
+    "coverage": "show which variants ran on which device",
     "list": "list the variants of a library",
     "show": "show one variant's GLSL, interface and needs",
     "demo": "build a small library and run it",

@@ -5,7 +5,8 @@ import time
 from collections import Counter
 
 from shaderloom import standard
-from shaderloom.build import build_project
+from shaderloom.build import build_project, prune_cache
+from shaderloom.cli._text import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +18,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-j", "--jobs", metavar="N", type=int, help="compiler processes (default: one a core)")
     add("--only", metavar="GLOB", action="append", help="keep matching families or variants")
     add("--compiler", metavar="PATH", help="glslc, glslang or glslangValidator")
+    add("--validate", action="store_true", help="check every module with spirv-val")
+    add(
+        "--prune-cache",
+        metavar="DAYS",
+        type=float,
+        help="instead of building, remove cache entries unused for DAYS",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.prune_cache is not None:
+        print(f"Freed {prune_cache(args.prune_cache) / 1e6:.1f} MB.")
+        return 0
     started = time.perf_counter()
     result = build_project(
         args.project or standard.ROOT,
@@ -28,15 +39,12 @@ def run(args: argparse.Namespace) -> int:
         only=args.only,
         compiler=args.compiler,
         progress=True,
+        validate=args.validate,
     )
     for reason, count in Counter(result.skipped.values()).items():
-        print(f"Skipped {_counted(count, 'optional variant')}: {reason}")
+        print(f"Skipped {counted(count, 'optional variant')}: {reason}")
     print(
-        f"Built {_counted(result.variants, 'variant')} from {_counted(result.modules, 'module')} "
+        f"Built {counted(result.variants, 'variant')} from {counted(result.modules, 'module')} "
         f"({result.compiled} compiled) in {time.perf_counter() - started:.2f} s: {result.out}"
     )
     return 0
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from shaderloom.core.capabilities import Needs
@@ -58,7 +59,7 @@ def decode_needs(data: dict[str, Any]) -> Needs:
 def decode_interface(data: dict[str, Any]) -> Interface:
     fields = _fields(data)
     fields["bindings"] = tuple(
-        Binding(**_fields(binding) | {"members": _members(binding.get("members", ()))})
+        replace(Binding(**_fields(binding)), members=_members(binding.get("members", ())))
         for binding in data.get("bindings", ())
     )
     fields["push_constants"] = _members(data.get("push_constants", ()))

@@ -197,7 +197,7 @@ def _rows_of(form: Rows | HeldBy | SameAs, axis: Axis, partial: _Partial) -> tup
 
 def _read_exclusion(rule: Node, combinations: list[_Partial]) -> dict[str, set[str]]:
     """Check that a rule names real values, since a misspelt one would exclude nothing."""
-    excluded = {}
+    excluded: dict[str, set[str]] = {}
     for key, wanted in rule.value.items():
         taken = (c.axes.get(key, c.constants.get(key)) for c in combinations)
         values = {repr(value): value for value in taken if value is not None}

@@ -22,16 +22,20 @@ class Project:
 
 def load_project(folder: str | PathLike[str]) -> Project:
     """Read, check and expand every variant file of the project in `folder`."""
-    root = Path(folder).resolve()
+    root = Path(folder).expanduser().resolve()
     return parse_project(root, read_variant_files(root))
 
 
-def parse_project(root: Path, files: Mapping[str, bytes]) -> Project:
+def require_project(root: Path, files: Mapping[str, bytes]) -> None:
     if not files:
         raise SourceError(
             "is not a kernel project: it has no variants/*.yaml. `shaderloom new NAME` writes one.",
             root,
         )
+
+
+def parse_project(root: Path, files: Mapping[str, bytes]) -> Project:
+    require_project(root, files)
     families = parse_families(root, files)
     variants: dict[str, Variant] = {}
     for family in families.values():

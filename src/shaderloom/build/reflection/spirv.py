@@ -160,7 +160,8 @@ class Spirv:
     def measured_variables(self) -> set[int]:
         """The buffers that `length()` is called on. A search for bytes is quicker than a walk."""
         pattern = (5 << 16 | Op.ARRAY_LENGTH).to_bytes(4, "little")
-        measured, at = set(), 4 * self._body
+        measured: set[int] = set()
+        at = 4 * self._body
         while (at := self._code.find(pattern, at + 1)) >= 0:
             if at % 4 == 0:
                 measured.update(self._words[at // 4 + 3 : at // 4 + 4])
