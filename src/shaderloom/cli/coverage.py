@@ -1,0 +1,80 @@
+"""`shaderloom coverage`."""
+
+import argparse
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from shaderloom.core.errors import ArgumentError
+from shaderloom.testing.report import OUTCOMES, Report, read_report
+
+_NAMES_SHOWN = 20
+_STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow", "not run": "dim"}
+_PRECEDENCE = ("not run", "skipped", "passed", "failed")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "reports", metavar="FILE", nargs="+", type=Path, help="written by `test --variant-report`"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    reports = [read_report(path) for path in args.reports]
+    entries = {name: entry for report in reports for name, entry in report.variants.items()}
+    if not entries:
+        raise ArgumentError("The reports list no variants.")
+    devices = _outcomes_by_device(reports)
+    families: dict[str, list[str]] = {}
+    for name, entry in entries.items():
+        families.setdefault(entry["family"], []).append(name)
+    seen = {name: {outcomes.get(name) for outcomes in devices.values()} for name in entries}
+    unrun = {name for name in entries if not seen[name] & {"passed", "failed"}}
+    failed = {name for name in entries if "failed" in seen[name]}
+
+    table = Table(box=box.SIMPLE_HEAD)
+    for title in ("family", "variants", *devices, "ran nowhere"):
+        table.add_column(Text(title), overflow="fold")
+    for family, names in (*sorted(families.items()), ("total", list(entries))):
+        cells = [_tally(of.get(name, "not run") for name in names) for of in devices.values()]
+        missing = len(unrun.intersection(names))
+        nowhere = Text(str(missing), "bold red" if missing else "")
+        table.add_row(Text(family), str(len(names)), *cells, nowhere)
+    Console().print(table)
+
+    _list(unrun, "ran on no device", {name: e.get("reason", "") for name, e in entries.items()})
+    _list(failed, "failed", {})
+    if unrun or failed:
+        return 1
+    print(f"Each of the {len(entries):,} variants passed on at least one device.")
+    return 0
+
+
+def _outcomes_by_device(reports: list[Report]) -> dict[str, dict[str, str]]:
+    """Several reports may come from one device, when a suite is run in parts."""
+    devices: dict[str, dict[str, str]] = {}
+    for report in reports:
+        outcomes = devices.setdefault(report.device, {})
+        for name, entry in report.variants.items():
+            known = outcomes.get(name, "not run")
+            outcomes[name] = max(known, entry["outcome"], key=_PRECEDENCE.index)
+    return devices
+
+
+def _tally(outcomes: Iterable[str]) -> Text:
+    counts = Counter(outcomes)
+    return Text(", ").join(Text(f"{counts[o]} {o}", _STYLES[o]) for o in OUTCOMES if counts[o])
+
+
+def _list(names: set[str], what: str, reasons: dict[str, str]) -> None:
+    if names:
+        print(f"{len(names):,} variant{'s' * (len(names) != 1)} {what}:")
+    for name in sorted(names)[:_NAMES_SHOWN]:
+        print(f"  {name}: {reasons[name]}" if reasons.get(name) else f"  {name}")
+    if len(names) > _NAMES_SHOWN:
+        print(f"  and {len(names) - _NAMES_SHOWN:,} more")

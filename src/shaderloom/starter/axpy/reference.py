@@ -1,0 +1,7 @@
+"""The right answers. Parameters have the names that the shader gives them."""
+
+import numpy as np
+
+
+def axpy(alpha: float, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return alpha * x + y

@@ -1,0 +1,23 @@
+{% import "lib/sl.glsl" as sl %}
+{{ sl.header(dtype) }}
+
+layout(local_size_x = 64) in;
+
+layout(push_constant) uniform Arguments {
+    float alpha;
+    uint n;
+};
+
+// Each macro declares a binding and its accessors, whatever the dtype and storage.
+{{ sl.input("x", dtype, storage) }}
+{{ sl.input("y", dtype, storage) }}
+{{ sl.output("out", dtype, storage) }}
+
+// One invocation computes one texel: four elements, in float32.
+void main() {
+    uint texel = gl_GlobalInvocationID.x;
+    if (texel * 4 >= n) {
+        return;
+    }
+    out_store4(texel, alpha * x_load4(texel) + y_load4(texel));
+}

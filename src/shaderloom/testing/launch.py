@@ -1,0 +1,142 @@
+"""Dispatching a kernel by GLSL name, on guarded tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shaderloom.core.dtypes import DType, as_dtype
+from shaderloom.core.errors import UnsupportedError, did_you_mean
+from shaderloom.core.specs import Shape, TensorSpec, ceil_div, dense_spec, texture_extent
+from shaderloom.registry.interface import Binding, Member
+from shaderloom.registry.kernel import Kernel
+from shaderloom.testing import operands
+from shaderloom.testing.block import Block
+from shaderloom.testing.compare import Array, as_array
+from shaderloom.testing.trial import Trial
+
+if TYPE_CHECKING:
+    from shaderloom.runtime import Tensor
+
+_IMAGE_SIZE_QUERIES = {103, 104}
+"""OpImageQuerySizeLod and OpImageQuerySize."""
+
+
+def logical_dtype(trial: Trial, binding: Binding) -> DType:
+    physical = operands.declared_dtype(trial.kernel, binding)
+    return trial.dtype if physical is trial.physical else physical
+
+
+def count_value(member: Member, count: int) -> Any:
+    """Operands are laid out in one row, so an extent is (count, 1, 1)."""
+    return (count, *[1] * (math.prod(member.shape) - 1)) if member.shape else count
+
+
+def stated_tile(kernel: Kernel, block: Block) -> int | None:
+    """The elements that one workgroup covers, where `per_invocation` says."""
+    if block.per_invocation is None:
+        return None
+    known = {constant.name: constant.default for constant in kernel.interface.constants}
+    known |= {**kernel.parameters, **kernel.axes, **kernel.constants}
+    known = {name: value for name, value in known.items() if type(value) is int and value > 0}
+    tile = math.prod(kernel.needs.workgroup_size)
+    for factor in map(str.strip, str(block.per_invocation).split("*")):
+        if not factor.isdigit() and factor not in known:
+            raise block.error(
+                "per_invocation",
+                f"'{factor}' is not a positive axis, constant or default of {kernel.name}."
+                + did_you_mean(factor, known),
+            )
+        tile *= int(known.get(factor, factor))
+    return tile
+
+
+def measures(kernel: Kernel, binding: Binding) -> bool:
+    """Whether the shader may take its bounds from the size of this binding."""
+    if not binding.dimensions:
+        return binding.measured
+    if not any(map(operands.is_count, operands.scalar_members(kernel))):
+        return True
+    # The macros ask for the extent too, but only to find a texel.
+    return not operands.uses_macros(kernel) and queries_image_size(kernel)
+
+
+def queries_image_size(kernel: Kernel) -> bool:
+    words, position = memoryview(kernel.spirv()).cast("I"), 5
+    while position < len(words):
+        if words[position] & 0xFFFF in _IMAGE_SIZE_QUERIES:
+            return True
+        position += words[position] >> 16
+    return False
+
+
+def launch(
+    trial: Trial,
+    inputs: Mapping[str, Any],
+    outputs: Mapping[str, tuple[Shape, Any]],
+    groups: int | Sequence[int] | None,
+    tile: int | None = None,
+) -> dict[str, Tensor]:
+    """Dispatch the trial's kernel. An output, given as shape and dtype, may be an input too."""
+    kernel, guards = trial.kernel, trial._guards
+    written = {operands.output_binding(kernel, name): name for name in outputs}
+    arguments: dict[str, Any] = {}
+    given: dict[Binding, Array] = {}
+    for name, value in inputs.items():
+        binding = operands.find_binding(kernel, name)
+        if binding is None or hasattr(value, "with_spec"):
+            arguments[name] = value
+        else:
+            given[binding] = as_array(value)
+
+    for binding in {**given, **written}:
+        array, exact = given.get(binding), measures(kernel, binding)
+        if binding in written:
+            spec = _spec(trial, binding, *outputs[written[binding]])
+            tensor = guards.output(spec, array, binding.name, exact)
+        else:
+            array = given[binding]
+            spec = _spec(trial, binding, array.shape, array.dtype)
+            tensor = guards.input(spec, array, binding.name, exact)
+        arguments[binding.name] = tensor
+
+    first = next(iter(written))
+    spec = arguments[first.name].spec
+    for member in operands.scalar_members(kernel):
+        if operands.is_count(member):
+            arguments.setdefault(member.name, count_value(member, spec.size))
+    if groups is None:
+        groups = _cover(trial, first, spec, tile)
+    grid = (groups,) if isinstance(groups, int | np.integer) else tuple(groups)
+    trial.device.dispatch(kernel, groups=(*map(int, grid), 1, 1)[:3], **arguments)
+    return {name: arguments[binding.name] for binding, name in written.items()}
+
+
+def _spec(trial: Trial, binding: Binding, shape: Shape, dtype: Any) -> TensorSpec:
+    storage, logical = operands.storage_of(binding), as_dtype(dtype)
+    spec = dense_spec(shape, logical, storage, trial.device.capabilities)
+    if spec.storage != storage:
+        raise UnsupportedError(f"The shape {shape} is beyond this device's texture limits.")
+    physical = operands.declared_dtype(trial.kernel, binding)
+    return spec._replace(physical=physical) if logical in physical.holds else spec
+
+
+def _cover(trial: Trial, binding: Binding, spec: TensorSpec, tile: int | None) -> Shape:
+    """Enough workgroups for every element. With no tile given, that may be more than needed."""
+    kernel = trial.kernel
+    x, y, z = kernel.needs.workgroup_size
+    tile = tile or x * (4 if binding.dimensions else 1)
+    if binding.dimensions and not operands.uses_macros(kernel):
+        has_count = any(map(operands.is_count, operands.scalar_members(kernel)))
+        extent = texture_extent(spec.shape, spec.physical, spec.storage, trial.device.capabilities)
+        if extent and (y * z > 1 or not has_count):
+            width, height, depth = extent
+            return (
+                ceil_div(width, x if y * z > 1 else max(tile // 4, 1)),
+                ceil_div(height, y),
+                ceil_div(depth, z),
+            )
+    return (ceil_div(spec.size, tile),)

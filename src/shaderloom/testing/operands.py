@@ -1,0 +1,103 @@
+"""What a kernel's reflected interface says about how to call it."""
+
+import re
+
+from shaderloom.core.dtypes import DTYPES, DType, find_dtype
+from shaderloom.core.errors import ArgumentError, did_you_mean
+from shaderloom.registry.interface import Binding, Member
+from shaderloom.registry.kernel import Kernel
+from shaderloom.runtime.binder import FAULT_BINDING, FIRST_GROUP
+
+_PLAIN_DTYPES = (
+    *("float32", "int32", "uint32", "float16", "int64"),
+    *("int16", "uint16", "int8", "uint8"),
+)
+_OUTPUT_WORDS = {"out", "output", "dst", "dest", "result", "res"}
+_COUNT_WORDS = {
+    *("n", "ne", "num", "numel", "nelem", "nelements", "elems", "elements", "count", "total"),
+    *("size", "len", "length", "width", "extent", "extents", "limit", "limits"),
+    *("texels", "vectors", "vecs"),
+}
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+
+
+def tensor_bindings(kernel: Kernel) -> list[Binding]:
+    """The bindings that take tensors, with the likeliest output last."""
+    bindings = [
+        binding
+        for binding in kernel.interface.bindings
+        if binding.kind != "uniform_buffer" and binding.name != FAULT_BINDING
+    ]
+    if not bindings:
+        raise ArgumentError(f"{kernel.name} binds no tensor, so there is nothing to check.")
+    return sorted(
+        bindings, key=lambda b: (b.writes, not b.reads, bool(_words(b.name) & _OUTPUT_WORDS))
+    )
+
+
+def find_binding(kernel: Kernel, name: str) -> Binding | None:
+    return next((b for b in tensor_bindings(kernel) if name in (b.name, *b.aliases)), None)
+
+
+def output_binding(kernel: Kernel, name: str) -> Binding:
+    binding = find_binding(kernel, name)
+    if binding is None or not binding.writes:
+        written = [b.name for b in tensor_bindings(kernel) if b.writes]
+        raise ArgumentError(
+            f"A result is expected in '{name}', which the shader does not write."
+            f"{did_you_mean(name, written)} It writes {', '.join(written) or 'nothing'}."
+        )
+    return binding
+
+
+def scalar_members(kernel: Kernel) -> list[Member]:
+    """The push constants, and the members of uniform blocks."""
+    interface = kernel.interface
+    members = [*interface.push_constants, *(m for b in interface.bindings for m in b.members)]
+    return [member for member in members if member.name != FIRST_GROUP]
+
+
+def is_count(member: Member) -> bool:
+    return "int" in member.scalar and bool(_words(member.name.rpartition(".")[2]) & _COUNT_WORDS)
+
+
+def uses_macros(kernel: Kernel) -> bool:
+    """Whether it opens with `sl.header`, which always asks for this execution mode."""
+    return "shaderSignedZeroInfNanPreserveFloat32" in kernel.needs.features or any(
+        constant.name == "logical_dtype" for constant in kernel.interface.constants
+    )
+
+
+def storage_of(binding: Binding) -> str:
+    return {0: "buffer", 2: "texture2d"}.get(binding.dimensions, "texture")
+
+
+def declared_dtype(kernel: Kernel, binding: Binding) -> DType:
+    """The physical dtype of a binding. Where GLSL is ambiguous, the variant's axes decide."""
+    own = (kernel.axes.get(f"{binding.name}_dtype"), kernel.axes.get("dtype"))
+    values = (*own, *kernel.axes.values(), *kernel.parameters.values())
+    named = [dtype for value in values if isinstance(value, str) and (dtype := find_dtype(value))]
+    for dtype in (*named, *map(DTYPES.__getitem__, _PLAIN_DTYPES)):
+        if _fits(dtype, binding):
+            return dtype
+    declared = binding.image_format or " and ".join(binding.scalars)
+    raise ArgumentError(f"No dtype fits '{binding.name}', which the shader declares as {declared}.")
+
+
+def _fits(dtype: DType, binding: Binding) -> bool:
+    if binding.image_format:
+        return dtype.image_format == binding.image_format
+    if binding.dimensions:
+        suffix = re.sub(r"rgba\d+", "", dtype.image_format)
+        return {"f": "float32", "i": "int32", "ui": "uint32"}[suffix] in binding.scalars
+    # The macros reach bytes through the words that hold them.
+    packed = binding.scalars == ("uint32",) and dtype.itemsize == 1
+    return dtype.scalar in binding.scalars or packed
+
+
+def lanes(binding: Binding, physical: DType) -> int:
+    """The elements in the widest value that the shader declares for a binding."""
+    return 4 if binding.dimensions else max(binding.stride // physical.itemsize, 1)

@@ -1,0 +1,70 @@
+"""Variant reports: which variants ran on a device, and what several reports add up to."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shaderloom.core.errors import ArgumentError
+from shaderloom.core.files import write_atomically
+
+FORMAT = "shaderloom-variant-report"
+VERSION = 1
+OUTCOMES = ("passed", "failed", "skipped", "not run")
+
+
+@dataclass(frozen=True)
+class Report:
+    device: str
+    variants: Mapping[str, Mapping[str, str]]
+    """By name: `family`, `outcome`, and for a skip its `reason`."""
+
+
+def write_report(
+    path: Path, device: Mapping[str, Any] | None, seed: int, variants: Mapping[str, Any]
+) -> None:
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "device": device,
+        "seed": seed,
+        "variants": dict(sorted(variants.items())),
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, json.dumps(content, indent=1).encode() + b"\n")
+
+
+def read_report(path: Path) -> Report:
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise ArgumentError(f"{path} cannot be read ({error.strerror}).") from None
+    except ValueError as error:
+        raise ArgumentError(f"{path} is not JSON ({error}).") from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ArgumentError(
+            f"{path} is not a variant report. `shaderloom test --variant-report FILE` writes one."
+        )
+    if content.get("version") != VERSION:
+        raise ArgumentError(
+            f"{path} is a report of version {content.get('version')}, "
+            f"and this release reads version {VERSION}."
+        )
+    device, variants = content.get("device") or {"name": "no device"}, content.get("variants")
+    if not (
+        isinstance(device, dict)
+        and isinstance(device.get("name"), str)
+        and isinstance(variants, dict)
+        and all(map(_is_entry, variants.values()))
+    ):
+        raise ArgumentError(f"{path} is damaged: it lacks the device's name or an outcome.")
+    return Report(device["name"], variants)
+
+
+def _is_entry(entry: object) -> bool:
+    return (
+        isinstance(entry, dict)
+        and isinstance(entry.get("family"), str)
+        and entry.get("outcome") in OUTCOMES
+    )

@@ -1,0 +1,156 @@
+"""Running a variant's cases, and judging what the kernel did."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from shaderloom.testing.block import Block
+from shaderloom.testing.compare import Array, as_array, bits, describe_mismatch, is_float, show
+from shaderloom.testing.guards import poison
+from shaderloom.testing.launch import launch, stated_tile
+from shaderloom.testing.operands import tensor_bindings
+from shaderloom.testing.reference import ReferenceCases
+from shaderloom.testing.trial import Case, Trial
+
+
+class Failure(AssertionError):
+    """The kernel did something wrong. The message is the whole account."""
+
+
+class Runner:
+    def __init__(self, trial: Trial, block: Block) -> None:
+        self._trial, self._block, self._guards = trial, block, trial._guards
+        self._reference: ReferenceCases | None = None
+        self.place = "while preparing its cases"
+        """What was going on, for the report of a failure."""
+
+    def run(self) -> None:
+        trial, block, guards = self._trial, self._block, self._guards
+        if block.reference:
+            self._reference = ReferenceCases(trial, block)
+        cases = self._reference or block.function("cases")(trial)
+        if not isinstance(cases, Iterable):
+            raise block.error("cases", f"{block.cases} must yield cases, not return {cases!r}.")
+
+        shared = []
+        number = launches = 0
+        with trial.device.watch_kernels() as launched:
+            for number, case in enumerate(cases, 1):
+                if not isinstance(case, Case):
+                    raise block.error("cases", f"{block.cases} yielded {case!r}, not a Case.")
+                self.place = f"in case {number}" + (f" ({case.label})" if case.label else "")
+                # What was made outside `run` may serve later cases too.
+                made_before = guards.take()
+                guards.restore(made_before)
+                shared += made_before
+                before = len(launched)
+                outputs = self._outputs(case)
+                problems = self._check_launches(case, launched[before:] or launched[launches:])
+                problems = problems or self._compare(case, outputs) + guards.violations()
+                if problems:
+                    raise Failure("\n".join(problems))
+                guards.take()
+                launches = len(launched)
+                self.place = f"while preparing case {number + 1}"
+
+        self.place = f"after its {number} cases"
+        if not any(map(self._is_same, launched)):
+            raise Failure("No case launched this variant.")
+        guards.restore(shared)
+        if problems := guards.violations():
+            raise Failure("\n".join(problems))
+
+    def _outputs(self, case: Case) -> dict[Any, Any]:
+        if case.run is not None:
+            return _by_key(case.run())
+        if isinstance(case.expected, tuple):
+            raise Failure("Without `run`, several expected outputs must be a dict by GLSL name.")
+        kernel = self._trial.kernel
+        keys = {key or tensor_bindings(kernel)[-1].name: key for key in _by_key(case.expected)}
+        arrays = map(as_array, _by_key(case.expected).values())
+        wanted = {name: (a.shape, a.dtype) for name, a in zip(keys, arrays, strict=True)}
+        tile = self._reference.tile if self._reference else stated_tile(kernel, self._block)
+        tensors = launch(self._trial, case.inputs, wanted, case.groups, tile)
+        return {keys[name]: tensor for name, tensor in tensors.items()}
+
+    def _is_same(self, kernel: Any) -> bool:
+        ours = self._trial.kernel
+        return bool((kernel.name, kernel.digest) == (ours.name, ours.digest))
+
+    def _check_launches(self, case: Case, launched: list[Any]) -> list[str]:
+        if any(map(self._is_same, launched)):
+            return []
+        if not any(as_array(array).size for array in _by_key(case.expected).values()):
+            return []
+        others = ", ".join(dict.fromkeys(kernel.name for kernel in launched)) or "no kernel"
+        return [f"The case did not launch {self._trial.kernel.name}. It launched {others}."]
+
+    def _compare(self, case: Case, outputs: Mapping[Any, Any]) -> list[str]:
+        expected = _by_key(case.expected)
+        if outputs.keys() != expected.keys():
+            return [f"Expected {_describe(expected)}, but `run` returned {_describe(outputs)}."]
+        problems = []
+        for key, wanted in expected.items():
+            if problem := self._compare_one(case, key, outputs[key], as_array(wanted)):
+                problems.append(problem if key is None else f"In output {key!r}, {problem}")
+        return problems
+
+    def _compare_one(self, case: Case, key: Any, output: Any, expected: Array) -> str | None:
+        unwritten = None
+        if not hasattr(output, "with_spec"):
+            actual = as_array(output)
+        else:
+            spec, held = output.spec, self._guards.read(output)
+            unwritten = held == poison(spec.physical)
+            with np.errstate(all="ignore"):
+                actual = held.astype(spec.dtype.numpy, copy=False)
+            if problem := _unrepresentable(held, actual, unwritten):
+                return problem
+            if spec.dtype == "bool" and expected.dtype == bool and unwritten.any():
+                actual, expected = held, expected.astype(held.dtype)
+
+        block = self._block
+        atol = case.atol.get(key) if isinstance(case.atol, Mapping) else case.atol
+        return describe_mismatch(
+            actual,
+            expected,
+            ulp=_first(case.ulp, block.ulp, 1 if expected.itemsize == 2 else 4),
+            rtol=_first(case.rtol, block.rtol),
+            atol=_first(atol, block.atol),
+            accept=[_by_key(answer)[key] for answer in case.accept or ()],
+            inputs=case.inputs,
+            unwritten=unwritten,
+        )
+
+
+def _unrepresentable(held: Array, narrowed: Array, unwritten: Array) -> str | None:
+    """Wide memory must hold values of the logical dtype, or the next kernel reads unrounded ones."""
+    if held.dtype == narrowed.dtype:
+        return None
+    wrong = (bits(narrowed.astype(held.dtype)) != bits(held)) & ~unwritten
+    if is_float(held.dtype):
+        wrong &= ~np.isnan(held)
+    if not wrong.any():
+        return None
+    index = tuple(np.argwhere(wrong)[0])
+    return (
+        f"{wrong.sum()} of {held.size} elements were not rounded to {narrowed.dtype}: "
+        f"at {list(map(int, index))}, the {held.dtype} memory holds {show(held[index])}."
+    )
+
+
+def _by_key(outputs: Any) -> dict[Any, Any]:
+    if isinstance(outputs, Mapping):
+        return dict(outputs)
+    return dict(enumerate(outputs)) if isinstance(outputs, tuple) else {None: outputs}
+
+
+def _describe(outputs: Mapping[Any, Any]) -> str:
+    return "one output" if None in outputs else f"the outputs {list(outputs)}"
+
+
+def _first(*choices: Any) -> Any:
+    return next(choice for choice in choices if choice is not None)

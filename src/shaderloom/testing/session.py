@@ -1,0 +1,100 @@
+"""What one process's variant tests share: the device, each project's library, the outcomes."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shaderloom import standard
+from shaderloom.build import build_project
+from shaderloom.core.cache import cache_root
+from shaderloom.registry import Registry
+from shaderloom.testing.report import write_report
+from shaderloom.variants import Variant, load_project
+
+if TYPE_CHECKING:
+    from shaderloom.runtime import Device
+
+
+class Subject:
+    """A kernel project under test."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.is_standard = root == standard.ROOT
+        self.is_broken = False
+        """Whether a test has already reported that it cannot be read or built."""
+
+    @cached_property
+    def variants_by_file(self) -> dict[Path, list[Variant]]:
+        by_file: dict[Path, list[Variant]] = {}
+        for variant in load_project(self.root).variants:
+            by_file.setdefault(variant.path, []).append(variant)
+        return {path.resolve(): variants for path, variants in by_file.items()}
+
+    @cached_property
+    def registry(self) -> Registry:
+        if self.is_standard:
+            return Registry.standard()
+        folder = hashlib.sha256(bytes(self.root)).hexdigest()[:32]
+        return build_project(self.root, cache_root() / "tests" / folder).registry
+
+    @cached_property
+    def skipped(self) -> Mapping[str, str]:
+        return self.registry.skipped
+
+
+class Session:
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+        self.outcomes: dict[str, dict[str, str]] = {}
+        self.lacks_device = False
+        """Whether a test has already reported that no device opens."""
+        self._subjects: dict[Path, Subject] = {}
+        self._device: Device | None = None
+        self._description: dict[str, Any] | None = None
+
+    def subject(self, root: Path) -> Subject:
+        root = root.resolve()
+        return self._subjects.setdefault(root, Subject(root))
+
+    @property
+    def device(self) -> Device:
+        if self._device is None:
+            from shaderloom.testing.validation import open_device
+
+            self._device = open_device()
+            capabilities = self._device.capabilities
+            self._description = {
+                "name": capabilities.name,
+                "vulkan": "{}.{}".format(*capabilities.vulkan),
+                "features": sorted(capabilities.features),
+            }
+        return self._device
+
+    def close(self) -> None:
+        """Close the device. A later test opens another."""
+        device, self._device = self._device, None
+        if device is not None:
+            device.close()
+
+    def record(self, variant: Variant, outcome: str, reason: str = "") -> None:
+        entry = self.outcomes[variant.name] = {"family": variant.family, "outcome": outcome}
+        if reason:
+            entry["reason"] = reason
+
+    def results(self) -> tuple[dict[str, Any] | None, dict[str, dict[str, str]]]:
+        return self._description, self.outcomes
+
+    def merge(self, device: dict[str, Any] | None, outcomes: dict[str, dict[str, str]]) -> None:
+        """Add another process's `results`."""
+        self._description = self._description or device
+        for name, entry in outcomes.items():
+            if entry["outcome"] != "not run" or name not in self.outcomes:
+                self.outcomes[name] = entry
+
+    def write_report(self, path: Path) -> None:
+        write_report(path, self._description, self.seed, self.outcomes)

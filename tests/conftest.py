@@ -1,0 +1,52 @@
+"""Devices for the whole suite, and the rule that a validation message fails a test."""
+
+import sys
+
+import pytest
+
+from shaderloom.testing.plugin import session_of
+
+NARROW_TYPE_FEATURES = (
+    "storageBuffer16BitAccess",
+    "storageBuffer8BitAccess",
+    "shaderFloat16",
+    "shaderInt16",
+    "shaderInt8",
+    "shaderInt64",
+)
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    """The default device, which the per-variant tests use too. Do not close it."""
+    return session_of(pytestconfig).device
+
+
+@pytest.fixture(scope="session")
+def narrow_device():
+    """The default device with only its 32-bit types."""
+    from shaderloom.testing.validation import open_device
+
+    with open_device(disable=NARROW_TYPE_FEATURES) as device:
+        yield device
+
+
+@pytest.fixture(scope="session", params=["device", "narrow_device"])
+def any_device(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session", params=["buffer", "texture"])
+def storage(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def no_validation_messages():
+    """A test that provokes a message on purpose must clear `runtime.validation_messages`."""
+    yield
+    if "shaderloom.runtime" in sys.modules:
+        from shaderloom.testing.validation import take_messages
+
+        if messages := take_messages():
+            pytest.fail("The validation layer says:\n" + "\n".join(messages), pytrace=False)
