@@ -1,7 +1,7 @@
 """The `shaderloom` command.
 
 Each command is a module of this package with `add_arguments(parser)` and `run(args) -> int`.
-Only the one that is asked for is imported.
+Only the one that is asked for is imported. Importing `list` hides the built-in in this file.
 """
 
 import argparse
@@ -29,7 +29,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     try:
-        status = _run(list(sys.argv[1:] if argv is None else argv))
+        status = _run(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
     except Error as error:
         print(f"error: {error}", file=sys.stderr)
@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(arguments: list[str]) -> int:
+def _run(arguments: Sequence[str]) -> int:
     name = arguments[0] if arguments else ""
     if name not in COMMANDS:
         return _run_without_command(arguments)
@@ -58,7 +58,7 @@ def _run(arguments: list[str]) -> int:
     return status
 
 
-def _run_without_command(arguments: list[str]) -> int:
+def _run_without_command(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="shaderloom", description="Build, test and run Vulkan compute kernels."
     )

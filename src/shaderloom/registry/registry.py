@@ -107,6 +107,11 @@ class Registry:
             entries = selection.matching(_named(manifest.entries(family), name, family), selectors)
             if device is None and entries:
                 _require_one_module(name, entries)
+                if len(self._manifests) > 1 and name == family:
+                    # A partial override must not settle an axis that the caller left open.
+                    axes = entries[0].axes.keys()
+                    alike = [e for _, e in self._entries(family) if e.axes.keys() == axes]
+                    _require_one_module(name, selection.matching(alike, selectors))
                 return manifest.kernel(entries[0])
             if device is not None:
                 for entry in selection.ranked(entries):
