@@ -165,7 +165,7 @@ def _allowance(ulp: float, rtol: float, atol: float | Array) -> str:
     parts = [f"{ulp:g} ULP"]
     if rtol:
         parts.append(f"rtol {rtol:g}")
-    if np.any(atol):
+    if np.any(np.asarray(atol) > np.finfo(np.float32).tiny):
         parts.append(f"atol {'up to ' if np.ndim(atol) else ''}{np.max(atol):.3g}")
     return ", ".join(parts)
 

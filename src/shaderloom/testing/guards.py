@@ -11,6 +11,7 @@ import numpy as np
 from shaderloom.core.dtypes import DType, bool_, uint8
 from shaderloom.core.specs import Shape, TensorSpec, ceil_div, contiguous_strides, texture_extent
 from shaderloom.registry.kernel import Kernel
+from shaderloom.runtime.host import check_fits
 from shaderloom.testing.compare import Array, bits, show
 
 if TYPE_CHECKING:
@@ -119,6 +120,7 @@ class Guards:
         shape = self._whole_shape(spec, exact)
         before = np.full(math.prod(shape), filler, raw.numpy)
         if array is not None:
+            check_fits(array, spec.dtype, spec.physical)
             before[: array.size] = array.reshape(-1)
         whole = self._device.allocate(
             TensorSpec(shape, raw, raw, spec.storage, contiguous_strides(shape))

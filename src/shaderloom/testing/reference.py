@@ -147,8 +147,15 @@ class ReferenceCases:
 
         if self._block.shapes:
             return list(self._block.shapes)
-        # A shader that cannot tell where its operands end can only be given whole tiles.
-        sizes = self._trial.sizes(self.tile) if bounded else [self.tile, 3 * self.tile]
+        if bounded:
+            # Only whole vectors that end inside a tile show a bound that is off by one vector.
+            sizes = [*self._trial.sizes(self.tile), self.tile + 4]
+            if not self._counts and not output.dimensions:
+                # length() does not count a vector that is only partly there.
+                sizes = [lanes * ceil_div(size, lanes) for size in sizes]
+        else:
+            # A shader that cannot tell where its operands end can only be given whole tiles.
+            sizes = [self.tile, 3 * self.tile]
         sizes.append(max(4 * self.tile, self.tile * ceil_div(1024, self.tile)))
         return [(size,) for size in sorted({min(size, self._longest_row()) for size in sizes})]
 

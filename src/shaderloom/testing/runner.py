@@ -36,7 +36,7 @@ class Runner:
             raise block.error("cases", f"{block.cases} must yield cases, not return {cases!r}.")
 
         shared = []
-        number = launches = 0
+        launches = 0
         with trial.device.watch_kernels() as launched:
             for number, case in enumerate(cases, 1):
                 if not isinstance(case, Case):
@@ -56,7 +56,7 @@ class Runner:
                 launches = len(launched)
                 self.place = f"while preparing case {number + 1}"
 
-        self.place = f"after its {number} cases"
+        self.place = "after its last case"
         if not any(map(self._is_same, launched)):
             raise Failure("No case launched this variant.")
         guards.restore(shared)
@@ -127,7 +127,7 @@ class Runner:
 
 
 def _unrepresentable(held: Array, narrowed: Array, unwritten: Array) -> str | None:
-    """Wide memory must hold values of the logical dtype, or the next kernel reads unrounded ones."""
+    """Wide memory must hold values of the logical dtype: the next kernel reads it as is."""
     if held.dtype == narrowed.dtype:
         return None
     wrong = (bits(narrowed.astype(held.dtype)) != bits(held)) & ~unwritten

@@ -85,7 +85,10 @@ class Trial:
     ) -> Array:
         """Return seeded values. `special` mixes in NaN, infinities, zeros, extremes and ties."""
         chosen = self.dtype if dtype is None else as_dtype(dtype)
-        return random_values(self.rng, shape, chosen, special=special)
+        held = self._held(chosen)
+        # int64 that is held as int32 has only that range.
+        drawn = held if held.itemsize < chosen.itemsize else chosen
+        return random_values(self.rng, shape, drawn, special=special).astype(chosen.numpy)
 
     def sizes(self, tile: int) -> list[int]:
         """Return 1, tile - 1, tile, tile + 1 and 2 * tile + 1."""
@@ -100,12 +103,14 @@ class Trial:
         array = as_array(array)
         dtype = as_dtype(array.dtype)
         spec = dense_spec(array.shape, dtype, storage or self.storage, self.device.capabilities)
-        if physical is not None:
-            spec = spec._replace(physical=as_dtype(physical))
-        elif dtype is self.dtype:
-            spec = spec._replace(physical=self.physical)
-        return self._guards.input(spec, array)
+        held = self._held(dtype) if physical is None else as_dtype(physical)
+        return self._guards.input(spec._replace(physical=held), array)
 
     def allocate(self, spec: TensorSpec) -> Tensor:
         """Make a poisoned output. The case fails if the kernel writes past its end."""
         return self._guards.output(spec)
+
+    def _held(self, dtype: DType) -> DType:
+        if dtype is self.dtype:
+            return self.physical
+        return self.device.capabilities.physical_dtype(dtype)

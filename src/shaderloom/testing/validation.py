@@ -8,7 +8,7 @@ from shaderloom.runtime import Device, validation_messages
 
 
 def open_device(**options: Any) -> Device:
-    """Open the default device; with validation if the layer is there, unless the user has chosen."""
+    """Open the default device. Unless the user has chosen, validate if the layer is there."""
     if os.environ.get("SHADERLOOM_VALIDATE"):
         return Device(**options)
     try:

@@ -1,0 +1,33 @@
+"""`shaderloom new`."""
+
+import runpy
+
+import pytest
+
+from shaderloom.cli import main
+
+
+def test_the_project_builds_and_its_script_runs(tmp_path, capsys):
+    project = tmp_path / "deep" / "mes noyaux é"
+    assert main(["new", str(project)]) == 0
+    assert main(["build", str(project)]) == 0
+    assert "Built 10 variants from 6 modules" in capsys.readouterr().out
+    runpy.run_path(str(project / "main.py"))
+    assert "= [ 1.  3.  5.  7.  9. 11.]" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["taken", "taken/reference.py", "taken/reference.py/inside"])
+def test_nothing_is_overwritten(tmp_path, capsys, name):
+    mine = tmp_path / "taken" / "reference.py"
+    mine.parent.mkdir()
+    mine.write_text("mine")
+    assert main(["new", str(tmp_path / name)]) == 1
+    assert str(tmp_path / name) in capsys.readouterr().err
+    assert [path.read_text() for path in mine.parent.iterdir()] == ["mine"]
+
+
+def test_a_fresh_repository_counts_as_empty(tmp_path):
+    (tmp_path / ".gitignore").write_text("mine")
+    assert main(["new", str(tmp_path)]) == 0
+    assert (tmp_path / ".gitignore").read_text() == "mine"
+    assert (tmp_path / "variants" / "axpy.yaml").is_file()
