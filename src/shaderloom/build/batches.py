@@ -18,7 +18,7 @@ from typing import Self
 from shaderloom.build.compiler import Compiler, Diagnostic
 
 # A compiler process takes as long to start as to compile some twenty sources.
-_SMALLEST_BATCH, _LARGEST_BATCH = 20, 100
+_SMALLEST_BATCH, _LARGEST_BATCH = 20, 200
 _TIMEOUT_SECONDS = 600
 
 Result = tuple[str, bytes | list[Diagnostic]]

@@ -11,7 +11,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from shaderloom.core.capabilities import Needs
@@ -177,9 +176,13 @@ class Manifest:
         return item
 
     def _entry(self, row: list[Any]) -> Entry:
-        axes = self._item("values", row[1], _decode_values)
-        constants = self._item("values", row[2], _decode_values)
-        return Entry(str(row[0]), axes, constants, int(row[3]), row)
+        return Entry(str(row[0]), self._values(row[1]), self._values(row[2]), int(row[3]), row)
+
+    def _values(self, index: int) -> Mapping[str, Any]:
+        values: Mapping[str, Any] = self._library["values"][index]
+        if dict in map(type, values.values()):
+            return {key: decode(value) for key, value in values.items()}
+        return values
 
     def entries(self, family: str) -> list[Entry]:
         """The family's variants in declared order; none if this library lacks it."""
@@ -205,16 +208,10 @@ class Manifest:
                 family=self.names[entry.name],
                 axes=dict(entry.axes),
                 constants=dict(entry.constants),
-                parameters=dict(self._item("values", parameters, _decode_values)),
+                parameters={k: decode(v) for k, v in self._library["values"][parameters].items()},
                 needs=self.needs(entry),
                 interface=self._item("interfaces", interface, decode_interface),
                 digest=self.digests[module],
                 path=module_path(self.folder, self.digests[module]),
             )
         return self._kernels.setdefault(entry.name, kernel)
-
-
-def _decode_values(data: dict[str, Any]) -> Mapping[str, Any]:
-    return MappingProxyType(
-        {k: decode(v) if type(v) in (dict, list) else v for k, v in data.items()}
-    )

@@ -81,7 +81,10 @@ class Registry:
         key = (name, *selectors, *values, *map(type, values))
         capabilities: Any = getattr(device, "capabilities", device)
         try:
-            return (self._found if device is None else self._found_on[capabilities])[key]
+            found = self._found if device is None else self._found_on[capabilities]
+            # 0.0 equals -0.0 and NaN equals nothing, so such values are remembered by their text.
+            if kernel := found.get(key) or found.get((name, repr(selectors))):
+                return kernel
         except (KeyError, TypeError):
             pass
 
@@ -93,12 +96,9 @@ class Registry:
             found = self._found_on.setdefault(capabilities, {})
         else:
             raise ArgumentError(f"device must be a Device or its capabilities, not {device!r}.")
-        # 0.0 equals -0.0 and NaN equals nothing, so these are remembered by their text.
-        if not all(map(_equals_only_itself, values)):
-            key = (name, repr(selectors))
-        if key not in found:
-            found[key] = self._select(name, capabilities, selectors)
-        return found[key]
+        kernel = self._select(name, capabilities, selectors)
+        found[key if all(map(_equals_only_itself, values)) else (name, repr(selectors))] = kernel
+        return kernel
 
     def _select(self, name: str, device: Capabilities | None, selectors: dict[str, Any]) -> Kernel:
         family = self._family_of(name)

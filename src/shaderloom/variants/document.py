@@ -17,6 +17,12 @@ from shaderloom.core.errors import SourceError, did_you_mean
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 MAX_CHARACTERS = 64 << 20
+_SYNTAX_HINTS = {
+    "\t": "The text here has a tab, and YAML is indented with spaces.",
+    "\xa0": "The text here has a no-break space, which YAML does not count as a space.",
+    "```": "Remove the Markdown fence.",
+    " ? ": "Put an expression with `? :` in quotes.",
+}
 
 
 class Switch(str):
@@ -87,9 +93,9 @@ def parse_documents(text: str, path: Path) -> list[Node]:
         message = f"this is not valid YAML: {error.problem}"
         if error.context and error.context_mark:
             message += f" ({error.context} from line {error.context_mark.line + 1})"
-        if "\t" in "".join(text.split("\n")[line : line + 1]):
-            message += ". YAML is indented with spaces, and this line has a tab"
-        raise SourceError(f"{message}.", path, line + 1) from None
+        near = "".join(text.split("\n")[max(line - 1, 0) : line + 1])
+        hint = next((hint for sign, hint in _SYNTAX_HINTS.items() if sign in near), "")
+        raise SourceError(f"{message}. {hint}".rstrip(), path, line + 1) from None
     except yaml.YAMLError as error:
         line = text.encode().count(b"\n", 0, getattr(error, "position", 0))
         raise SourceError("this line holds a control character.", path, line + 1) from None
@@ -102,10 +108,12 @@ class _Composer:
         self._anchors: dict[str, Node] = {}
 
     def documents(self) -> list[Node]:
+        file = Node(None, self._path, 1)
         return [
-            self._node(next(self._events), 0)
+            document
             for event in self._events
             if type(event).__name__ == "DocumentStartEvent"
+            for document in self._children(file, -1)
         ]
 
     def _node(self, event: Any, depth: int) -> Node:

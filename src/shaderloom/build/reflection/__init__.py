@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -50,7 +52,13 @@ class Reflection:
 
     @classmethod
     def decode(cls, data: list[Any]) -> Reflection:
-        return cls(decode_interface(data[0]), tuple(data[1]), data[2], data[3])
+        return cls(_shared_interface(json.dumps(data[0])), tuple(data[1]), data[2], data[3])
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared_interface(text: str) -> Interface:
+    """Most modules have the interface of another. One object is decoded, and later encoded."""
+    return decode_interface(json.loads(text))
 
 
 def reflect(code: bytes, source: str = "") -> Reflection:
