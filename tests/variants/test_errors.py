@@ -50,7 +50,7 @@ NESTED_ALIASES = "_0: &a0 [x]\n" + "".join(f"_{i + 1}: &a{i + 1} [*a{i}]\n" for 
         ("k: &k [*k]", 1, "no anchor 'k'"),
         (HEAD + "  axes:\n" + "".join(f"    a{i}: {TEN}\n" for i in range(30)), 1, "100,000"),
         (LAUGHS, 7, "aliases expanded"),
-        (LAUGHS.partition("_7")[0] + "--- {_: *a6}\n" * 9, 1, "aliases expanded"),
+        (LAUGHS.partition("_6")[0] + "--- {_: *a5}\n" * 9, 1, "aliases expanded"),
         (NESTED_ALIASES, 63, "nested deeper"),
         ("k: " + "[" * 500, 1, "nested deeper"),
         ("#" * (5 << 20), None, "4 MiB"),
