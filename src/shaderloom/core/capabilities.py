@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from shaderloom.core.dtypes import DType
 
@@ -17,6 +17,18 @@ class Needs:
     workgroup_size: tuple[int, int, int] = (1, 1, 1)
     shared_bytes: int = 0
     push_bytes: int = 0
+
+
+class CooperativeMatrix(NamedTuple):
+    """A product that one subgroup computes: result = A (m by k) times B (k by n), plus C."""
+
+    m: int
+    n: int
+    k: int
+    a: str
+    b: str
+    c: str
+    result: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +46,11 @@ class Capabilities:
     limits: Mapping[str, Any]
     subgroup_sizes: tuple[int, ...]
     """The sizes that a kernel may require. The first is the one it gets otherwise."""
+    cooperative_matrices: tuple[CooperativeMatrix, ...] = ()
+    kind: str = "other"
+    """`discrete`, `integrated`, `virtual`, `cpu` or `other`."""
+    driver: str = ""
+    """Its name and version."""
 
     def physical_dtype(self, logical: DType) -> DType:
         """Return the dtype in which this device's memory holds `logical`."""

@@ -52,6 +52,14 @@ class DeviceLostError(DeviceError):
     """The driver gave the device up. Only `close()` still works."""
 
 
+class IndexOutOfRangeError(Error, IndexError):
+    """A kernel met an index outside its tensor. Raised by the next wait."""
+
+
+class DivisionByZeroError(Error, ZeroDivisionError):
+    """A kernel divided an integer by zero. Raised by the next wait."""
+
+
 def did_you_mean(word: object, choices: Iterable[object]) -> str:
     """Return a sentence, with a leading space, naming the nearest choice; or nothing."""
     import difflib

@@ -1,0 +1,138 @@
+"""Hands out buffers, images and mapped memory, and takes them back.
+
+A dropped buffer is reused at once: hazards go by address, so later commands wait for earlier ones.
+Images and mapped memory are reused only when the device has finished the work recorded so far.
+"""
+
+from contextlib import ExitStack
+from functools import partial
+
+from shaderloom.core.errors import OutOfMemoryError, UnsupportedError
+from shaderloom.core.specs import TensorSpec, texture_extent
+from shaderloom.runtime.api import CData
+from shaderloom.runtime.context import Context
+from shaderloom.runtime.heaps import ALIGNMENT, Block, Heap
+from shaderloom.runtime.memory import Buffer, HostMemory, Image
+from shaderloom.runtime.ranges import round_up
+from shaderloom.runtime.stream import Stream
+
+# VkMemoryPropertyFlagBits.
+_LOCAL, _VISIBLE, _COHERENT, _CACHED = 1, 2, 4, 8
+_NUMERIC_FORMATS = {"f": "SFLOAT", "i": "SINT", "ui": "UINT"}
+
+
+class Allocator:
+    def __init__(self, context: Context, stream: Stream) -> None:
+        self._context, self._stream = context, stream
+        api = context.api
+        self._types = api.struct("VkPhysicalDeviceMemoryProperties")
+        api.lib.vkGetPhysicalDeviceMemoryProperties(context.adapter.handle, self._types)
+        self.heaps: list[Heap] = []
+        self._buffers = self._heap(partial(self._memory_type, _LOCAL, 0))
+        self._uploads, self._readbacks = (
+            self._heap(partial(self._memory_type, _VISIBLE | _COHERENT, liked), mapped=True)
+            for liked in (0, _CACHED)
+        )
+        self._images: dict[int, Heap] = {}
+
+    def buffer(self, nbytes: int) -> Buffer:
+        size = nbytes + -nbytes % ALIGNMENT or ALIGNMENT
+        block, start = self._take(self._buffers, size)
+        return Buffer(self._context, block, start, nbytes, (self._buffers.give, (start, size)))
+
+    def host(self, nbytes: int, readback: bool = False) -> HostMemory:
+        heap = self._readbacks if readback else self._uploads
+        size = round_up(max(nbytes, 1), ALIGNMENT)
+        block, start = self._take(heap, size)
+        release = self._stream.defer, partial(heap.give, (start, size))
+        return HostMemory(self._context, block, start, nbytes, release)
+
+    def image(self, spec: TensorSpec) -> Image:
+        context, api, vk = self._context, self._context.api, self._context.api.vk
+        extent = texture_extent(spec.shape, spec.physical, spec.storage, context.capabilities)
+        if extent is None:
+            raise UnsupportedError(f"The shape {spec.shape} is beyond the device's texture limits.")
+        suffix = spec.physical.image_format.removeprefix("rgba")
+        bits = suffix.rstrip("fiu")
+        numeric = _NUMERIC_FORMATS[suffix.removeprefix(bits)]
+        texel_format = getattr(vk, f"VK_FORMAT_R{bits}G{bits}B{bits}A{bits}_{numeric}")
+        flat = spec.storage == "texture2d"
+        with ExitStack() as undo:
+            handle = context.create(
+                "Image",
+                imageType=vk.VK_IMAGE_TYPE_2D if flat else vk.VK_IMAGE_TYPE_3D,
+                format=texel_format,
+                extent=extent,
+                mipLevels=1,
+                arrayLayers=1,
+                samples=vk.VK_SAMPLE_COUNT_1_BIT,
+                usage=vk.VK_IMAGE_USAGE_STORAGE_BIT
+                | vk.VK_IMAGE_USAGE_SAMPLED_BIT
+                | vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT
+                | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT,
+            )
+            undo.callback(context.destroy, handle)
+            needs = api.struct("VkMemoryRequirements")
+            api.lib.vkGetImageMemoryRequirements(context.handle, handle, needs)
+            heap = self._image_heap(needs.memoryTypeBits)
+            size = round_up(needs.size, ALIGNMENT)
+            block, start = self._take(heap, size, needs.alignment)
+            undo.callback(heap.give, (start, size))
+            offset = start - block.base
+            context.call("vkBindImageMemory", context.handle, handle, block.memory, offset)
+            whole = (vk.VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1)
+            view: CData = context.create(
+                "ImageView",
+                image=handle,
+                viewType=vk.VK_IMAGE_VIEW_TYPE_2D if flat else vk.VK_IMAGE_VIEW_TYPE_3D,
+                format=texel_format,
+                subresourceRange=whole,
+            )
+            undo.callback(context.destroy, view)
+            release = self._stream.defer, undo.pop_all().close
+        image = Image(
+            context,
+            (handle, view),
+            start,
+            spec.nbytes,
+            release,
+            storage=spec.storage,
+            extent=extent,
+            image_format=spec.physical.image_format,
+            texel_bytes=int(bits) // 2,
+        )
+        self._stream.encoder().initialize(handle, whole)
+        self._stream.recorded(size)
+        return image
+
+    def _take(self, heap: Heap, size: int, alignment: int = ALIGNMENT) -> tuple[Block, int]:
+        self._stream.collect()
+        try:
+            return heap.take(size, alignment)
+        except OutOfMemoryError:
+            self._stream.drain()
+            for each in self.heaps:
+                each.trim(0)
+        return heap.take(size, alignment)
+
+    def _heap(self, choose_type: "partial[tuple[int, int]]", **kind: bool) -> Heap:
+        self.heaps.append(Heap(self._context, self._stream.defer, choose_type, **kind))
+        return self.heaps[-1]
+
+    def _image_heap(self, allowed: int) -> Heap:
+        index, _ = self._memory_type(_LOCAL, 0, allowed)
+        if index not in self._images:
+            choose_type = partial(self._memory_type, _LOCAL, 0, only=1 << index)
+            self._images[index] = self._heap(choose_type, buffers=False)
+        return self._images[index]
+
+    def _memory_type(
+        self, needed: int, liked: int, allowed: int, only: int = -1
+    ) -> tuple[int, int]:
+        """Return the best memory type and its heap's size. Vulkan lists plainer types first."""
+        types = self._types.memoryTypes
+        for flags in (needed | liked, needed):
+            for index in range(self._types.memoryTypeCount):
+                if (allowed & only) >> index & 1 and types[index].propertyFlags & flags == flags:
+                    return index, self._types.memoryHeaps[types[index].heapIndex].size
+        raise UnsupportedError("The device lacks a memory type that Vulkan requires.")

@@ -1,0 +1,217 @@
+"""Matches named arguments to a kernel's interface, and refuses those that do not fit."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shaderloom.core.dtypes import DTYPES, DType, find_dtype
+from shaderloom.core.errors import ArgumentError, UnsupportedError, did_you_mean
+from shaderloom.registry.interface import Binding
+from shaderloom.runtime.allocator import Allocator
+from shaderloom.runtime.binder import FAULT_BINDING, FIRST_GROUP, Binder, Launch
+from shaderloom.runtime.layouts import Slot
+from shaderloom.runtime.memory import Image, Memory
+from shaderloom.runtime.packing import Packer
+from shaderloom.runtime.tensor import Tensor
+
+_LOGICAL_DTYPE = "logical_dtype"
+_BY_CODE = {dtype.code: dtype for dtype in DTYPES.values()}
+
+
+class _Plan(NamedTuple):
+    """Where each input is found, for calls that pass one list of names."""
+
+    bindings: tuple[tuple[Slot, str | None, frozenset[DType]], ...]
+    """A slot, its argument (None for a uniform block given by members), and what it can hold."""
+    constants: tuple[str, ...]
+
+
+class Signature:
+    """What one kernel takes."""
+
+    def __init__(self, binder: Binder, allocator: Allocator) -> None:
+        self._binder, self._allocator = binder, allocator
+        self._kernel = kernel = binder.kernel
+        self._plans: dict[tuple[str, ...], _Plan] = {}
+        self._constant_names = binder.constants.keys() | kernel.constants.keys()
+        self._uniforms = {
+            slot.label: Packer(slot.binding.members, slot.binding.size, kernel.name)
+            for slot in binder.open_slots
+            if slot.binding.kind == "uniform_buffer"
+        }
+        members = [each.name for packer in self._uniforms.values() for each in packer.members]
+        self._structs = {
+            name.partition(".")[0] for name in (*binder.push_names, *members) if "." in name
+        }
+        self._held = find_dtype(kernel.axes["dtype"]) if "dtype" in kernel.axes else None
+        declared = binder.constants.get(_LOGICAL_DTYPE)
+        self._logical = kernel.constants.get(_LOGICAL_DTYPE, declared.default if declared else None)
+
+    def prepare(self, groups: Any, values: Mapping[str, Any]) -> Launch:
+        """Take push and specialization constants only."""
+        values = _flattened(values, self._structs) if self._structs else values
+        push_names = self._binder.push_names
+        constants = {name: value for name, value in values.items() if name not in push_names}
+        if (
+            len(values) - len(constants) < len(push_names)
+            or constants.keys() - self._constant_names
+        ):
+            self._check_names(values, [*push_names, *self._constant_names], push_names)
+        return self._binder.prepare(groups, [values[name] for name in push_names], constants)
+
+    def bind(self, groups: Any, arguments: Mapping[str, Any]) -> tuple[Launch, list[Memory]]:
+        """Take every argument."""
+        if self._structs:
+            arguments = _flattened(arguments, self._structs)
+        names = tuple(arguments)
+        plan = self._plans.get(names) or self._plan(names)
+        constants = {name: arguments[name] for name in plan.constants} if plan.constants else {}
+        logical = constants.get(_LOGICAL_DTYPE, self._logical)
+        memories = []
+        for slot, name, dtypes in plan.bindings:
+            value = arguments if name is None else arguments[name]
+            if isinstance(value, Tensor):
+                memory = self._tensor(slot, value, dtypes)
+                if slot.writes and logical is not None:
+                    self._check_rounding(slot, value, logical)
+            else:
+                memory = self._other(slot, value, dtypes, whole=name is not None)
+            if memory.nbytes <= slot.binding.size:
+                _check_size(slot, memory)
+            memories.append(memory)
+        push = [arguments[name] for name in self._binder.push_names]
+        return self._binder.prepare(groups, push, constants), memories
+
+    def _plan(self, names: tuple[str, ...]) -> _Plan:
+        binder = self._binder
+        values = {*binder.push_names, *self._constant_names}
+        own_names = values.union(binder.binding_names)
+        known, required, bindings = set(own_names), [], []
+        for slot in binder.open_slots:
+            binding = slot.binding
+            members = [member.name for member in binding.members if slot.label in self._uniforms]
+            # An alias yields to anything that has it as its own name.
+            aliases = [binding.name, *(name for name in binding.aliases if name not in own_names)]
+            given = [name for name in dict.fromkeys(aliases) if name in names]
+            parts = [name for name in members if name in names and name not in given]
+            if len(given) + bool(parts) > 1:
+                twice = " and as ".join(f"'{name}'" for name in (*given, *parts[:1]))
+                raise ArgumentError(f"{slot.label} is given twice: as {twice}.")
+            known.update(aliases, members)
+            required += given or (members if parts else [binding.name])
+            bindings.append((slot, given[0] if given else None, _dtypes_for(binding)))
+        self._check_names(names, known, [*required, *binder.push_names])
+        constants = tuple(name for name in names if name in self._constant_names)
+        plan = self._plans[names] = _Plan(tuple(bindings), constants)
+        return plan
+
+    def _check_names(
+        self, given: Collection[str], known: Collection[str], required: Collection[str]
+    ) -> None:
+        kernel = self._kernel.name
+        takes = ", ".join(required) or "no arguments"
+        for name in given:
+            if name not in known:
+                own = name in (FIRST_GROUP, FAULT_BINDING)
+                hint = " The runtime sets it." if own else did_you_mean(name, known)
+                raise ArgumentError(f"{kernel} does not take '{name}'.{hint} It needs {takes}.")
+        if missing := [f"'{name}'" for name in required if name not in given]:
+            raise ArgumentError(f"{kernel} is missing {', '.join(missing)}. It needs {takes}.")
+
+    def _tensor(self, slot: Slot, tensor: Tensor, dtypes: frozenset[DType]) -> Memory:
+        spec = tensor.spec
+        if spec.storage != slot.storage:
+            raise ArgumentError(f"{slot.label} takes a {slot.storage}, not a {spec.storage}.")
+        if spec.physical not in dtypes:
+            held = f", held as {spec.physical}" if spec.physical is not spec.dtype else ""
+            raise ArgumentError(
+                f"{slot.label} is declared with {_declared(slot.binding)}, "
+                f"and the tensor is {spec.dtype}{held}."
+            )
+        if not spec.is_dense:
+            raise ArgumentError(
+                f"{slot.label} takes a dense tensor, and this is a view with strides "
+                f"{spec.strides} and offset {spec.offset}. Copy it first."
+            )
+        return tensor.memory
+
+    def _check_rounding(self, slot: Slot, tensor: Tensor, logical: Any) -> None:
+        rounds_to = _BY_CODE.get(logical) if isinstance(logical, int) else find_dtype(logical)
+        spec = tensor.spec
+        if spec.physical is self._held and rounds_to and spec.dtype is not rounds_to:
+            raise ArgumentError(
+                f"{slot.label} is written as {rounds_to}, and the tensor is {spec.dtype}. "
+                f"Look the kernel up with {_LOGICAL_DTYPE}='{spec.dtype}'."
+            )
+
+    def _other(self, slot: Slot, value: Any, dtypes: frozenset[DType], whole: bool) -> Memory:
+        if isinstance(value, Memory):
+            if isinstance(value, Image) and all(d.image_format != value.format for d in dtypes):
+                declared = _declared(slot.binding)
+                raise ArgumentError(
+                    f"{slot.label} is declared with {declared}, not {value.format}."
+                )
+            return value
+        packer = self._uniforms.get(slot.label)
+        if packer is None:
+            raise ArgumentError(
+                f"{slot.label} takes a tensor, not a {type(value).__name__}. "
+                "Make one with device.tensor()."
+            )
+        names = [member.name for member in packer.members]
+        if whole and isinstance(value, Mapping):
+            value = _flattened(value, self._structs)
+            self._check_names(value, names, names)
+        elif whole and len(names) == 1:
+            value = {names[0]: value}
+        elif whole:
+            raise ArgumentError(f"{slot.label} takes a tensor, or a mapping of {', '.join(names)}.")
+        data = packer.pack([value[name] for name in names])
+        memory = self._allocator.host(len(data))
+        memory.array[:] = np.frombuffer(data, np.uint8)
+        return memory
+
+
+def _flattened(values: Mapping[str, Any], structs: Collection[str] | None) -> dict[str, Any]:
+    """Spell `box={"size": 1}` as `box.size`, for the named structs or for all."""
+    flat = {}
+    for name, value in values.items():
+        if isinstance(value, Mapping) and (structs is None or name in structs):
+            flat |= {f"{name}.{key}": each for key, each in _flattened(value, None).items()}
+        else:
+            flat[name] = value
+    return flat
+
+
+def _check_size(slot: Slot, memory: Memory) -> None:
+    binding = slot.binding
+    if memory.nbytes < binding.size:
+        raise ArgumentError(
+            f"{slot.label} takes {binding.size} bytes or more, not {memory.nbytes}."
+        )
+    if binding.measured and binding.stride == 1 and not memory.nbytes:
+        raise UnsupportedError(f"{slot.label} is empty, and Vulkan would give it a length() of 1.")
+
+
+def _declared(binding: Binding) -> str:
+    return binding.image_format or " and ".join(_scalars(binding))
+
+
+def _scalars(binding: Binding) -> Iterable[str]:
+    return binding.scalars or dict.fromkeys(member.scalar for member in binding.members)
+
+
+def _dtypes_for(binding: Binding) -> frozenset[DType]:
+    """Return the physical dtypes that can be bound."""
+    scalars = set(_scalars(binding))
+
+    def fits(dtype: DType) -> bool:
+        if binding.image_format:
+            return dtype.image_format == binding.image_format
+        if binding.dimensions:
+            suffix = dtype.image_format.lstrip("rgba0123456789")
+            return {"f": "float32", "i": "int32", "ui": "uint32"}[suffix] in scalars
+        return not scalars or dtype.scalar in scalars or dtype.name in scalars
+
+    return frozenset(filter(fits, DTYPES.values()))

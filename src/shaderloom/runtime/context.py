@@ -1,0 +1,133 @@
+"""The logical device, and the ledger of every Vulkan object made from it."""
+
+import threading
+import weakref
+from collections import Counter, deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shaderloom.core.capabilities import Capabilities
+from shaderloom.core.errors import DeviceError, DeviceLostError
+from shaderloom.runtime.adapters import Adapter
+from shaderloom.runtime.api import CData
+from shaderloom.runtime.features import FeatureChain
+
+_PLAIN_EXTENSIONS = ("VK_KHR_portability_subset", "VK_KHR_shader_float_controls")
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What a device has done since it was opened, and what it holds now."""
+
+    dispatches: int
+    barriers: int
+    submits: int
+    handles: Mapping[str, int]
+    """Live Vulkan objects by kind, such as `Buffer` and `Pipeline`."""
+    device_bytes: int
+    """Device memory taken from the driver."""
+    used_bytes: int
+    """The part of `device_bytes` that is handed out."""
+    host_bytes: int
+    """Mapped memory taken from the driver, for staging and for `host_memory`."""
+
+
+class Pin:
+    """While one is alive, a NumPy array may point into mapped memory."""
+
+
+class Context:
+    def __init__(self, adapter: Adapter, capabilities: Capabilities) -> None:
+        self.adapter, self.capabilities = adapter, capabilities
+        self.api = api = adapter.api
+        self.lock = threading.RLock()
+        self.dropped: deque[tuple[Callable[[Any], None], Any]] = deque()
+        """What finalizers leave to do. They run at any moment, so they do nothing else."""
+        self.dispatches = self.barriers = self.submits = 0
+        self._refusal: tuple[type[DeviceError], str] | None = None
+        self._objects: dict[int, tuple[str, CData]] = {}
+        self._pin: weakref.ref[Pin] | None = None
+
+        chain = FeatureChain(api, adapter.version, adapter.extensions, capabilities.features)
+        extensions = chain.extensions + sorted(adapter.extensions.intersection(_PLAIN_EXTENSIONS))
+        queue = api.struct(
+            "VkDeviceQueueCreateInfo",
+            queueFamilyIndex=adapter.queue_family,
+            queueCount=1,
+            pQueuePriorities=[1.0],
+        )
+        info = api.struct(
+            "VkDeviceCreateInfo",
+            pNext=chain.head,
+            queueCreateInfoCount=1,
+            pQueueCreateInfos=queue,
+            enabledExtensionCount=len(extensions),
+            ppEnabledExtensionNames=api.strings(extensions),
+        )
+        device, queues = api.ffi.new("VkDevice *"), api.ffi.new("VkQueue *")
+        api.call("vkCreateDevice", adapter.handle, info, api.null, device)
+        api.lib.vkGetDeviceQueue(device[0], adapter.queue_family, 0, queues)
+        self.handle, self.queue = device[0], queues[0]
+
+    def check(self) -> None:
+        """Raise if the device is closed or lost."""
+        if self._refusal:
+            raise self._refusal[0](self._refusal[1])
+
+    def refuse(self, error: type[DeviceError], message: str) -> None:
+        """Make every later use raise."""
+        self._refusal = error, message
+
+    def call(self, name: str, *arguments: Any) -> int:
+        try:
+            return self.api.call(name, *arguments)
+        except DeviceLostError as error:
+            self.refuse(DeviceLostError, str(error))
+            raise
+
+    def create(self, kind: str, /, **members: Any) -> CData:
+        """Make a `Vk<kind>` from these members of its create info."""
+        info = self.api.struct(f"Vk{kind}CreateInfo", **members)
+        return self.create_with(f"vkCreate{kind}", kind, info)
+
+    def create_with(self, function: str, kind: str, *arguments: Any) -> CData:
+        created = self.api.ffi.new(f"Vk{kind} *")
+        self.call(function, self.handle, *arguments, self.api.null, created)
+        handle = created[0]
+        # By identity, since a driver may give two objects the same handle.
+        self._objects[id(handle)] = kind, handle
+        return handle
+
+    def destroy(self, *handles: CData) -> None:
+        for handle in handles:
+            kind, _ = self._objects.pop(id(handle))
+            name = "vkFreeMemory" if kind == "DeviceMemory" else f"vkDestroy{kind}"
+            getattr(self.api.lib, name)(self.handle, handle, self.api.null)
+
+    def handles(self) -> Counter[str]:
+        return Counter(kind for kind, _ in self._objects.values())
+
+    def pin(self) -> Pin:
+        pin = (self._pin and self._pin()) or Pin()
+        self._pin = weakref.ref(pin)
+        return pin
+
+    def close(self, mapped: list[CData]) -> None:
+        """Destroy everything. The `mapped` memory stays for as long as an array points into it."""
+        if pin := self._pin and self._pin():
+            self._destroy_all(but=mapped)
+            weakref.finalize(pin, self._finish)
+        else:
+            self._finish()
+
+    def _destroy_all(self, but: list[CData]) -> None:
+        spared = set(map(id, but))
+        for key, (_, handle) in reversed(list(self._objects.items())):
+            if key not in spared:
+                self.destroy(handle)
+
+    def _finish(self) -> None:
+        self._destroy_all(but=[])
+        self.api.lib.vkDestroyDevice(self.handle, self.api.null)
+        self.adapter.instance.close()

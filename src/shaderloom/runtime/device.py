@@ -1,0 +1,210 @@
+"""The device: the runtime's public face."""
+
+import operator
+import os
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+from shaderloom.core.errors import ArgumentError
+from shaderloom.core.specs import TensorSpec, dense_spec
+from shaderloom.registry.kernel import Kernel
+from shaderloom.runtime.arguments import Signature
+from shaderloom.runtime.binder import Binder, Launch
+from shaderloom.runtime.context import Stats
+from shaderloom.runtime.encoder import checked_copy_size
+from shaderloom.runtime.engine import Engine
+from shaderloom.runtime.host import check_fits, choose_dtype, read_host
+from shaderloom.runtime.memory import Buffer, HostMemory, Memory
+from shaderloom.runtime.recording import Recording
+from shaderloom.runtime.tensor import Tensor
+from shaderloom.runtime.timing import Timestamps, Timing
+
+Groups = int | Sequence[int]
+
+
+class Device:
+    """An open Vulkan device. Work is asynchronous, and runs as if in the order given.
+
+    `selector` is an index or part of a name; without one, `SHADERLOOM_DEVICE` or else the best
+    device is taken. `disable` and `limits` make a weaker device, in Vulkan's own names.
+    """
+
+    tensor_class: ClassVar[type[Tensor]] = Tensor
+
+    def __init__(
+        self,
+        selector: int | str | None = None,
+        *,
+        disable: Iterable[str] = (),
+        limits: Mapping[str, Any] | None = None,
+        float64_as_float32: bool = False,
+        validate: bool | None = None,
+    ) -> None:
+        if validate is None:
+            setting = os.environ.get("SHADERLOOM_VALIDATE", "")
+            validate = setting.lower() not in ("", "0", "false", "no", "off")
+        self._engine = Engine(selector, disable or (), limits or {}, validate)
+        self._finalizer = weakref.finalize(self, self._engine.close)
+        self._context = self._engine.context
+        self._lock = self._context.lock
+        self._signatures: dict[Kernel, Signature] = {}
+        self.capabilities = self._context.capabilities
+        self.name = self.capabilities.name
+        self.float64_as_float32 = float64_as_float32
+
+    @property
+    def closed(self) -> bool:
+        return self._engine.closed
+
+    @property
+    def stats(self) -> Stats:
+        return self._engine.stats()
+
+    def tensor(self, data: Any, storage: str = "buffer", dtype: object = None) -> Tensor:
+        """Copy a NumPy array, a DLPack tensor on the CPU, a list or a scalar to the device."""
+        array, own_dtype = read_host(data)
+        logical = choose_dtype(own_dtype if dtype is None else dtype, self.float64_as_float32)
+        spec = dense_spec(array.shape, logical, storage, self.capabilities)
+        check_fits(array, logical, spec.physical)
+        tensor = self.allocate(spec)
+        self._engine.upload(array, spec, tensor.memory)
+        return tensor
+
+    def empty(
+        self, shape: int | Sequence[int], dtype: object = "float32", storage: str = "buffer"
+    ) -> Tensor:
+        """Make a tensor whose elements are not set."""
+        try:
+            sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        except TypeError:
+            raise ArgumentError(f"A shape is made of integers, and this is {shape!r}.") from None
+        logical = choose_dtype(dtype, self.float64_as_float32)
+        return self.allocate(dense_spec(sizes, logical, storage, self.capabilities))
+
+    def allocate(self, spec: TensorSpec) -> Tensor:
+        """Make a tensor for a dense spec."""
+        allocator = self._engine.allocator
+        with self._lock:
+            self._context.check()
+            if spec.storage == "buffer":
+                return self.tensor_class(self, spec, allocator.buffer(spec.nbytes))
+            return self.tensor_class(self, spec, allocator.image(spec))
+
+    def device_memory(self, nbytes: int) -> Buffer:
+        """Make a buffer of no dtype, to cut into windows."""
+        with self._lock:
+            self._context.check()
+            return self._engine.allocator.buffer(_byte_count(nbytes))
+
+    def host_memory(self, nbytes: int, readback: bool = False) -> HostMemory:
+        """Make mapped memory. With `readback`, it is of a kind that the host reads quickly."""
+        with self._lock:
+            self._context.check()
+            return self._engine.allocator.host(_byte_count(nbytes), readback)
+
+    def dispatch(self, kernel: Kernel, /, groups: Groups, **arguments: Any) -> None:
+        """Run a kernel on `groups` workgroups, with its arguments by their GLSL names."""
+        with self._lock:
+            self._context.check()
+            self._engine.launch(*self._signature(kernel).bind(groups, arguments))
+
+    def prepare(
+        self, kernel: Kernel, groups: Groups, values: Mapping[str, Any] | None = None
+    ) -> Launch:
+        """Settle the workgroups, and the push and specialization constants, for `launch`."""
+        with self._lock:
+            self._context.check()
+            return self._signature(kernel).prepare(groups, values or {})
+
+    def launch(self, launch: Launch, memories: Sequence[Memory]) -> None:
+        """Run with one memory for each of `launch.binding_names`. Dtypes are not checked."""
+        with self._lock:
+            self._context.check()
+            self._engine.launch(launch, memories)
+
+    def copy(self, src: Memory, dst: Memory, nbytes: int | None = None) -> None:
+        """Copy the first `nbytes`; by default, all that both memories have."""
+        with self._lock:
+            self._context.check()
+            nbytes = checked_copy_size(self._context, src, dst, nbytes)
+            self._engine.stream.encoder().copy(src, dst, nbytes)
+            self._engine.stream.recorded()
+
+    def recording(self, profile: bool = False) -> Recording:
+        """Start a series of commands to replay. With `profile`, each launch is timed."""
+        with self._lock:
+            self._context.check()
+            return Recording(self, self._engine, profile)
+
+    def flush(self) -> None:
+        """Start the work given so far, without waiting for it."""
+        with self._lock:
+            self._context.check()
+            self._engine.stream.flush()
+
+    def wait(self) -> None:
+        """Wait for all work, and raise any fault that a kernel reported."""
+        with self._lock:
+            self._context.check()
+            self._engine.wait()
+
+    @contextmanager
+    def timed(self) -> Iterator[Timing]:
+        """Measure the work given in the block by the device's own clock. The end waits for it."""
+        stream, timing, timestamps = self._engine.stream, Timing(), Timestamps(self._context)
+        try:
+            with self._lock:
+                self._context.check()
+                timestamps.write(stream.encoder())
+                stream.encoder().barrier()
+            yield timing
+            with self._lock:
+                self._context.check()
+                timestamps.write(stream.encoder())
+                self._engine.wait()
+                timing._seconds = timestamps.read()[-1]
+        finally:
+            self._context.dropped.append((stream.defer, timestamps.destroy))
+
+    @contextmanager
+    def watch_kernels(self) -> Iterator[list[Kernel]]:
+        """Yield a list that gathers the kernels launched in the block."""
+        seen: list[Kernel] = []
+        with self._lock:
+            self._engine.watchers[id(seen)] = seen
+        try:
+            yield seen
+        finally:
+            with self._lock:
+                del self._engine.watchers[id(seen)]
+
+    def close(self) -> None:
+        """Wait for the work in flight, and release everything. Closing again does nothing."""
+        self._engine.close()
+        self._finalizer.detach()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Device {self.name}{', closed' if self.closed else ''}>"
+
+    def _signature(self, kernel: Kernel) -> Signature:
+        if not isinstance(kernel, Kernel):
+            raise ArgumentError(f"{kernel!r} is not a kernel. Get one from registry.lookup().")
+        signature = self._signatures.get(kernel)
+        if signature is None:
+            binder = Binder(self._context, self._engine.pipelines, kernel)
+            signature = self._signatures[kernel] = Signature(binder, self._engine.allocator)
+        return signature
+
+
+def _byte_count(nbytes: Any) -> int:
+    if not hasattr(nbytes, "__index__") or nbytes < 0:
+        raise ArgumentError(f"A size in bytes is an integer that is not negative, not {nbytes!r}.")
+    return operator.index(nbytes)

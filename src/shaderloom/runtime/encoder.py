@@ -1,0 +1,243 @@
+"""Writes commands into one command buffer, with a barrier wherever there is a hazard."""
+
+from collections.abc import Callable, Sequence
+
+from shaderloom.core.errors import ArgumentError
+from shaderloom.runtime.api import CData
+from shaderloom.runtime.binder import Launch
+from shaderloom.runtime.context import Context
+from shaderloom.runtime.layouts import DescriptorSet, SetLayout
+from shaderloom.runtime.memory import Buffer, Image, Memory
+from shaderloom.runtime.ranges import Access, Hazards, boxes
+
+# Spelt out, because a launch has no time to look them up.
+_BIND_POINT_COMPUTE = 1
+_SHADER_STAGE_COMPUTE = 0x20
+_GENERAL = 1
+_COLOR_LAYER = (1, 0, 0, 1)
+
+
+class Encoder:
+    def __init__(self, context: Context, hazards: Hazards) -> None:
+        self._context, self._hazards = context, hazards
+        api, vk = context.api, context.api.vk
+        self._api, self._lib, self._null = api, api.lib, api.null
+        self._sets: list[tuple[SetLayout, DescriptorSet]] = []
+        self._bound: CData = None
+        self.dispatches = self.barriers = 0
+
+        self._stages = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
+        writes = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
+        reads = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT
+        self._accesses = writes | reads | vk.VK_ACCESS_UNIFORM_READ_BIT
+        self._to_device, self._to_host = (
+            api.struct("VkMemoryBarrier", srcAccessMask=writes, dstAccessMask=accesses)
+            for accesses in (self._accesses, vk.VK_ACCESS_HOST_READ_BIT)
+        )
+
+        self._pool = context.create("CommandPool", queueFamilyIndex=context.adapter.queue_family)
+        info = api.struct(
+            "VkCommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=1
+        )
+        created = api.ffi.new("VkCommandBuffer *")
+        try:
+            context.call("vkAllocateCommandBuffers", context.handle, info, created)
+        except BaseException:
+            context.destroy(self._pool)
+            raise
+        self.handle = created[0]
+
+    def begin(self, usage: int) -> None:
+        context = self._context
+        context.call("vkResetCommandPool", context.handle, self._pool, 0)
+        info = self._api.struct("VkCommandBufferBeginInfo", flags=usage)
+        context.call("vkBeginCommandBuffer", self.handle, info)
+        self._bound = None
+        self.dispatches = self.barriers = 0
+
+    def end(self) -> None:
+        """Finish, making what was written visible to the host."""
+        self._memory_barrier(self._api.vk.VK_PIPELINE_STAGE_HOST_BIT, self._to_host)
+        self._context.call("vkEndCommandBuffer", self.handle)
+
+    def recycle(self) -> None:
+        """Give the descriptor sets back, once the device is done with the commands."""
+        while self._sets:
+            layout, descriptor_set = self._sets.pop()
+            layout.spare.append(descriptor_set)
+
+    def destroy(self) -> None:
+        self.recycle()
+        self._context.destroy(self._pool)
+
+    def barrier(self) -> None:
+        self._memory_barrier(self._stages, self._to_device)
+        self._hazards.clear()
+        self.barriers += 1
+
+    def launch(
+        self,
+        launch: Launch,
+        memories: Sequence[Memory],
+        stamp: "Callable[[Encoder], None] | None" = None,
+    ) -> None:
+        """Take one memory for each of the kernel's slots. A refusal records nothing.
+
+        With `stamp`, the launch runs alone, between two timestamps.
+        """
+        binder, pipeline, pieces = launch
+        context, lib, commands = self._context, self._lib, self.handle
+        if binder.context is not context:
+            raise ArgumentError(f"This launch of {binder.kernel.name} is for another device.")
+        descriptors, accesses = [], []
+        for slot, memory in zip(binder.slots, memories, strict=False):
+            if memory.context is not context:
+                raise ArgumentError(f"{slot.label} was given a tensor of another device.")
+            descriptors.append(memory.describe(slot))
+            accesses.append((memory.start, memory.end, slot.writes))
+        if pipeline is None:
+            return
+
+        handle, layout = pipeline
+        if handle is not self._bound:
+            lib.vkCmdBindPipeline(commands, _BIND_POINT_COMPUTE, handle)
+            self._bound = handle
+        for number, set_layout, slots in layout.sets:
+            taken = set_layout.spare.pop() if set_layout.spare else set_layout.grow()
+            self._sets.append((set_layout, taken))
+            data = b"".join(descriptors[slots])
+            lib.vkUpdateDescriptorSetWithTemplate(
+                context.handle, taken[0], set_layout.template, data
+            )
+            lib.vkCmdBindDescriptorSets(
+                commands, _BIND_POINT_COMPUTE, layout.handle, number, 1, taken[1], 0, self._null
+            )
+        if stamp:
+            self.barrier()
+            stamp(self)
+        for push, x, y, z in pieces:
+            self._access(accesses)
+            if push:
+                lib.vkCmdPushConstants(
+                    commands, layout.handle, _SHADER_STAGE_COMPUTE, 0, len(push), push
+                )
+            lib.vkCmdDispatch(commands, x, y, z)
+            self.dispatches += 1
+        if stamp:
+            stamp(self)
+
+    def copy(
+        self,
+        source: Memory,
+        target: Memory,
+        nbytes: int,
+        source_offset: int = 0,
+        target_offset: int = 0,
+    ) -> None:
+        """Copy bytes. With an image, offsets are whole texels and `nbytes` rounds up to them."""
+        if not nbytes:
+            return
+        lib, commands = self._lib, self.handle
+        read, written = _span(source, source_offset, nbytes), _span(target, target_offset, nbytes)
+        self._access([(*read, False), (*written, True)])
+        match source, target:
+            case Buffer(), Buffer():
+                region = source.offset + source_offset, target.offset + target_offset, nbytes
+                lib.vkCmdCopyBuffer(commands, source.block.buffer, target.block.buffer, 1, [region])
+            case Buffer(), Image():
+                regions = _regions(target, target_offset, source.offset + source_offset, nbytes)
+                lib.vkCmdCopyBufferToImage(
+                    commands, source.block.buffer, target.handle, _GENERAL, len(regions), regions
+                )
+            case Image(), Buffer():
+                regions = _regions(source, source_offset, target.offset + target_offset, nbytes)
+                lib.vkCmdCopyImageToBuffer(
+                    commands, source.handle, _GENERAL, target.block.buffer, len(regions), regions
+                )
+            case Image(), Image():
+                regions = [
+                    (layer, corner, layer, corner, size)
+                    for *_, layer, corner, size in _regions(source, source_offset, 0, nbytes)
+                ]
+                lib.vkCmdCopyImage(
+                    commands,
+                    source.handle,
+                    _GENERAL,
+                    target.handle,
+                    _GENERAL,
+                    len(regions),
+                    regions,
+                )
+
+    def initialize(self, image: CData, subresources: tuple[int, ...]) -> None:
+        """Bring a new image into the general layout, without waiting for earlier commands."""
+        vk, null = self._api.vk, self._null
+        change = self._api.struct(
+            "VkImageMemoryBarrier",
+            dstAccessMask=self._accesses,
+            newLayout=_GENERAL,
+            srcQueueFamilyIndex=0xFFFFFFFF,
+            dstQueueFamilyIndex=0xFFFFFFFF,
+            image=image,
+            subresourceRange=subresources,
+        )
+        top = vk.VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT
+        self._lib.vkCmdPipelineBarrier(
+            self.handle, top, self._stages, 0, 0, null, 0, null, 1, change
+        )
+
+    def timestamp(self, pool: CData, index: int) -> None:
+        """Note when all earlier commands have finished."""
+        self._lib.vkCmdResetQueryPool(self.handle, pool, index, 1)
+        bottom = self._api.vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
+        self._lib.vkCmdWriteTimestamp(self.handle, bottom, pool, index)
+
+    def _access(self, accesses: list[Access]) -> None:
+        if self._hazards.conflict(accesses):
+            self.barrier()
+        self._hazards.add(accesses)
+
+    def _memory_barrier(self, stages: int, barrier: CData) -> None:
+        null = self._null
+        self._lib.vkCmdPipelineBarrier(
+            self.handle, self._stages, stages, 0, 1, barrier, 0, null, 0, null
+        )
+
+
+def checked_copy_size(context: Context, source: Memory, target: Memory, nbytes: int | None) -> int:
+    """Return how many bytes a caller's copy moves, if it is a valid one."""
+    for memory in (source, target):
+        if not isinstance(memory, Memory):
+            raise ArgumentError(f"A copy takes memories, such as tensor.memory, not {memory!r}.")
+        if memory.context is not context:
+            raise ArgumentError("A copy was given memory of another device.")
+    most = min(source.nbytes, target.nbytes)
+    nbytes = most if nbytes is None else nbytes
+    if not 0 <= nbytes <= most:
+        raise ArgumentError(f"{nbytes} bytes cannot be copied from {source} to {target}.")
+    (start, end), (other_start, other_end) = _span(source, 0, nbytes), _span(target, 0, nbytes)
+    if start < other_end and other_start < end:
+        raise ArgumentError("The source and the target of a copy overlap.")
+    if isinstance(source, Image) and isinstance(target, Image):
+        ends = {(image.storage, image.extent, image.format) for image in (source, target)}
+        if len(ends) > 1:
+            raise ArgumentError("A copy between textures needs one extent and one format.")
+    return nbytes
+
+
+def _span(memory: Memory, offset: int, nbytes: int) -> tuple[int, int]:
+    if isinstance(memory, Image):
+        return memory.start, memory.end
+    return memory.start + offset, memory.start + offset + nbytes
+
+
+def _regions(
+    image: Image, offset: int, buffer_offset: int, nbytes: int
+) -> list[tuple[object, ...]]:
+    """Return the `VkBufferImageCopy` regions for a run of texels."""
+    first = offset // image.texel_bytes
+    regions: list[tuple[object, ...]] = []
+    for corner, size in boxes(image.extent[::-1], first, first - (-nbytes // image.texel_bytes)):
+        regions.append((buffer_offset, 0, 0, _COLOR_LAYER, corner[::-1], size[::-1]))
+        buffer_offset += size[0] * size[1] * size[2] * image.texel_bytes
+    return regions

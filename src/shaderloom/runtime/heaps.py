@@ -1,0 +1,139 @@
+"""Sub-allocation: a few large blocks from the driver, cut into many ranges."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import count
+
+from shaderloom.core.errors import OutOfMemoryError
+from shaderloom.runtime.api import CData
+from shaderloom.runtime.context import Context
+from shaderloom.runtime.ranges import FreeRanges, round_up
+
+ALIGNMENT = 256
+"""No device asks more of a buffer's offset."""
+
+_SMALLEST_BLOCK = 4 << 20
+_LARGEST_SHARED_BLOCK = 64 << 20
+_LEAST_IDLE_BYTES = 256 << 20
+
+# All blocks lie far apart in one made-up address space, so a range of addresses names its block
+# and its bytes. Hazards and free lists need nothing else.
+_BLOCK_BITS = 44
+_block_numbers = count(1)
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    base: int
+    size: int
+    memory: CData
+    buffer: CData
+    """Spans the block. None in a heap of images."""
+    buffer_number: int
+    pointer: int
+    """Where the host sees it, if it is mapped."""
+
+
+class Heap:
+    """Blocks of one memory type, for buffers or else for images, which must not share pages."""
+
+    def __init__(
+        self,
+        context: Context,
+        defer: Callable[[Callable[[], None]], None],
+        choose_type: Callable[[int], tuple[int, int]],
+        *,
+        buffers: bool = True,
+        mapped: bool = False,
+    ) -> None:
+        """`choose_type` turns the allowed memory types into one of them and its heap's size."""
+        self._context, self._defer, self._choose_type = context, defer, choose_type
+        self._buffers, self.mapped = buffers, mapped
+        self._free = FreeRanges()
+        self._idle: dict[int, Block] = {}
+        self._idle_budget = _LEAST_IDLE_BYTES
+        self.blocks: dict[int, Block] = {}
+        self.reserved = self.used = 0
+
+    def take(self, size: int, alignment: int = ALIGNMENT) -> tuple[Block, int]:
+        """Return a block, and the address of `size` bytes in it."""
+        # A small tensor that settled in a huge block would keep it from being reused or released.
+        start = self._free.take(size, alignment, max(_LARGEST_SHARED_BLOCK, 2 * size))
+        if start is None:
+            block = self._grow(size)
+            start = block.base
+            if size < block.size:
+                self._free.give(start + size, start + block.size)
+        else:
+            block = self.blocks[start >> _BLOCK_BITS]
+            self._idle.pop(block.base, None)
+        self.used += size
+        return block, start
+
+    def give(self, span: tuple[int, int]) -> None:
+        start, size = span
+        self.used -= size
+        block = self.blocks[start >> _BLOCK_BITS]
+        if self._free.give(start, start + size) == block.size:
+            self._idle[block.base] = block
+            self.trim(self._idle_budget)
+
+    def trim(self, budget: int) -> None:
+        """Release the blocks that have been empty for longest, until the rest fit `budget`."""
+        while sum(block.size for block in self._idle.values()) > budget:
+            self._release(self._idle.pop(next(iter(self._idle))))
+
+    def _release(self, block: Block) -> None:
+        self._free.remove(block.base)
+        del self.blocks[block.base >> _BLOCK_BITS]
+        self.reserved -= block.size
+        handles = [block.buffer, block.memory] if self._buffers else [block.memory]
+        self._defer(lambda: self._context.destroy(*handles))
+
+    def _grow(self, needed: int) -> Block:
+        largest = self._context.adapter.largest_allocation
+        if needed > largest:
+            raise OutOfMemoryError(
+                f"{needed} bytes were asked for, and one allocation has at most {largest}."
+            )
+        usual = min(max(self.reserved, _SMALLEST_BLOCK), _LARGEST_SHARED_BLOCK)
+        block = self._allocate(min(round_up(max(needed, usual), 1 << 20), largest))
+        self.blocks[block.base >> _BLOCK_BITS] = block
+        self.reserved += block.size
+        return block
+
+    def _allocate(self, size: int) -> Block:
+        context, api, vk = self._context, self._context.api, self._context.api.vk
+        needs = api.struct("VkMemoryRequirements", size=size, memoryTypeBits=0xFFFFFFFF)
+        buffer, pointer = None, api.ffi.new("void **")
+        with ExitStack() as undo:
+            if self._buffers:
+                buffer = context.create(
+                    "Buffer",
+                    size=size,
+                    usage=vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
+                    | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+                    | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
+                    | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT,
+                )
+                undo.callback(context.destroy, buffer)
+                api.lib.vkGetBufferMemoryRequirements(context.handle, buffer, needs)
+            memory_type, capacity = self._choose_type(needs.memoryTypeBits)
+            if needs.size > capacity:
+                raise OutOfMemoryError(f"{size} bytes were asked for, of {capacity} in all.")
+            info = api.struct(
+                "VkMemoryAllocateInfo", allocationSize=needs.size, memoryTypeIndex=memory_type
+            )
+            memory = context.create_with("vkAllocateMemory", "DeviceMemory", info)
+            undo.callback(context.destroy, memory)
+            if self._buffers:
+                context.call("vkBindBufferMemory", context.handle, buffer, memory, 0)
+            if self.mapped:
+                context.call("vkMapMemory", context.handle, memory, 0, size, 0, pointer)
+            else:
+                self._idle_budget = max(_LEAST_IDLE_BYTES, capacity // 8)
+            undo.pop_all()
+        base = next(_block_numbers) << _BLOCK_BITS
+        number = api.number(buffer) if self._buffers else 0
+        return Block(base, size, memory, buffer, number, api.number(pointer[0]))

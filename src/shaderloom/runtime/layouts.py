@@ -1,0 +1,174 @@
+"""Pipeline layouts, and pools of the descriptor sets that fill them."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from shaderloom.core.errors import UnsupportedError
+from shaderloom.registry.interface import Binding
+from shaderloom.registry.kernel import Kernel
+from shaderloom.runtime.api import CData
+from shaderloom.runtime.context import Context
+from shaderloom.runtime.memory import DESCRIPTOR_BYTES
+
+_SETS_PER_POOL = 64
+
+# A VkDescriptorType, and the limit on how many of them one kernel binds.
+_DESCRIPTORS = {
+    "sampler": (1, "maxPerStageDescriptorSamplers"),
+    "storage_image": (3, "maxPerStageDescriptorStorageImages"),
+    "uniform_buffer": (6, "maxPerStageDescriptorUniformBuffers"),
+    "storage_buffer": (7, "maxPerStageDescriptorStorageBuffers"),
+}
+
+Signature = tuple[tuple[int, str], ...]
+"""The binding number and the kind of each descriptor in a set."""
+DescriptorSet = tuple[CData, CData, CData]
+"""A set, a pointer to it, and the array that the pointer leads into."""
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """A binding, in the form that a launch needs."""
+
+    binding: Binding
+    label: str
+    storage: str
+    writes: bool
+    multiple: int
+    """A buffer's range is rounded up to this."""
+    largest: int
+
+
+class SetLayout:
+    """One descriptor set layout, with its update template and its sets that are not in use."""
+
+    def __init__(self, context: Context, signature: Signature, sampler: CData) -> None:
+        self._context = context
+        self.spare: list[DescriptorSet] = []
+        api = context.api
+        self._counts = Counter(_DESCRIPTORS[kind][0] for _, kind in signature)
+        bindings = [
+            api.struct(
+                "VkDescriptorSetLayoutBinding",
+                binding=number,
+                descriptorType=_DESCRIPTORS[kind][0],
+                descriptorCount=1,
+                stageFlags=api.vk.VK_SHADER_STAGE_COMPUTE_BIT,
+                pImmutableSamplers=[sampler] if kind == "sampler" else api.null,
+            )
+            for number, kind in signature
+        ]
+        self.handle = context.create(
+            "DescriptorSetLayout", bindingCount=len(bindings), pBindings=bindings
+        )
+        entries = [
+            (number, 0, 1, _DESCRIPTORS[kind][0], index * DESCRIPTOR_BYTES, DESCRIPTOR_BYTES)
+            for index, (number, kind) in enumerate(signature)
+        ]
+        if entries:
+            self.template = context.create(
+                "DescriptorUpdateTemplate",
+                descriptorUpdateEntryCount=len(entries),
+                pDescriptorUpdateEntries=entries,
+                descriptorSetLayout=self.handle,
+            )
+
+    def grow(self) -> DescriptorSet:
+        """Make more sets, and take one of them."""
+        context, api = self._context, self._context.api
+        sizes = [(kind, count * _SETS_PER_POOL) for kind, count in self._counts.items()]
+        pool = context.create(
+            "DescriptorPool", maxSets=_SETS_PER_POOL, poolSizeCount=len(sizes), pPoolSizes=sizes
+        )
+        info = api.struct(
+            "VkDescriptorSetAllocateInfo",
+            descriptorPool=pool,
+            descriptorSetCount=_SETS_PER_POOL,
+            pSetLayouts=[self.handle] * _SETS_PER_POOL,
+        )
+        sets = api.ffi.new("VkDescriptorSet[]", _SETS_PER_POOL)
+        try:
+            context.call("vkAllocateDescriptorSets", context.handle, info, sets)
+        except BaseException:
+            context.destroy(pool)
+            raise
+        self.spare += [(sets[index], sets + index, sets) for index in range(_SETS_PER_POOL)]
+        return self.spare.pop()
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    handle: CData
+    sets: tuple[tuple[int, SetLayout, slice], ...]
+    """For each set that has bindings: its number, its layout, and which slots it holds."""
+
+
+class Layouts:
+    """Kernels with alike bindings share their layouts, and so their descriptor sets."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._sets: dict[Signature, SetLayout] = {}
+        self._layouts: dict[tuple[tuple[Signature, ...], int], Layout] = {}
+        self._sampler: CData = None
+
+    def slots(self, kernel: Kernel) -> tuple[Slot, ...]:
+        """Return the kernel's bindings, by set and then by number."""
+        bindings = sorted(kernel.interface.bindings, key=lambda each: (each.set, each.binding))
+        return tuple(self._slot(kernel, binding) for binding in bindings)
+
+    def layout(self, kernel: Kernel) -> Layout:
+        bindings = [slot.binding for slot in self.slots(kernel)]
+        signatures = tuple(
+            tuple((each.binding, each.kind) for each in bindings if each.set == number)
+            for number in range(bindings[-1].set + 1 if bindings else 0)
+        )
+        key = signatures, kernel.interface.push_bytes + -kernel.interface.push_bytes % 4
+        if key not in self._layouts:
+            amounts = Counter(_DESCRIPTORS[each.kind][1] for each in bindings)
+            amounts["maxBoundDescriptorSets"] = len(signatures)
+            for limit, amount in amounts.items():
+                if amount > (most := self._context.capabilities.limits[limit]):
+                    raise UnsupportedError(
+                        f"{kernel.name} needs {limit} of {amount}, and the device has {most}."
+                    )
+            self._layouts[key] = self._create(*key)
+        return self._layouts[key]
+
+    def _slot(self, kernel: Kernel, binding: Binding) -> Slot:
+        limits = self._context.capabilities.limits
+        storage = {2: "texture2d", 3: "texture"}.get(binding.dimensions, "buffer")
+        if binding.kind == "uniform_buffer":
+            multiple, largest = 16, limits["maxUniformBufferRange"]
+        else:
+            multiple = 1 if binding.measured else binding.stride or 4
+            largest = limits["maxStorageBufferRange"]
+        label = f"'{binding.name}' of {kernel.name}"
+        return Slot(binding, label, storage, binding.writes, multiple, largest)
+
+    def _create(self, signatures: tuple[Signature, ...], push_bytes: int) -> Layout:
+        sets, first = [], 0
+        for number, signature in enumerate(signatures):
+            if signature not in self._sets:
+                sampled = any(kind == "sampler" for _, kind in signature)
+                sampler = self._nearest_sampler() if sampled else None
+                self._sets[signature] = SetLayout(self._context, signature, sampler)
+            if signature:
+                sets.append((number, self._sets[signature], slice(first, first + len(signature))))
+                first += len(signature)
+        handle = self._context.create(
+            "PipelineLayout",
+            setLayoutCount=len(signatures),
+            pSetLayouts=[self._sets[signature].handle for signature in signatures],
+            pushConstantRangeCount=int(push_bytes > 0),
+            pPushConstantRanges=[(self._context.api.vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, push_bytes)],
+        )
+        return Layout(handle, tuple(sets))
+
+    def _nearest_sampler(self) -> CData:
+        if self._sampler is None:
+            clamp = self._context.api.vk.VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_EDGE
+            self._sampler = self._context.create(
+                "Sampler", addressModeU=clamp, addressModeV=clamp, addressModeW=clamp
+            )
+        return self._sampler

@@ -1,0 +1,151 @@
+"""What a kernel binds: a range of a buffer, or an image."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.core.specs import Extent
+from shaderloom.runtime.api import CData
+from shaderloom.runtime.context import Context
+from shaderloom.runtime.heaps import ALIGNMENT, Block
+from shaderloom.runtime.host import foreign_array
+
+if TYPE_CHECKING:
+    from shaderloom.runtime.layouts import Slot
+
+PADDING = 64
+"""Buffers end on a multiple of this, so a vector access to the last elements is safe."""
+
+DESCRIPTOR_BYTES = 24
+_buffer_info = struct.Struct("=QQQ").pack
+_image_info = struct.Struct("=QQI4x").pack
+_LAYOUT_GENERAL = 1
+
+Release = tuple[Callable[[Any], None], Any]
+
+
+class Memory:
+    """Memory of a device. It is released when the last reference goes and the device is done."""
+
+    __slots__ = ("_release", "context", "end", "nbytes", "start")
+
+    context: Context
+    nbytes: int
+    start: int
+    end: int
+    """With `start`, its addresses for finding hazards."""
+    _release: Release | None
+
+    storage = "buffer"
+    extent: Extent | None = None
+
+    def window(self, offset_bytes: int, size_bytes: int) -> Buffer:
+        """Return a part of a buffer, which binds and copies like a whole one."""
+        raise ArgumentError("Only a buffer has windows, and this is a texture.")
+
+    def describe(self, slot: Slot) -> bytes:
+        """Return the `VkDescriptorBufferInfo` or `VkDescriptorImageInfo` that binds it."""
+        raise NotImplementedError
+
+    def __del__(self) -> None:
+        if self._release:
+            self.context.dropped.append(self._release)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy would release the memory a second time.
+        raise UnsupportedError("Device memory cannot be copied or pickled. Use numpy() first.")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.nbytes} bytes>"
+
+
+class Buffer(Memory):
+    __slots__ = ("_parent", "block", "offset")
+
+    def __init__(
+        self,
+        context: Context,
+        block: Block,
+        start: int,
+        nbytes: int,
+        release: Release | None,
+        parent: Buffer | None = None,
+    ) -> None:
+        self.context, self._release, self._parent = context, release, parent
+        self.block, self.offset, self.nbytes = block, start - block.base, nbytes
+        self.start, self.end = start, start + (nbytes + -nbytes % PADDING or PADDING)
+
+    def window(self, offset_bytes: int, size_bytes: int) -> Buffer:
+        if offset_bytes % ALIGNMENT:
+            raise ArgumentError(
+                f"A window starts at a multiple of {ALIGNMENT} bytes, not at {offset_bytes}."
+            )
+        if offset_bytes < 0 or size_bytes < 0 or offset_bytes + size_bytes > self.nbytes:
+            raise ArgumentError(
+                f"A window of {size_bytes} bytes at {offset_bytes} does not fit in {self.nbytes}."
+            )
+        # An empty window still binds a few bytes, which must be ours.
+        start = self.start + offset_bytes if size_bytes else self.start
+        return type(self)(self.context, self.block, start, size_bytes, None, self._parent or self)
+
+    def describe(self, slot: Slot) -> bytes:
+        if slot.storage != "buffer":
+            raise ArgumentError(f"{slot.label} takes a {slot.storage}, not a buffer.")
+        size = self.nbytes
+        if size > slot.largest and slot.binding.kind == "storage_buffer":
+            raise UnsupportedError(
+                f"{slot.label} cannot bind {size} bytes: the device's maxStorageBufferRange is "
+                f"{slot.largest}. Work on it in pieces, with memory.window()."
+            )
+        size = min(size + -size % slot.multiple, self.end - self.start, slot.largest)
+        return _buffer_info(self.block.buffer_number, self.offset, size or slot.multiple)
+
+
+class HostMemory(Buffer):
+    """A buffer that the host reads and writes directly."""
+
+    __slots__ = ()
+
+    @property
+    def array(self) -> NDArray[np.uint8]:
+        """Its bytes. Wait for the device before touching those that its work uses."""
+        with self.context.lock:
+            self.context.check()
+            owners = self, self.context.pin()
+        return foreign_array(self.block.pointer + self.offset, "u1", (self.nbytes,), None, owners)
+
+
+class Image(Memory):
+    """A texture. It stays in the general layout."""
+
+    extent: Extent
+
+    def __init__(
+        self,
+        context: Context,
+        handles: tuple[CData, CData],
+        start: int,
+        nbytes: int,
+        release: Release,
+        *,
+        storage: str,
+        extent: Extent,
+        image_format: str,
+        texel_bytes: int,
+    ) -> None:
+        self.context, self._release = context, release
+        self.handle, self._view = handles[0], context.api.number(handles[1])
+        self.start, self.end, self.nbytes = start, start + 1, nbytes
+        self.storage, self.extent = storage, extent
+        self.format, self.texel_bytes = image_format, texel_bytes
+
+    def describe(self, slot: Slot) -> bytes:
+        if slot.storage != self.storage:
+            raise ArgumentError(f"{slot.label} takes a {slot.storage}, not a {self.storage}.")
+        return _image_info(0, self._view, _LAYOUT_GENERAL)

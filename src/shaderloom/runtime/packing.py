@@ -1,0 +1,121 @@
+"""Python values to the bytes of push constants, uniform blocks and specialization constants."""
+
+import itertools
+import math
+import numbers
+import operator
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shaderloom.core.dtypes import bfloat16, find_dtype
+from shaderloom.core.errors import ArgumentError
+from shaderloom.registry.interface import Member
+
+_CODES = {
+    "float16": "e",
+    "float32": "f",
+    "float64": "d",
+    "bool": "I",
+    "int8": "b",
+    "int16": "h",
+    "int32": "i",
+    "int64": "q",
+    "uint8": "B",
+    "uint16": "H",
+    "uint32": "I",
+    "uint64": "Q",
+}
+
+
+def pack_scalar(value: Any, scalar: str, label: str) -> bytes:
+    return struct.pack("<" + _CODES[scalar], _convert(value, scalar, label))
+
+
+def _convert(value: Any, scalar: str, label: str) -> int | float:
+    """Return the number that `struct` packs as `scalar`, or say why there is none."""
+    if getattr(value, "shape", None) == () and not hasattr(value, "spec"):
+        value = float(value) if value.dtype == bfloat16.numpy else value.item()
+    if scalar.startswith("float"):
+        if not isinstance(value, numbers.Real):
+            raise ArgumentError(f"{label} takes a number, not {_brief(value)}.")
+        try:
+            struct.pack("<" + _CODES[scalar], float(value))
+        except OverflowError:
+            return -math.inf if value < 0 else math.inf
+        return float(value)
+    if not isinstance(value, int) and (dtype := find_dtype(value)):
+        value = dtype.code
+    if not isinstance(value, int):
+        wanted = "True or False" if scalar == "bool" else f"an integer ({scalar})"
+        raise ArgumentError(f"{label} takes {wanted}, not {_brief(value)}.")
+    least, most = (0, 1) if scalar == "bool" else (np.iinfo(scalar).min, np.iinfo(scalar).max)
+    if not least <= value <= most:
+        raise ArgumentError(
+            f"{label} is {value}, outside the range of {scalar}: {least} to {most}."
+        )
+    return value
+
+
+def _brief(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 40 else f"a {type(value).__name__}"
+
+
+class Packer:
+    """Packs the members of one block with a single `struct` call."""
+
+    def __init__(self, members: Sequence[Member], size: int, owner: str) -> None:
+        self.members = tuple(members)
+        self._flat = not any(member.shape for member in members)
+        self._leaves: list[tuple[str, str]] = []
+        offsets = []
+        for member in members:
+            for index in itertools.product(*map(range, member.shape)):
+                place = "".join(f"[{each}]" for each in index)
+                self._leaves.append((member.scalar, f"'{member.name}{place}' of {owner}"))
+                offsets.append(member.offset + sum(map(operator.mul, index, member.strides)))
+        self._owner = owner
+
+        # Row-major matrices, arrays of structs and explicit offsets put values out of order.
+        order = sorted(range(len(offsets)), key=offsets.__getitem__)
+        self._order = None if order == list(range(len(order))) else order
+        layout, end = "<", 0
+        for leaf in order:
+            code = _CODES[self._leaves[leaf][0]]
+            layout += f"{offsets[leaf] - end}x{code}"
+            end = offsets[leaf] + struct.calcsize("<" + code)
+        self._pack = struct.Struct(f"{layout}{max(size + -size % 4 - end, 0)}x").pack
+
+    def pack(self, values: Sequence[Any]) -> bytes:
+        """Take one value for each member. Arrays nest as in GLSL: a matrix by its columns."""
+        if not self._flat:
+            nested, values = values, []
+            for member, value in zip(self.members, nested, strict=True):
+                self._flatten(value, member.shape, member, values)
+        if self._order is None:
+            try:
+                return self._pack(*values)
+            except (struct.error, OverflowError, TypeError, ValueError):
+                pass
+        values = [_convert(value, *leaf) for value, leaf in zip(values, self._leaves, strict=True)]
+        return self._pack(*(values if self._order is None else [values[n] for n in self._order]))
+
+    def _flatten(self, value: Any, shape: tuple[int, ...], member: Member, out: list[Any]) -> None:
+        if not shape:
+            out.append(value)
+            return
+        if not isinstance(value, tuple | list | range) and hasattr(value, "__dlpack__"):
+            value = value.tolist()
+        if not isinstance(value, tuple | list | range) or len(value) != shape[0]:
+            raise ArgumentError(
+                f"'{member.name}' of {self._owner} takes {' by '.join(map(str, member.shape))} "
+                f"values of {member.scalar}, not {_brief(value)}."
+            )
+        if len(shape) == 1:
+            out += value
+        else:
+            for part in value:
+                self._flatten(part, shape[1:], member, out)

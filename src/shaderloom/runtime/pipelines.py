@@ -1,0 +1,159 @@
+"""Compute pipelines, made on first use, and the driver's cache of them on disk."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from shaderloom.core.cache import cache_root
+from shaderloom.core.errors import DeviceError, UnsupportedError
+from shaderloom.core.files import write_atomically
+from shaderloom.registry.kernel import Kernel
+from shaderloom.runtime.api import CData
+from shaderloom.runtime.context import Context
+from shaderloom.runtime.layouts import Layout, Layouts
+
+_MAGIC = b"shaderloom pipelines 1\n"
+_LARGEST_FILE = 64 << 20
+_MOST_FILES = 8
+
+Pipeline = tuple[CData, Layout]
+
+
+class Pipelines:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.layouts = Layouts(context)
+        self._pipelines: dict[tuple[object, ...], Pipeline] = {}
+        self._cache: CData = None
+        self._loaded = b""
+        own = context.adapter.properties
+        identity = (own.vendorID, own.deviceID, own.driverVersion, bytes(own.pipelineCacheUUID))
+        self._identity = repr((*identity, context.capabilities.driver)).encode()
+        name = hashlib.sha256(self._identity).hexdigest()[:32]
+        self._path = cache_root() / "pipelines" / f"{name}.bin"
+
+    def get(self, kernel: Kernel, constants: Mapping[int, bytes]) -> Pipeline:
+        """Return the pipeline for these exact bits of the specialization constants, by id."""
+        key = (kernel.digest, kernel.needs.subgroup_size, *sorted(constants.items()))
+        if key not in self._pipelines:
+            self._pipelines[key] = self._create(kernel, constants)
+        return self._pipelines[key]
+
+    def save(self) -> None:
+        """Write the driver's cache if it has grown. A failure only costs time later."""
+        if self._cache is None:
+            return
+        context, ffi = self._context, self._context.api.ffi
+        with suppress(OSError, DeviceError):
+            size = ffi.new("size_t *")
+            context.call("vkGetPipelineCacheData", context.handle, self._cache, size, ffi.NULL)
+            if size[0] > _LARGEST_FILE:
+                # Entries cannot be evicted one by one, so start again.
+                self._path.unlink(missing_ok=True)
+            elif size[0] != len(self._loaded):
+                space = ffi.new("char[]", size[0])
+                context.call("vkGetPipelineCacheData", context.handle, self._cache, size, space)
+                data = ffi.buffer(space, size[0])[:]
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(self._path, self._header(data) + data)
+                _prune(self._path.parent)
+
+    def _header(self, data: bytes) -> bytes:
+        return _MAGIC + hashlib.sha256(self._identity + data).digest()
+
+    def _open_cache(self) -> CData:
+        if self._cache is None:
+            length = len(self._header(b""))
+            with suppress(OSError), self._path.open("rb") as file:
+                header, data = file.read(length), file.read(_LARGEST_FILE)
+                self._loaded = data if header == self._header(data) else b""
+            self._cache = self._context.create(
+                "PipelineCache", initialDataSize=len(self._loaded), pInitialData=self._loaded
+            )
+        return self._cache
+
+    def _create(self, kernel: Kernel, constants: Mapping[int, bytes]) -> Pipeline:
+        context, api = self._context, self._context.api
+        flags, chain = self._subgroups(kernel, self._workgroup(kernel, constants))
+        layout, cache, code = self.layouts.layout(kernel), self._open_cache(), kernel.spirv()
+        # Each constant gets eight bytes, which keeps the widest aligned.
+        specialization = api.struct(
+            "VkSpecializationInfo",
+            mapEntryCount=len(constants),
+            pMapEntries=[(id, 8 * n, len(bits)) for n, (id, bits) in enumerate(constants.items())],
+            dataSize=8 * len(constants),
+            pData=b"".join(bits.ljust(8, b"\0") for bits in constants.values()),
+        )
+        words = api.ffi.new("uint32_t[]", len(code) // 4)
+        api.ffi.memmove(words, code, 4 * len(words))
+        module = context.create("ShaderModule", codeSize=4 * len(words), pCode=words)
+        try:
+            stage = api.struct(
+                "VkPipelineShaderStageCreateInfo",
+                pNext=chain,
+                flags=flags,
+                stage=api.vk.VK_SHADER_STAGE_COMPUTE_BIT,
+                module=module,
+                pName=b"main",
+                pSpecializationInfo=specialization,
+            )
+            info = api.struct("VkComputePipelineCreateInfo", stage=stage, layout=layout.handle)
+            handle = context.create_with("vkCreateComputePipelines", "Pipeline", cache, 1, info)
+        except DeviceError as error:
+            raise type(error)(f"The driver could not compile {kernel.name}. {error}") from None
+        finally:
+            context.destroy(module)
+        return handle, layout
+
+    def _workgroup(self, kernel: Kernel, constants: Mapping[int, bytes]) -> tuple[int, int, int]:
+        """Return the workgroup size under these constants, if the device can run it."""
+        interface = kernel.interface
+        x, y, z = (
+            int.from_bytes(constants[id], "little") if id is not None and id in constants else size
+            for id, size in zip(interface.workgroup_size_ids, interface.workgroup_size, strict=True)
+        )
+        if x * y * z == 0:
+            raise UnsupportedError(f"{kernel.name} cannot have the workgroup size {(x, y, z)}.")
+        require(self._context, kernel, workgroup_size=(x, y, z))
+        return x, y, z
+
+    def _subgroups(self, kernel: Kernel, workgroup: tuple[int, int, int]) -> tuple[int, CData]:
+        """Return the stage's flags and its `pNext`."""
+        api, adapter = self._context.api, self._context.adapter
+        features, size = self._context.capabilities.features, kernel.needs.subgroup_size
+        flags, chain = 0, api.null
+        if size and "computeFullSubgroups" in features and workgroup[0] % size == 0:
+            flags = api.vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+        if size and "subgroupSizeControl" in features and adapter.sizes_subgroups:
+            if math.prod(workgroup) > size * adapter.most_subgroups:
+                raise UnsupportedError(
+                    f"The workgroup of {kernel.name} has more subgroups of {size} than the "
+                    f"device's maxComputeWorkgroupSubgroups, {adapter.most_subgroups}."
+                )
+            chain = api.struct(
+                "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=size
+            )
+        return flags, chain
+
+
+def require(
+    context: Context, kernel: Kernel, workgroup_size: tuple[int, int, int] | None = None
+) -> None:
+    """Raise unless the device can run the kernel, with its own workgroup size or this one."""
+    size = workgroup_size or kernel.needs.workgroup_size
+    if lacking := context.capabilities.lacks(
+        dataclasses.replace(kernel.needs, workgroup_size=size)
+    ):
+        raise UnsupportedError(
+            f"{kernel.name} cannot run on {context.capabilities.name}, "
+            f"which lacks {', '.join(lacking)}."
+        )
+
+
+def _prune(folder: Path) -> None:
+    """Drop the caches of devices and drivers that have not been seen for longest."""
+    for path in sorted(folder.glob("*.bin"), key=lambda path: path.stat().st_mtime)[:-_MOST_FILES]:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,111 @@
+"""Arithmetic on ranges of bytes and elements: hazards, free space and boxes. No Vulkan here."""
+
+import math
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterator, Sequence
+
+Access = tuple[int, int, bool]
+"""A start, an end, and whether the range is written."""
+Box = tuple[tuple[int, ...], tuple[int, ...]]
+"""A corner and a size."""
+
+
+def round_up(value: int, multiple: int) -> int:
+    return value + -value % multiple
+
+
+class Hazards:
+    """The ranges that commands have read and written since the last barrier.
+
+    Each set of ranges is a sorted list of boundaries: start, end, start, end...
+    """
+
+    def __init__(self) -> None:
+        self._written: list[int] = []
+        self._touched: list[int] = []
+
+    def conflict(self, accesses: Sequence[Access]) -> bool:
+        """Whether a command with these accesses must wait for an earlier one."""
+        for start, end, writes in accesses:
+            earlier = self._touched if writes else self._written
+            index = bisect_right(earlier, start)
+            if index & 1 or (index < len(earlier) and earlier[index] < end):
+                return True
+        return False
+
+    def add(self, accesses: Sequence[Access]) -> None:
+        for start, end, writes in accesses:
+            _cover(self._touched, start, end)
+            if writes:
+                _cover(self._written, start, end)
+
+    def clear(self) -> None:
+        self._written.clear()
+        self._touched.clear()
+
+
+def _cover(boundaries: list[int], start: int, end: int) -> None:
+    low, high = bisect_left(boundaries, start), bisect_right(boundaries, end)
+    boundaries[low:high] = (start, end)[low & 1 : 2 - (high & 1)]
+
+
+class FreeRanges:
+    """Free address ranges. Neighbours merge, and a request takes the smallest that fits."""
+
+    def __init__(self) -> None:
+        self._by_size: list[tuple[int, int]] = []
+        self._ends: dict[int, int] = {}
+        self._starts: dict[int, int] = {}
+
+    def take(self, size: int, alignment: int, largest: int) -> int | None:
+        """Return the start of `size` bytes, cut from a range no larger than `largest`."""
+        by_size = self._by_size
+        for index in range(bisect_left(by_size, (size, 0)), len(by_size)):
+            length, first = by_size[index]
+            if length > largest:
+                break
+            start, end = first + -first % alignment, first + length
+            if start + size <= end:
+                self.remove(first)
+                if first < start:
+                    self._insert(first, start)
+                if start + size < end:
+                    self._insert(start + size, end)
+                return start
+        return None
+
+    def give(self, start: int, end: int) -> int:
+        """Free a range, and return the size of the one that it has become part of."""
+        if start in self._starts:
+            start = self._starts[start]
+            self.remove(start)
+        if end in self._ends:
+            end = self.remove(end)
+        self._insert(start, end)
+        return end - start
+
+    def remove(self, start: int) -> int:
+        """Forget the free range that begins at `start`, and return its end."""
+        end = self._ends.pop(start)
+        del self._starts[end]
+        del self._by_size[bisect_left(self._by_size, (end - start, start))]
+        return end
+
+    def _insert(self, start: int, end: int) -> None:
+        self._ends[start], self._starts[end] = end, start
+        insort(self._by_size, (end - start, start))
+
+
+def boxes(shape: Sequence[int], start: int, stop: int) -> Iterator[Box]:
+    """Cover elements `start` to `stop` of a row-major array with a few boxes, in order."""
+    steps = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+    while start < stop:
+        corner = tuple(start // step % length for step, length in zip(steps, shape, strict=True))
+        dim, step = next(
+            (dim, step)
+            for dim, step in enumerate(steps)
+            if start % step == 0 and step <= stop - start
+        )
+        count = min(shape[dim] - corner[dim], (stop - start) // step)
+        yield corner, (*[1] * dim, count, *shape[dim + 1 :])
+        start += count * step

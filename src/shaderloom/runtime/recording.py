@@ -1,0 +1,106 @@
+"""Commands that are recorded once and replayed with one submit."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Self
+
+from shaderloom.core.errors import ArgumentError
+from shaderloom.registry.kernel import Kernel
+from shaderloom.runtime.binder import Launch
+from shaderloom.runtime.encoder import Encoder, checked_copy_size
+from shaderloom.runtime.engine import Engine
+from shaderloom.runtime.memory import Memory
+from shaderloom.runtime.ranges import Hazards
+from shaderloom.runtime.timing import Timestamps
+
+_OPEN, _FINISHED, _CLOSED = "not finished", "already finished", "closed"
+
+
+class Recording:
+    """Add launches and copies, `finish()`, then `run()` as often as you like."""
+
+    def __init__(self, device: object, engine: Engine, profile: bool) -> None:
+        self._device, self._engine, self._context = device, engine, engine.context
+        self._memories: list[Memory] = []
+        self._kernels: list[Kernel] = []
+        self._state, self._has_run = _OPEN, False
+        self._timestamps = timestamps = Timestamps(engine.context) if profile else None
+        self._encoder = encoder = Encoder(engine.context, Hazards())
+
+        def destroy() -> None:
+            encoder.destroy()
+            if timestamps:
+                timestamps.destroy()
+
+        drop = engine.context.dropped.append
+        self._release = weakref.finalize(self, drop, (engine.stream.defer, destroy))
+        encoder.begin(engine.context.api.vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
+        # What runs before and after a replay is unknown, so it starts and ends with a barrier.
+        encoder.barrier()
+
+    def launch(self, launch: Launch, memories: Sequence[Memory]) -> None:
+        """Add a launch, with one memory for each of `launch.binding_names`."""
+        with self._context.lock:
+            self._expect(_OPEN)
+            memories = self._engine.complete(launch, memories)
+            self._encoder.launch(launch, memories, self._timestamps and self._timestamps.write)
+            self._memories += memories
+            if launch.pieces:
+                self._kernels.append(launch.kernel)
+
+    def copy(self, src: Memory, dst: Memory, nbytes: int | None = None) -> None:
+        """Add a copy of the first `nbytes`; by default, of all that both memories have."""
+        with self._context.lock:
+            self._expect(_OPEN)
+            self._encoder.copy(src, dst, checked_copy_size(self._context, src, dst, nbytes))
+            self._memories += src, dst
+
+    def finish(self) -> Self:
+        with self._context.lock:
+            self._expect(_OPEN)
+            self._encoder.barrier()
+            try:
+                self._encoder.end()
+            except BaseException:
+                self.close()
+                raise
+            self._state = _FINISHED
+        return self
+
+    def run(self) -> None:
+        """Submit the commands after all earlier work. `device.wait()` waits for them."""
+        with self._context.lock:
+            self._expect(_FINISHED)
+            self._engine.replay(self._encoder, self._kernels)
+            self._has_run = True
+
+    def profile(self) -> list[tuple[Kernel, float, float]]:
+        """Wait, and return the last run's launches: kernel, start and duration in seconds."""
+        with self._context.lock:
+            self._expect(_FINISHED)
+            if not (self._timestamps and self._has_run):
+                raise ArgumentError("A profile needs device.recording(profile=True), and a run.")
+            self._engine.wait()
+            times = self._timestamps.read()
+        return [
+            (kernel, start, end - start)
+            for kernel, start, end in zip(self._kernels, times[::2], times[1::2], strict=True)
+        ]
+
+    def close(self) -> None:
+        """Let go of the commands and their memories. A run in flight finishes first."""
+        with self._context.lock:
+            self._state = _CLOSED
+            self._release()
+            self._memories.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _expect(self, state: str) -> None:
+        self._context.check()
+        if self._state is not state:
+            raise ArgumentError(f"The recording is {self._state}.")

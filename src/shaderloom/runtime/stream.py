@@ -1,0 +1,151 @@
+"""The device's one stream of work: batches that are recorded, submitted and retired in order."""
+
+from collections import deque
+from collections.abc import Callable
+
+from shaderloom.core.errors import DeviceLostError
+from shaderloom.runtime.context import Context
+from shaderloom.runtime.encoder import Encoder
+from shaderloom.runtime.ranges import Hazards
+
+BATCH_COMMANDS = 64
+BATCH_BYTES = 2 << 20
+"""Of staging and new images. With `_MOST_IN_FLIGHT`, this bounds the memory awaiting release."""
+
+_MOST_IN_FLIGHT = 4
+_WAIT_SLICE_NS = 50_000_000
+
+
+class _Batch:
+    def __init__(self, context: Context, hazards: Hazards) -> None:
+        self.encoder = Encoder(context, hazards)
+        try:
+            self.fence = context.create("Fence")
+        except BaseException:
+            self.encoder.destroy()
+            raise
+        self.fences = context.api.ffi.new("VkFence[]", [self.fence])
+        self.afterwards: list[Callable[[], None]] = []
+        self.commands = self.nbytes = 0
+
+
+class Stream:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        # Barriers reach back into earlier submissions, so one record serves all batches.
+        self._hazards = Hazards()
+        self._open: _Batch | None = None
+        self._in_flight: deque[_Batch] = deque()
+        self._spare: list[_Batch] = []
+        self._buffers = context.api.ffi.new("VkCommandBuffer[2]")
+        self._submission = context.api.struct("VkSubmitInfo", pCommandBuffers=self._buffers)
+
+    def encoder(self) -> Encoder:
+        """Return where the next command goes. Call `recorded` after writing it."""
+        return (self._open or self._begin()).encoder
+
+    def recorded(self, nbytes: int = 0) -> None:
+        batch = self._open
+        assert batch is not None
+        batch.commands += 1
+        batch.nbytes += nbytes
+        if batch.commands >= BATCH_COMMANDS or batch.nbytes >= BATCH_BYTES:
+            self.flush()
+
+    def counts(self) -> tuple[int, int]:
+        """Return the dispatches and barriers so far, submitted or not."""
+        dispatches, barriers = self._context.dispatches, self._context.barriers
+        if batch := self._open:
+            return dispatches + batch.encoder.dispatches, barriers + batch.encoder.barriers
+        return dispatches, barriers
+
+    def flush(self) -> None:
+        if self._open:
+            self._submit(self._open, [self._open.encoder])
+
+    def replay(self, recorded: Encoder) -> None:
+        """Submit what is pending together with commands that begin and end with a barrier."""
+        if self._open:
+            self._submit(self._open, [self._open.encoder, recorded])
+        else:
+            self._submit(self._vacant(), [recorded])
+        self._hazards.clear()
+
+    def drain(self) -> None:
+        """Wait until the device has finished all work."""
+        self.flush()
+        self.settle()
+        self._hazards.clear()
+        self.collect()
+
+    def settle(self) -> None:
+        """Wait for the work that has been submitted."""
+        while self._in_flight:
+            self._retire(_WAIT_SLICE_NS)
+
+    def defer(self, action: Callable[[], None]) -> None:
+        """Do something once the device has finished the work recorded so far."""
+        if batch := self._open or (self._in_flight[-1] if self._in_flight else None):
+            batch.afterwards.append(action)
+        else:
+            action()
+
+    def collect(self) -> None:
+        """Release what has been dropped."""
+        dropped = self._context.dropped
+        while dropped:
+            release, what = dropped.popleft()
+            release(what)
+
+    def _vacant(self) -> _Batch:
+        self.collect()
+        while self._in_flight and self._retire(0):
+            pass
+        while len(self._in_flight) >= _MOST_IN_FLIGHT:
+            self._retire(_WAIT_SLICE_NS)
+        return self._spare.pop() if self._spare else _Batch(self._context, self._hazards)
+
+    def _begin(self) -> _Batch:
+        batch = self._vacant()
+        try:
+            batch.encoder.begin(self._context.api.vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
+        except BaseException:
+            self._spare.append(batch)
+            raise
+        self._open = batch
+        return batch
+
+    def _submit(self, batch: _Batch, encoders: list[Encoder]) -> None:
+        context = self._context
+        for index, encoder in enumerate(encoders):
+            self._buffers[index] = encoder.handle
+            context.dispatches += encoder.dispatches
+            context.barriers += encoder.barriers
+        self._submission.commandBufferCount = len(encoders)
+        context.submits += 1
+        try:
+            if batch is self._open:
+                self._open = None
+                batch.encoder.end()
+            context.call("vkResetFences", context.handle, 1, batch.fences)
+            context.call("vkQueueSubmit", context.queue, 1, self._submission, batch.fence)
+            self._in_flight.append(batch)
+        except BaseException as error:
+            # Tensors that this work should have written would read as garbage.
+            cause = str(error) or type(error).__name__
+            context.refuse(DeviceLostError, f"Work was lost, so the device is unusable: {cause}")
+            raise
+
+    def _retire(self, timeout_ns: int) -> bool:
+        """Retire the oldest batch if it ends in time. Short waits let Python see Ctrl-C."""
+        context, batch = self._context, self._in_flight[0]
+        if context.call("vkWaitForFences", context.handle, 1, batch.fences, 1, timeout_ns):
+            return False
+        self._in_flight.popleft()
+        batch.encoder.recycle()
+        batch.commands = batch.nbytes = 0
+        actions, batch.afterwards = batch.afterwards, []
+        self._spare.append(batch)
+        for action in actions:
+            action()
+        return True
