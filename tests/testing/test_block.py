@@ -60,6 +60,6 @@ def test_values_are_read_as_people_write_them(read):
 
 
 def test_a_function_may_come_from_an_installed_module(read):
-    assert read("reference: math:sqrt", "").function("reference")(9) == 3
+    assert read("reference: math:sqrt", "").function(9) == 3
     with pytest.raises(SourceError, match=r"a\.yaml:9: There is no module 'maths\.more'"):
-        read("reference: maths.more:sqrt", "").function("reference")
+        read("reference: maths.more:sqrt", "").function()

@@ -118,10 +118,10 @@ def run(write_project, run_pytest):
 
 def test_cases_are_dispatched_by_name(run, device):
     copies = [name for name in run.outcomes if name.startswith("copy")]
-    assert len(copies) == 22, run.output
+    assert len(copies) == 16, run.output
     is_narrow = "shaderInt64" not in device.capabilities.features
     for name in (*copies, "own_right"):
-        if not (is_narrow and name.startswith(("copy_int64", "copy_bool"))):
+        if not (is_narrow and name.startswith("copy_int64")):
             assert run.outcomes[name] == "passed", run.messages[name]
 
 

@@ -19,7 +19,7 @@ _REFERENCE_ONLY = ("arguments", "shapes", "special")
 _KEYS = ("reference", "cases", *_REFERENCE_ONLY, "per_invocation", "ulp", "rtol", "atol", "options")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
     root: Path
     path: Path
@@ -39,8 +39,10 @@ class Block:
     def error(self, key: str, message: str) -> SourceError:
         return SourceError(message, self.path, _line_of(key, self.path, self.line))
 
-    def function(self, key: str) -> Callable[..., Any]:
-        """Load what `reference` or `cases` names."""
+    @functools.cached_property
+    def function(self) -> Callable[..., Any]:
+        """What `reference` or `cases` names."""
+        key = "reference" if self.reference else "cases"
         place, _, name = getattr(self, key).rpartition(":")
         module = self._module(key, place.strip())
         function: Callable[..., Any] | None = getattr(module, name.strip(), None)

@@ -39,7 +39,7 @@ def stated_tile(kernel: Kernel, block: Block) -> int | None:
     """The elements that one workgroup covers, where `per_invocation` says."""
     if block.per_invocation is None:
         return None
-    known = {constant.name: constant.default for constant in kernel.interface.constants}
+    known: dict[str, Any] = {each.name: each.default for each in kernel.interface.constants}
     known |= {**kernel.parameters, **kernel.axes, **kernel.constants}
     known = {name: value for name, value in known.items() if type(value) is int and value > 0}
     tile = math.prod(kernel.needs.workgroup_size)

@@ -118,7 +118,7 @@ class VariantTest(pytest.Item):
             raise Failure(f"{subject.root} did not build.\n{error}") from None
         if self.name in skipped:
             self._skip(f"not built: {skipped[self.name]}")
-        return subject.registry.lookup(self.name)
+        return subject.kernel(self.variant)
 
     def _device(self) -> Device:
         session = session_of(self.config)

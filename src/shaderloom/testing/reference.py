@@ -35,7 +35,7 @@ class ReferenceCases:
 
     def __init__(self, trial: Trial, block: Block) -> None:
         self._trial, self._block, self._kernel = trial, block, trial.kernel
-        self._function = block.function("reference")
+        self._function = block.function
         self._bindings = operands.tensor_bindings(trial.kernel)
         self._output = operands.output_binding(trial.kernel, self._bindings[-1].name)
         self._members = operands.scalar_members(trial.kernel)
@@ -82,7 +82,7 @@ class ReferenceCases:
         names = {name: name for name in (*kernel.parameters, *kernel.axes, *kernel.constants)}
         names |= {member.name.rpartition(".")[2]: member.name for member in self._members}
         names |= {name: b.name for b in self._bindings for name in (*b.aliases, b.name)}
-        matched = {}
+        matched: dict[str, str] = {}
         for name, parameter in inspect.signature(self._function).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 rest = [b.name for b in self._bindings if b.reads] + [m.name for m in self._members]

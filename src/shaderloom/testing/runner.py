@@ -31,7 +31,7 @@ class Runner:
         trial, block, guards = self._trial, self._block, self._guards
         if block.reference:
             self._reference = ReferenceCases(trial, block)
-        cases = self._reference or block.function("cases")(trial)
+        cases = self._reference or block.function(trial)
         if not isinstance(cases, Iterable):
             raise block.error("cases", f"{block.cases} must yield cases, not return {cases!r}.")
 

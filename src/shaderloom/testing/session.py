@@ -12,6 +12,7 @@ from shaderloom import standard
 from shaderloom.build import build_project
 from shaderloom.core.cache import cache_root
 from shaderloom.registry import Registry
+from shaderloom.registry.kernel import Kernel
 from shaderloom.testing.report import write_report
 from shaderloom.variants import Variant, load_project
 
@@ -27,6 +28,7 @@ class Subject:
         self.is_standard = root == standard.ROOT
         self.is_broken = False
         """Whether a test has already reported that it cannot be read or built."""
+        self._kernels: dict[str, Kernel] = {}
 
     @cached_property
     def variants_by_file(self) -> dict[Path, list[Variant]]:
@@ -45,6 +47,12 @@ class Subject:
     @cached_property
     def skipped(self) -> Mapping[str, str]:
         return self.registry.skipped
+
+    def kernel(self, variant: Variant) -> Kernel:
+        if variant.name not in self._kernels and variant.family in self.registry:
+            self._kernels |= {k.name: k for k in self.registry.kernels(variant.family)}
+        # A library that lacks it explains why.
+        return self._kernels.get(variant.name) or self.registry.lookup(variant.name)
 
 
 class Session:

@@ -45,7 +45,7 @@ def special_values(dtype: DType) -> Array:
         edges = (least, least + 1, -1, 0, 1, 2, 255, 256, 2**24 + 1, 2**31, greatest - 1, greatest)
         return np.array(sorted({v for v in edges if least <= v <= greatest}), dtype.numpy)
 
-    info = ml_dtypes.finfo(dtype.numpy)
+    info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
     step = float(info.eps)
     magnitudes = [0.0, math.inf, float(info.max), float(info.tiny), 1.0, 2.0]
     # Ties of rounding to an integer, and addends whose sum with 1 or 1 + step is a tie.

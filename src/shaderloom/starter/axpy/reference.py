@@ -4,4 +4,5 @@ import numpy as np
 
 
 def axpy(alpha: float, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return alpha * x + y
+    out: np.ndarray = alpha * x + y
+    return out
