@@ -212,6 +212,7 @@ def _dtypes_for(binding: Binding) -> frozenset[DType]:
         if binding.dimensions:
             suffix = dtype.image_format.lstrip("rgba0123456789")
             return {"f": "float32", "i": "int32", "ui": "uint32"}[suffix] in scalars
-        return not scalars or dtype.scalar in scalars or dtype.name in scalars
+        in_words = dtype.itemsize == 1 and scalars == {"uint32"}
+        return not scalars or dtype.scalar in scalars or dtype.name in scalars or in_words
 
     return frozenset(filter(fits, DTYPES.values()))
