@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any
 
 from shaderloom.core.capabilities import Capabilities, CooperativeMatrix
-from shaderloom.core.errors import ArgumentError, DeviceError, OutOfMemoryError, did_you_mean
+from shaderloom.core.errors import ArgumentError, DeviceError, did_you_mean
 from shaderloom.runtime.api import CData, no_driver
 from shaderloom.runtime.features import (
     FLOAT_CONTROLS,
@@ -159,9 +159,9 @@ def find_adapters(instance: Instance) -> list[Adapter]:
         handles = instance.api.enumerate(
             "vkEnumeratePhysicalDevices", "VkPhysicalDevice", instance.handle
         )
-    except OutOfMemoryError:
-        raise
     except DeviceError as error:
+        if type(error) is not DeviceError:
+            raise
         # The loader answers so when drivers are installed but none finds its hardware.
         raise no_driver() from error
     adapters = [Adapter(instance, handle[0]) for handle in handles]

@@ -175,7 +175,7 @@ class Signature:
 
 def _flattened(values: Mapping[str, Any], structs: Collection[str] | None) -> dict[str, Any]:
     """Spell `box={"size": 1}` as `box.size`, for the named structs or for all."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         if isinstance(value, Mapping) and (structs is None or name in structs):
             flat |= {f"{name}.{key}": each for key, each in _flattened(value, None).items()}

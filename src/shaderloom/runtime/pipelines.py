@@ -18,6 +18,7 @@ from shaderloom.runtime.layouts import Layout, Layouts
 _MAGIC = b"shaderloom pipelines 1\n"
 _LARGEST_FILE = 64 << 20
 _MOST_FILES = 8
+_REQUIRE_FULL_SUBGROUPS = 2  # A stage flag that the `vulkan` package does not name.
 
 Pipeline = tuple[CData, Layout]
 
@@ -126,7 +127,7 @@ class Pipelines:
         features, size = self._context.capabilities.features, kernel.needs.subgroup_size
         flags, chain = 0, api.null
         if size and "computeFullSubgroups" in features and workgroup[0] % size == 0:
-            flags = api.vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+            flags = _REQUIRE_FULL_SUBGROUPS
         if size and "subgroupSizeControl" in features and adapter.sizes_subgroups:
             if math.prod(workgroup) > size * adapter.most_subgroups:
                 raise UnsupportedError(

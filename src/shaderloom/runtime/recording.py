@@ -43,7 +43,8 @@ class Recording:
         with self._context.lock:
             self._expect(_OPEN)
             memories = self._engine.complete(launch, memories)
-            self._encoder.launch(launch, memories, self._timestamps and self._timestamps.write)
+            stamp = self._timestamps.write if self._timestamps else None
+            self._encoder.launch(launch, memories, stamp)
             self._memories += memories
             if launch.pieces:
                 self._kernels.append(launch.kernel)
