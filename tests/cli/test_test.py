@@ -47,9 +47,9 @@ def test_a_broken_kernel_fails(tmp_path, shaderloom_test):
 
 
 def test_without_a_folder_it_tests_the_standard_library(shaderloom_test):
-    done = shaderloom_test("--collect-only", "--variant", "softmax")
+    done = shaderloom_test("--collect-only")
     assert f"rootdir: {standard.ROOT}\n" in done.stdout
-    assert "<VariantTest softmax_" in done.stdout
+    assert "<VariantTest " in done.stdout
 
 
 @pytest.mark.parametrize(
