@@ -7,6 +7,7 @@ import numpy as np
 
 from shaderloom.core.dtypes import DTYPES, DType, find_dtype
 from shaderloom.core.errors import ArgumentError, UnsupportedError, did_you_mean
+from shaderloom.core.specs import TensorSpec
 from shaderloom.registry.interface import Binding
 from shaderloom.runtime.allocator import Allocator
 from shaderloom.runtime.binder import FAULT_BINDING, FIRST_GROUP, Binder, Launch
@@ -16,14 +17,18 @@ from shaderloom.runtime.packing import Packer
 from shaderloom.runtime.tensor import Tensor
 
 _LOGICAL_DTYPE = "logical_dtype"
+_REMEMBERED_SPECS = 16
 _BY_CODE = {dtype.code: dtype for dtype in DTYPES.values()}
+
+_Source = tuple[Slot, str | None, frozenset[DType], set[TensorSpec]]
+"""A slot, its argument (None for a uniform block given by members), the dtypes that it can hold,
+and specs that have passed every check."""
 
 
 class _Plan(NamedTuple):
     """Where each input is found, for calls that pass one list of names."""
 
-    bindings: tuple[tuple[Slot, str | None, frozenset[DType]], ...]
-    """A slot, its argument (None for a uniform block given by members), and what it can hold."""
+    bindings: tuple[_Source, ...]
     constants: tuple[str, ...]
 
 
@@ -65,16 +70,18 @@ class Signature:
         if self._structs:
             arguments = _flattened(arguments, self._structs)
         names = tuple(arguments)
-        plan = self._plans.get(names) or self._plan(names)
-        constants = {name: arguments[name] for name in plan.constants} if plan.constants else {}
-        logical = constants.get(_LOGICAL_DTYPE, self._logical)
+        bindings, constant_names = self._plans.get(names) or self._plan(names)
+        constants = {name: arguments[name] for name in constant_names} if constant_names else {}
         memories = []
-        for slot, name, dtypes in plan.bindings:
+        for slot, name, dtypes, passed in bindings:
             value = arguments if name is None else arguments[name]
             if isinstance(value, Tensor):
-                memory = self._tensor(slot, value, dtypes)
-                if slot.writes and logical is not None:
-                    self._check_rounding(slot, value, logical)
+                if value.spec not in passed:
+                    _check_tensor(slot, value.spec, dtypes)
+                    self._check_rounding(slot, value.spec, constants)
+                    if len(passed) < _REMEMBERED_SPECS and _LOGICAL_DTYPE not in constants:
+                        passed.add(value.spec)
+                memory = value.memory
             else:
                 memory = self._other(slot, value, dtypes, whole=name is not None)
             if memory.nbytes <= slot.binding.size:
@@ -87,7 +94,8 @@ class Signature:
         binder = self._binder
         values = {*binder.push_names, *self._constant_names}
         own_names = values.union(binder.binding_names)
-        known, required, bindings = set(own_names), [], []
+        known, required = set(own_names), []
+        bindings: list[_Source] = []
         for slot in binder.open_slots:
             binding = slot.binding
             members = [member.name for member in binding.members if slot.label in self._uniforms]
@@ -100,7 +108,7 @@ class Signature:
                 raise ArgumentError(f"{slot.label} is given twice: as {twice}.")
             known.update(aliases, members)
             required += given or (members if parts else [binding.name])
-            bindings.append((slot, given[0] if given else None, _dtypes_for(binding)))
+            bindings.append((slot, given[0] if given else None, _dtypes_for(binding), set()))
         self._check_names(names, known, [*required, *binder.push_names])
         constants = tuple(name for name in names if name in self._constant_names)
         plan = self._plans[names] = _Plan(tuple(bindings), constants)
@@ -119,27 +127,15 @@ class Signature:
         if missing := [f"'{name}'" for name in required if name not in given]:
             raise ArgumentError(f"{kernel} is missing {', '.join(missing)}. It needs {takes}.")
 
-    def _tensor(self, slot: Slot, tensor: Tensor, dtypes: frozenset[DType]) -> Memory:
-        spec = tensor.spec
-        if spec.storage != slot.storage:
-            raise ArgumentError(f"{slot.label} takes a {slot.storage}, not a {spec.storage}.")
-        if spec.physical not in dtypes:
-            held = f", held as {spec.physical}" if spec.physical is not spec.dtype else ""
-            raise ArgumentError(
-                f"{slot.label} is declared with {_declared(slot.binding)}, "
-                f"and the tensor is {spec.dtype}{held}."
-            )
-        if not spec.is_dense:
-            raise ArgumentError(
-                f"{slot.label} takes a dense tensor, and this is a view with strides "
-                f"{spec.strides} and offset {spec.offset}. Copy it first."
-            )
-        return tensor.memory
-
-    def _check_rounding(self, slot: Slot, tensor: Tensor, logical: Any) -> None:
+    def _check_rounding(self, slot: Slot, spec: TensorSpec, constants: Mapping[str, Any]) -> None:
+        logical = constants.get(_LOGICAL_DTYPE, self._logical)
         rounds_to = _BY_CODE.get(logical) if isinstance(logical, int) else find_dtype(logical)
-        spec = tensor.spec
-        if spec.physical is self._held and rounds_to and spec.dtype is not rounds_to:
+        if (
+            slot.writes
+            and spec.physical is self._held
+            and rounds_to
+            and spec.dtype is not rounds_to
+        ):
             raise ArgumentError(
                 f"{slot.label} is written as {rounds_to}, and the tensor is {spec.dtype}. "
                 f"Look the kernel up with {_LOGICAL_DTYPE}='{spec.dtype}'."
@@ -182,6 +178,22 @@ def _flattened(values: Mapping[str, Any], structs: Collection[str] | None) -> di
         else:
             flat[name] = value
     return flat
+
+
+def _check_tensor(slot: Slot, spec: TensorSpec, dtypes: frozenset[DType]) -> None:
+    if spec.storage != slot.storage:
+        raise ArgumentError(f"{slot.label} takes a {slot.storage}, not a {spec.storage}.")
+    if spec.physical not in dtypes:
+        held = f", held as {spec.physical}" if spec.physical is not spec.dtype else ""
+        raise ArgumentError(
+            f"{slot.label} is declared with {_declared(slot.binding)}, "
+            f"and the tensor is {spec.dtype}{held}."
+        )
+    if not spec.is_dense:
+        raise ArgumentError(
+            f"{slot.label} takes a dense tensor, and this is a view with strides "
+            f"{spec.strides} and offset {spec.offset}. Copy it first."
+        )
 
 
 def _check_size(slot: Slot, memory: Memory) -> None:

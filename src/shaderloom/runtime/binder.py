@@ -90,6 +90,10 @@ class Binder:
         }
 
     def _counts(self, groups: Any) -> tuple[int, int, int]:
+        if type(groups) is tuple and len(groups) == 3:
+            x, y, z = groups
+            if type(x) is type(y) is type(z) is int and x | y | z >= 0:
+                return x, y, z
         try:
             counts = list(map(operator.index, groups if hasattr(groups, "__len__") else [groups]))
         except TypeError:

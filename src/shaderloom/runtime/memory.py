@@ -103,8 +103,11 @@ class Buffer(Memory):
                 f"{slot.label} cannot bind {size} bytes: the device's maxStorageBufferRange is "
                 f"{slot.largest}. Work on it in pieces, with memory.window()."
             )
-        size = min(size + -size % slot.multiple, self.end - self.start, slot.largest)
-        return _buffer_info(self.block.buffer_number, self.offset, size or slot.multiple)
+        if size % slot.multiple or size > slot.largest:
+            size = min(size + -size % slot.multiple, self.end - self.start, slot.largest)
+        return _buffer_info(
+            self.block.buffer_number, self.offset, size or min(slot.multiple, PADDING)
+        )
 
 
 class HostMemory(Buffer):

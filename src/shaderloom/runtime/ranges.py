@@ -23,6 +23,7 @@ class Hazards:
     def __init__(self) -> None:
         self._written: list[int] = []
         self._touched: list[int] = []
+        self._both = self._touched, self._written
 
     def conflict(self, accesses: Sequence[Access]) -> bool:
         """Whether a command with these accesses must wait for an earlier one."""
@@ -35,18 +36,13 @@ class Hazards:
 
     def add(self, accesses: Sequence[Access]) -> None:
         for start, end, writes in accesses:
-            _cover(self._touched, start, end)
-            if writes:
-                _cover(self._written, start, end)
+            for ranges in self._both if writes else self._both[:1]:
+                low, high = bisect_left(ranges, start), bisect_right(ranges, end)
+                ranges[low:high] = (start, end)[low & 1 : 2 - (high & 1)]
 
     def clear(self) -> None:
         self._written.clear()
         self._touched.clear()
-
-
-def _cover(boundaries: list[int], start: int, end: int) -> None:
-    low, high = bisect_left(boundaries, start), bisect_right(boundaries, end)
-    boundaries[low:high] = (start, end)[low & 1 : 2 - (high & 1)]
 
 
 class FreeRanges:
