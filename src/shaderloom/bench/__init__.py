@@ -1,0 +1,1 @@
+"""The benchmarks behind `shaderloom bench`. Nothing here is public: use the command."""

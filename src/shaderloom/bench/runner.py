@@ -1,0 +1,79 @@
+"""Checks and times cases, and turns whatever goes wrong into a row."""
+
+from contextlib import ExitStack
+
+from shaderloom.bench.case import Case, Peer, PeerMissingError, Runner, Sample, Side
+from shaderloom.bench.checking import difference
+from shaderloom.bench.method import Timer, Timings
+from shaderloom.bench.results import PeerResult, Result
+from shaderloom.bench.session import Session
+from shaderloom.bench.sides import Torch
+from shaderloom.core.errors import Error
+
+
+class Bench:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._timer = Timer(session.small)
+        self._timings: dict[Side, Timings] = {}
+
+    def run(self, case: Case) -> Result:
+        result = Result(case.name, case.clock, nbytes=case.nbytes, flops=case.flops)
+        if not self._session.small:
+            result.target_seconds = case.target_seconds
+        try:
+            with ExitStack() as stack:
+                self._run(case, result, stack)
+        except Exception as error:
+            result.status, result.note = "failed", _explained(error)
+        return result
+
+    def _run(self, case: Case, result: Result, stack: ExitStack) -> None:
+        ours = stack.enter_context(case.ours.open(self._session))
+        ready: list[tuple[Peer, PeerResult, Runner]] = []
+        for name, peer in case.peers.items():
+            row = PeerResult(name)
+            result.peers.append(row)
+            try:
+                theirs = stack.enter_context(peer.side.open(self._session))
+            except Exception as error:
+                row.note = _explained(error)
+                continue
+            ready.append((peer, row, theirs))
+            if peer.check and (wrong := _compare(case, ours.output, theirs.output)):
+                result.status, result.note = "wrong", f"against {name}, {wrong}"
+                return
+            result.checked |= peer.check
+
+        timings = self._measure(case, case.ours, ours)
+        result.seconds, result.spread = timings.median, [timings.least, timings.most]
+        for peer, row, theirs in ready:
+            try:
+                timings = self._measure(case, peer.side, theirs)
+            except Exception as error:
+                row.note = _explained(error)
+                continue
+            row.seconds, row.spread = timings.median, [timings.least, timings.most]
+            row.ratio = timings.median / peer.work / result.seconds
+            row.target = peer.target if self._is_comparable(peer.side) else None
+
+    def _measure(self, case: Case, side: Side, runner: Runner) -> Timings:
+        if side not in self._timings:
+            self._timings[side] = self._timer.measure(runner.time, on_gpu=case.clock == "gpu")
+        return self._timings[side]
+
+    def _is_comparable(self, side: Side) -> bool:
+        """Targets are for full sizes, and for torch on a GPU."""
+        session = self._session
+        return not session.small and (not isinstance(side, Torch) or session.torch_device == "cuda")
+
+
+def _compare(case: Case, ours: Sample | None, theirs: Sample | None) -> str | None:
+    if ours is None or theirs is None:
+        raise Error("A side gave no output to check.")
+    return difference(ours, theirs, case.tolerance)
+
+
+def _explained(error: Exception) -> str:
+    message = str(error).strip().partition("\n")[0]
+    return message if isinstance(error, PeerMissingError) else f"{type(error).__name__}: {message}"

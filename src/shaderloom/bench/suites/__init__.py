@@ -1,0 +1,40 @@
+"""The suites. Each is a module here with `cases(small) -> Iterator[Case]`, and a line below.
+
+`cases` only declares: it must not touch a device, draw an input or import a peer.
+"""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from shaderloom.bench.case import Case
+from shaderloom.core.errors import ArgumentError, did_you_mean
+
+SUITES = {
+    "core": "add, pow, and the host cost of a dispatch and of a lookup",
+    "operators": "elementwise operators, normalizations, sums and the transposing copy",
+    "elementwise": "the remaining elementwise operators",
+}
+DEFAULT_SUITES = ("core", "operators")
+
+
+def select(patterns: Sequence[str], small: bool) -> list[Case]:
+    """Return the cases whose names match a glob, or begin with it up to a slash."""
+    cases = [
+        replace(case, name=f"{suite}/{case.name}")
+        for suite in SUITES
+        for case in importlib.import_module(f"{__name__}.{suite}").cases(small)
+    ]
+    patterns = patterns or DEFAULT_SUITES
+    for pattern in patterns:
+        if not any(matches(case.name, pattern) for case in cases):
+            hint = did_you_mean(pattern, [*SUITES, *(case.name for case in cases)])
+            raise ArgumentError(
+                f"No benchmark matches '{pattern}'.{hint} The suites are {', '.join(SUITES)}."
+            )
+    return [case for case in cases if any(matches(case.name, each) for each in patterns)]
+
+
+def matches(name: str, pattern: str) -> bool:
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern.rstrip('/')}/*")
