@@ -58,7 +58,9 @@ def draw_chart(report: Report, path: Path) -> bytes:
             axes.set(xlim=(min(marks) / margin, max(marks) * margin), ylim=(height - 0.4, -0.6))
         figure.suptitle(f"shaderloom's speed over its peers'\n{report.title}", fontsize=9)
         shown = {peer.met for _, _, peer in rows}
-        keys = [Patch(label=text, color=ink) for met, (text, ink) in _KINDS.items() if met in shown]
+        keys: list[Any] = [
+            Patch(label=text, color=ink) for met, (text, ink) in _KINDS.items() if met in shown
+        ]
         if shown != {None}:
             keys.append(Line2D([], [], color="black", marker="|", linestyle="", label="target"))
         figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)

@@ -68,5 +68,6 @@ def _add_as_dispatch(session: Session, *pair: Input) -> tuple[Kernel, dict[str, 
 def _lookup(session: Session) -> Callable[[], object]:
     registry = sl.Registry.standard()
     kernel, _, _ = _add_as_dispatch(session, *_PAIRS[0])
-    family, selectors = kernel.family, {**kernel.axes, **kernel.constants}
+    family = kernel.family
+    selectors: dict[str, Any] = {**kernel.axes, **kernel.constants}
     return lambda: registry.lookup(family, **selectors)
