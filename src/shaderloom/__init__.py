@@ -1,1 +1,70 @@
 """Vulkan compute kernels: written once, built for every dtype and storage, and tested."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shaderloom.core.errors import (
+    ArgumentError,
+    BuildError,
+    DeviceError,
+    DeviceLostError,
+    DivisionByZeroError,
+    Error,
+    IndexOutOfRangeError,
+    KernelLookupError,
+    LibraryError,
+    OutOfMemoryError,
+    SourceError,
+    UnsupportedError,
+)
+from shaderloom.registry import Kernel, Registry, set_standard_locator
+
+if TYPE_CHECKING:
+    from shaderloom import ops
+    from shaderloom.eager import Device, Tensor
+
+__all__ = [
+    "ArgumentError",
+    "BuildError",
+    "Device",
+    "DeviceError",
+    "DeviceLostError",
+    "DivisionByZeroError",
+    "Error",
+    "IndexOutOfRangeError",
+    "Kernel",
+    "KernelLookupError",
+    "LibraryError",
+    "OutOfMemoryError",
+    "Registry",
+    "SourceError",
+    "Tensor",
+    "UnsupportedError",
+    "ops",
+]
+
+# Building and lookup need neither NumPy nor Vulkan, so these are imported when first used.
+_HOMES = {"Device": "eager", "Tensor": "eager"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module("shaderloom.ops")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shaderloom' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"shaderloom.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def _locate_standard() -> Path:
+    from shaderloom.standard import locate
+
+    return locate()
+
+
+set_standard_locator(_locate_standard)

@@ -2,6 +2,8 @@
 
 #include "lib/math/exponential.glsl"
 
+// Keeps NaN and -0. Unsigned, the floats below -0 lie between its bits and those past -inf.
+float sl_relu(float x) { return sl_select(floatBitsToUint(x) - 0x80000001u < 0x7f800000u, 0.0, x); }
 float sl_sigmoid(float x) { return 1.0 / (1.0 + sl_exp(-x)); }
 float sl_silu(float x) { return sl_divide_roughly(x, 1.0 + sl_exp(-x)); }
 

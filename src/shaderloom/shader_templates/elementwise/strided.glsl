@@ -1,0 +1,64 @@
+{#
+  Reads and writes of strided views, by the texels of their row-major order. The push constants
+  give `count`, `sizes`, NAME_offset and NAME_strides, innermost dimension first.
+#}
+
+{% macro layout() %}
+// How an operand is reached. The launcher picks the cheapest way that is right.
+const uint DENSE = 0, SCALAR = 1, BY_TEXEL = 2, BY_ELEMENT = 3;
+layout(constant_id = {{ next_constant_id() }}) const uint rank = 1;
+// Whether no texel spans two rows.
+layout(constant_id = {{ next_constant_id() }}) const bool whole_rows = false;
+{% endmacro %}
+
+{% macro locator(name) %}
+layout(constant_id = {{ next_constant_id() }}) const uint {{ name }}_access = DENSE;
+uint {{ name }}_locate(uint i) {
+    int at = {{ name }}_offset;
+    [[unroll]] for (uint d = 0; d + 1 < rank; d++) {
+        uint outer = i / sizes[d];
+        at += int(i - outer * sizes[d]) * {{ name }}_strides[d];
+        i = outer;
+    }
+    return uint(at + int(i) * {{ name }}_strides[rank - 1]);
+}
+uint {{ name }}_locate(uint t, uint lane) {
+    if (whole_rows) return {{ name }}_locate(4 * t) + lane * uint({{ name }}_strides[0]);
+    return {{ name }}_locate(min(4 * t + lane, count - 1));
+}
+{% endmacro %}
+
+{% macro reader(name, T4, may_be_scalar) %}
+{{ locator(name) }}
+{{ T4 }} {{ name }}_read(uint t) {
+{% if may_be_scalar %}
+    if ({{ name }}_access == SCALAR) return {{ T4 }}({{ name }}_scalar);
+{% endif %}
+    if ({{ name }}_access == DENSE) return {{ name }}_load4(t + uint({{ name }}_offset) / 4);
+    if ({{ name }}_access == BY_TEXEL) return {{ name }}_load4({{ name }}_locate(4 * t) / 4);
+    {{ T4 }} v;
+    [[unroll]] for (uint lane = 0; lane < 4; lane++) {
+        v[lane] = {{ name }}_load({{ name }}_locate(t, lane));
+    }
+    return v;
+}
+{% endmacro %}
+
+{% macro writer(name, T4, scatters, storage) %}
+{% if not scatters %}
+#define {{ name }}_write {{ name }}_store4
+{% else %}
+{{ locator(name) }}
+void {{ name }}_write(uint t, {{ T4 }} v) {
+{% if storage == "buffer" %}
+    if ({{ name }}_access == BY_ELEMENT) {
+        [[unroll]] for (uint lane = 0; lane < 4; lane++) {
+            if (4 * t + lane < count) {{ name }}_store({{ name }}_locate(t, lane), v[lane]);
+        }
+        return;
+    }
+{% endif %}
+    {{ name }}_store4({{ name }}_access == DENSE ? t : {{ name }}_locate(4 * t) / 4, v);
+}
+{% endif %}
+{% endmacro %}

@@ -1,0 +1,71 @@
+{#
+  out[i] = x[x_locate(i) + index[index_locate(i)] * step]: embedding, index_select, gather and
+  index. An index out of range is reported, and reads the first slice instead.
+#}
+{% import "lib/sl.glsl" as sl %}
+{% import "lib/fault.glsl" as fault %}
+{% import "elementwise/strided.glsl" as strided %}
+{{ sl.header() }}
+
+const uint GROUP = 128;
+layout(local_size_x = GROUP) in;
+// An int64 index is read as two words, which needs no device feature.
+layout(constant_id = {{ next_constant_id() }}) const uint index_words = 1;
+
+layout(push_constant) uniform Arguments {
+    uint first_group;
+    uint count;
+    uint sizes[{{ max_rank }}];
+    int x_offset;
+    int x_strides[{{ max_rank }}];
+    int index_offset;
+    int index_strides[{{ max_rank }}];
+    int step;
+    int least;  // 0, or -size where an index may count from the end.
+    int size;
+    // x holds these slices alone, when the whole is too large to bind. Others are left unwritten.
+    int first_slice;
+    int slices;
+};
+
+{{ strided.layout() }}
+{{ sl.input("x", dtype, storage) }}
+{{ strided.locator("x") }}
+{{ sl.input("index", dtypes.int32) }}
+{{ strided.locator("index") }}
+{{ sl.output("out", dtype, storage) }}
+{{ fault.declare() }}
+
+int slice_at(uint position) {
+    int index = index_load(position * index_words);
+    if (index_words == 2) {
+        int high = index_load(position * 2 + 1);
+        if (high != index >> 31) index = high < 0 ? -0x7fffffff - 1 : 0x7fffffff;
+    }
+    if (index < least || index >= size) {
+        sl_report_index(index, size);
+        index = 0;
+    }
+    return (index < 0 ? index + size : index) - first_slice;
+}
+
+void main() {
+    uint t = (first_group + gl_WorkGroupID.x) * GROUP + gl_LocalInvocationID.x;
+    if (t > (count - 1) / 4) return;
+
+    if (x_access == BY_TEXEL) {
+        int slice = slice_at(index_locate(4 * t));
+        if (uint(slice) < uint(slices)) out_store4(t, x_load4((x_locate(4 * t) + slice * step) / 4));
+        return;
+    }
+    {{ sl.vector(dtype) }} picked = {{ sl.vector(dtype) }}(0);
+    [[unroll]] for (uint lane = 0; lane < 4; lane++) {
+        int slice = slice_at(index_locate(t, lane));
+        if (uint(slice) >= uint(slices)) continue;
+        picked[lane] = x_load(x_locate(t, lane) + slice * step);
+{% if storage == "buffer" %}
+        if (slices < size) out_store(4 * t + lane, picked[lane]);
+{% endif %}
+    }
+    if (slices == size) out_store4(t, picked);
+}

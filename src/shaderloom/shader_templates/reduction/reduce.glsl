@@ -1,0 +1,112 @@
+{#
+  Reduces the middle of [outer, size, inner] in chunks, to [outer, chunks, inner] accumulators.
+  A row gives `start`, `combine` (of a and b) and `term` (of x, its position and its centre).
+#}
+{% import "lib/sl.glsl" as sl %}
+{% import "reduction/team.glsl" as team %}
+{% set wide = dtypes.float32 if dtype.is_floating_point else dtype if dtype == "int64" else dtypes.int32 %}
+{% set result = result_dtype or wide %}
+{% set T, A, A4 = sl.scalar(dtype), sl.scalar(result), sl.vector(result) %}
+{{ sl.header() }}
+{% if dtype.is_floating_point %}
+#include "lib/math/division.glsl"
+#define GREATEST SL_INF
+#define LEAST (-SL_INF)
+#define MATCHES(a, b) (sl_equal(a, b) || sl_isnan(a))
+{% else %}
+#define LEAST ({{ T }}(1) << {{ 8 * wide.itemsize - 1 }})
+#define GREATEST (~LEAST)
+#define MATCHES(a, b) (a == b)
+#define sl_min min
+#define sl_max max
+{% endif %}
+
+{{ team.layout() }}
+// Along rows (inner is 1), a texel holds four terms of one result; else one term of four results.
+layout(constant_id = {{ next_constant_id() }}) const bool along_rows = true;
+layout(constant_id = {{ next_constant_id() }}) const bool whole_texels = true;
+
+layout(push_constant) uniform Arguments {
+    uint first_group;
+    uint outer;
+    uint size;
+    uint inner;
+    uint chunks;
+    uint chunk_size;
+    float divisor;
+};
+
+{{ sl.input("x", dtype, storage) }}
+{{ team.loader("x", sl.vector(dtype)) }}
+{% if centred %}
+{{ sl.input("centres", wide) }}
+{% endif %}
+{{ sl.output("out", result) }}
+
+{{ A }} term({{ T }} x, uint position, {{ T }} centre) { return {{ term }}; }
+{{ A }} combine({{ A }} a, {{ A }} b) { return {{ combine }}; }
+{{ A4 }} combine({{ A4 }} a, {{ A4 }} b) {
+    return {{ A4 }}(combine(a.x, b.x), combine(a.y, b.y), combine(a.z, b.z), combine(a.w, b.w));
+}
+{{ team.reducer("combine_rows", A, "combine") }}
+{{ team.reducer("combine_columns", A4, "combine") }}
+
+void finish(uint at, {{ A }} total) {
+{% if result.is_floating_point %}
+    if (divisor != 1.0) total = sl_divide_exactly(total, divisor);
+{% endif %}
+    out_store(at, total);
+}
+
+// Loads in flight at once, for each invocation.
+const uint AHEAD = 4;
+
+void main() {
+    // Neighbouring invocations read neighbouring texels, either way.
+    uint local = gl_LocalInvocationID.x;
+    uint team = along_rows ? local / lanes : local % TEAMS;
+    uint lane = along_rows ? local % lanes : local / TEAMS;
+    uint across = (inner + 3) / 4, jobs = outer * chunks * across;
+    uint job = (first_group + gl_WorkGroupID.x) * TEAMS + team;
+    bool idle = job >= jobs;
+    job = min(job, jobs - 1);
+
+    uint column = job % across * 4, part = job / across, row = part / chunks;
+    uint begin = part % chunks * chunk_size, end = min(begin + chunk_size, size);
+    uint base = row * size * inner, width = along_rows ? 4 : 1;
+
+    {{ sl.vector(dtype) }} centre = {{ sl.vector(dtype) }}(0);
+{% if centred %}
+    [[unroll]] for (uint j = 0; j < 4; j++) {
+        centre[j] = centres_load(row * inner + min(column + j, inner - 1));
+    }
+{% endif %}
+
+    {{ A4 }} totals = {{ A4 }}({{ start }});
+    for (uint first = begin + lane * width; first < end; first += AHEAD * lanes * width) {
+        {{ sl.vector(dtype) }} x[AHEAD];
+        [[unroll]] for (uint k = 0; k < AHEAD; k++) {
+            uint position = first + k * lanes * width, line = base + min(position, end - 1) * inner;
+            x[k] = along_rows ? x_four(base + position, base + end) : x_four(line + column, line + inner);
+        }
+        [[unroll]] for (uint k = 0; k < AHEAD; k++) {
+            [[unroll]] for (uint j = 0; j < 4; j++) {
+                uint position = first + k * lanes * width, own = position + (along_rows ? j : 0);
+                if ((whole_texels ? position : own) >= end) continue;
+                totals[j] = combine(totals[j], term(x[k][j], own, centre[j]));
+            }
+        }
+    }
+
+    if (along_rows) {
+        {{ A }} total = combine(combine(totals.x, totals.y), combine(totals.z, totals.w));
+        total = combine_rows(total, team, lane);
+        if (lane == 0 && !idle) finish(part, total);
+        return;
+    }
+    totals = combine_columns(totals, team, lane);
+    if (lane != 0 || idle) return;
+    [[unroll]] for (uint j = 0; j < 4; j++) {
+        if (column + j < inner) finish(part * inner + column + j, totals[j]);
+    }
+}

@@ -1,0 +1,37 @@
+{#
+  Running sums along the middle of [outer, size, inner]. An invocation owns one chunk, and starts
+  from the running sum of the chunks before it, which `carries` holds as [outer, chunks, inner].
+#}
+{% import "lib/sl.glsl" as sl %}
+{% set wide = dtypes.float32 if dtype.is_floating_point else dtype %}
+{{ sl.header() }}
+
+const uint GROUP = 128;
+layout(local_size_x = GROUP) in;
+
+layout(push_constant) uniform Arguments {
+    uint first_group;
+    uint outer;
+    uint size;
+    uint inner;
+    uint chunks;
+    uint chunk_size;
+};
+
+{{ sl.input("x", dtype, storage) }}
+{{ sl.input("carries", wide) }}
+{{ sl.output("out", wide) }}
+
+void main() {
+    uint job = (first_group + gl_WorkGroupID.x) * GROUP + gl_LocalInvocationID.x;
+    if (job >= outer * chunks * inner) return;
+    uint column = job % inner, chunk = job / inner % chunks, row = job / inner / chunks;
+
+    {{ sl.scalar(wide) }} total = chunk == 0 ? {{ sl.scalar(wide) }}(0) : carries_load(job - inner);
+    uint end = min((chunk + 1) * chunk_size, size);
+    for (uint position = chunk * chunk_size; position < end; position++) {
+        uint at = (row * size + position) * inner + column;
+        total += x_load(at);
+        out_store(at, total);
+    }
+}
