@@ -1,0 +1,151 @@
+"""Operators that make a tensor from scalars, or another of the same values."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from shaderloom.core.dtypes import DType, bool_, float32, int64
+from shaderloom.core.errors import ArgumentError
+from shaderloom.core.specs import STORAGES, Shape
+from shaderloom.ops.maps import convert, copy, fitting_storage, launch_map
+from shaderloom.ops.plan import Number, Plan, Value
+from shaderloom.ops.promotion import (
+    cast_scalar,
+    checked_scalar,
+    require_held,
+    require_operator_dtype,
+    scalar_dtype,
+)
+from shaderloom.ops.shapes import Dims, as_sizes
+from shaderloom.ops.table import operator
+
+
+def _generate(
+    plan: Plan, op: str, shape: Shape, dtype: DType, storage: str, scalars: Mapping[str, Number]
+) -> Value:
+    require_operator_dtype(dtype)
+    out = plan.empty(shape, dtype, fitting_storage(plan, shape, dtype, storage))
+    physical = out.spec.physical
+    kernel = plan.kernel(
+        "generate", op=op, dtype=physical, logical_dtype=dtype, storage=out.storage
+    )
+    launch_map(kernel, {}, out, {k: require_held(v, physical) for k, v in scalars.items()})
+    return convert(out, dtype, storage) if storage == "texture2d" else out
+
+
+def fill_scalar(value: Number, dtype: DType) -> Number:
+    """Convert for a tensor of one element, where ATen lets 16-bit floats overflow to infinity."""
+    narrow = dtype.is_floating_point and dtype is not float32
+    return cast_scalar(value, dtype) if narrow else checked_scalar(value, dtype)
+
+
+def filled(plan: Plan, shape: Shape, value: Number, dtype: DType, storage: str) -> Value:
+    convert_scalar = fill_scalar if math.prod(shape) == 1 else checked_scalar
+    return _generate(plan, "full", shape, dtype, storage, {"value": convert_scalar(value, dtype)})
+
+
+@operator
+def full(
+    size: Dims,
+    fill_value: Number,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    storage: str = "buffer",
+) -> Value:
+    """A tensor of one value. Its dtype is by default that of the value."""
+    chosen = scalar_dtype(fill_value) if dtype is None else device.dtype(dtype)
+    return filled(device, as_sizes(size), fill_value, chosen, storage)
+
+
+@operator
+def full_like(
+    input: Value, fill_value: Number, *, dtype: Any = None, storage: str | None = None
+) -> Value:
+    """A tensor of one value, with the shape and by default the dtype and storage of another."""
+    chosen = input.dtype if dtype is None else input.device.dtype(dtype)
+    return filled(input.device, input.shape, fill_value, chosen, storage or input.storage)
+
+
+def _shape_of(size: tuple[Any, ...]) -> Shape:
+    shape = tuple(size[0]) if len(size) == 1 and isinstance(size[0], list | tuple) else size
+    if not all(isinstance(each, int) for each in shape):
+        raise ArgumentError(f"A shape is made of integers, and this is {shape}.")
+    return shape
+
+
+@operator
+def zeros(*size: Any, dtype: Any = None, device: Any = None, storage: str = "buffer") -> Value:
+    """A tensor of zeros, by default float32."""
+    return full(_shape_of(size), 0.0, dtype=dtype, device=device, storage=storage)
+
+
+@operator
+def ones(*size: Any, dtype: Any = None, device: Any = None, storage: str = "buffer") -> Value:
+    """A tensor of ones, by default float32."""
+    return full(_shape_of(size), 1.0, dtype=dtype, device=device, storage=storage)
+
+
+@operator
+def scalar_tensor(
+    s: Number, *, dtype: Any = None, device: Any = None, storage: str = "buffer"
+) -> Value:
+    """A 0-dim tensor, by default float32."""
+    return full((), s, dtype=dtype or float32, device=device, storage=storage)
+
+
+@operator
+def arange(
+    start: Number = 0,
+    end: Number | None = None,
+    step: Number = 1,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    storage: str = "buffer",
+) -> Value:
+    """start, start + step, ... up to but not including end."""
+    if end is None:
+        start, end = 0, start
+    whole = all(isinstance(each, int) for each in (start, end, step))
+    chosen = (int64 if whole else float32) if dtype is None else device.dtype(dtype)
+    if chosen is bool_:
+        raise ArgumentError("It cannot make booleans.")
+    if not (math.isfinite(start) and math.isfinite(end)) or math.isnan(step):
+        raise ArgumentError(f"The range from {start} to {end} by {step} is not finite.")
+    if not step or (end != start and (end > start) != (step > 0)):
+        raise ArgumentError(f"A step of {step} does not lead from {start} to {end}.")
+    exact = whole and chosen is int64
+    steps = -((start - end) // step) if exact else (end - start) / step
+    count = math.ceil(min(steps, 2**63))
+
+    if chosen.is_floating_point:
+        scalars = {"start": cast_scalar(start, float32), "step": cast_scalar(step, float32)}
+        scalars |= {"start_tail": start - scalars["start"], "step_tail": step - scalars["step"]}
+    else:
+        first, stride = (cast_scalar(checked_scalar(v, int64), chosen) for v in (start, step))
+        scalars = {"start": first, "step": stride, "start_tail": 0, "step_tail": 0}
+        if chosen is int64 and count:
+            require_held(first + (count - 1) * stride, device.capabilities.physical_dtype(int64))
+    return _generate(device, "arange", (count,), chosen, storage, scalars)
+
+
+@operator
+def to(input: Value, dtype: Any = None, *, storage: str | None = None, copy: bool = False) -> Value:
+    """Convert to a dtype, a storage, or both. Without `copy`, a tensor that has both is returned."""
+    if isinstance(dtype, str) and dtype in STORAGES:
+        dtype, storage = None, dtype
+    result = convert(input, input.dtype if dtype is None else input.device.dtype(dtype), storage)
+    return clone(result) if copy and result is input else result
+
+
+@operator
+def clone(input: Value) -> Value:
+    """A contiguous copy."""
+    return copy(input)
+
+
+@operator
+def contiguous(input: Value) -> Value:
+    """The tensor in row-major order from the start of its memory, as `dispatch` needs it."""
+    return input if input.spec.is_dense else copy(input)

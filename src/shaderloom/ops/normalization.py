@@ -1,0 +1,143 @@
+"""softmax and the norms: each reads a row once, if the row fits in registers."""
+
+import math
+from typing import Any
+
+from shaderloom.core.dtypes import float32
+from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.core.specs import Shape, ceil_div
+from shaderloom.ops import views
+from shaderloom.ops.maps import convert, dense, fitting_storage
+from shaderloom.ops.plan import Value
+from shaderloom.ops.shapes import Dims, as_sizes, wrap_dim
+from shaderloom.ops.table import operator
+from shaderloom.ops.teams import GROUP, team_size
+
+_HELD = (1, 2, 4, 8, 16)
+# lavapipe ends a shader's loops after 65,535 turns in all, and a longer row would need more.
+_LONGEST_ROW = 1 << 23
+
+
+def normalize_rows(op: str, x: Value, size: int, **arguments: Any) -> Value:
+    """Normalize each run of `size` elements. Weights among the arguments may be None."""
+    plan, dtype = x.device, x.dtype
+    if not dtype.is_floating_point:
+        raise ArgumentError(f"It needs a floating-point input, not {dtype}.")
+    if not x.size:
+        return plan.empty(x.shape, dtype, x.storage)
+    if size > _LONGEST_ROW:
+        raise UnsupportedError(f"{op} takes rows of up to {_LONGEST_ROW} elements, not {size}.")
+    weights = {name: arguments.pop(name) for name in ("weight", "bias") if name in arguments}
+    given = [each for each in weights.values() if each is not None]
+    if any(each.dtype not in (dtype, float32) for each in given):
+        raise ArgumentError(f"The weight and bias of a {dtype} input must be that, or float32.")
+    working = float32 if any(each.dtype is float32 for each in given) else dtype
+    # Rows that share a texel are written to a buffer first.
+    storage = "buffer" if size % 4 else fitting_storage(plan, x.shape, working, x.storage)
+
+    source = dense(convert(x, working), storage)
+    for name, each in weights.items():
+        arguments[f"has_{name}"] = each is not None
+        arguments[name] = source if each is None else dense(convert(each, working), storage)
+    texels, rows = ceil_div(size, 4), x.size // size
+    # With few rows, more lanes shorten the wait; with many, fewer lanes spend less on sharing.
+    lanes = team_size(texels, 8 if rows >= 1024 else 2)
+    out = plan.empty(x.shape, working, storage)
+    plan.dispatch(
+        plan.kernel(
+            "normalize", op=op, dtype=out.spec.physical, logical_dtype=working, storage=storage
+        ),
+        ceil_div(rows * lanes, GROUP),
+        x=source,
+        out=out,
+        rows=rows,
+        size=size,
+        lanes=lanes,
+        held=next((held for held in _HELD if held * lanes >= texels), 0),
+        whole_texels=size % 4 == 0,
+        **arguments,
+    )
+    return convert(out, dtype, x.storage)
+
+
+def softmax_along(op: str, input: Value, dim: int, dtype: Any = None, **arguments: Any) -> Value:
+    x = input if dtype is None else convert(input, input.device.dtype(dtype))
+    last = views.transpose(x, wrap_dim(dim, x.ndim), -1)
+    rows = normalize_rows(op, last, last.shape[-1] if x.ndim else 1, **arguments)
+    return dense(views.transpose(rows, dim, -1), rows.storage)
+
+
+@operator
+def softmax(input: Value, dim: int, dtype: Any = None) -> Value:
+    """exp(input), scaled to sum to 1 along a dimension."""
+    return softmax_along("softmax", input, dim, dtype)
+
+
+@operator
+def log_softmax(input: Value, dim: int, dtype: Any = None) -> Value:
+    """The logarithm of softmax, without its underflow."""
+    return softmax_along("log_softmax", input, dim, dtype)
+
+
+def _require_shape(shape: Shape, **weights: Value | None) -> None:
+    for name, each in weights.items():
+        if each is not None and each.shape != shape:
+            raise ArgumentError(f"{name} must have the shape {shape}, not {each.shape}.")
+
+
+def normalize_last(
+    op: str, x: Value, shape: Dims, weight: Value | None, bias: Value | None, **arguments: Any
+) -> Value:
+    shape = as_sizes(shape)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ArgumentError(f"normalized_shape, {shape}, must be the end of {x.shape}.")
+    _require_shape(shape, weight=weight, bias=bias)
+    arguments |= {"weight": weight, "bias": bias, "channel_size": 1, "channel_groups": 1}
+    return normalize_rows(op, x, math.prod(shape), **arguments)
+
+
+@operator
+def layer_norm(
+    input: Value,
+    normalized_shape: Dims,
+    weight: Value | None = None,
+    bias: Value | None = None,
+    eps: float = 1e-5,
+) -> Value:
+    """Give the last dimensions mean 0 and variance 1, then scale and shift."""
+    return normalize_last("layer_norm", input, normalized_shape, weight, bias, eps=eps)
+
+
+@operator
+def rms_norm(
+    input: Value, normalized_shape: Dims, weight: Value | None = None, eps: float | None = None
+) -> Value:
+    """Give the last dimensions a mean square of 1, then scale. eps is by default float32's."""
+    eps = 2.0**-23 if eps is None else eps
+    return normalize_last("rms_norm", input, normalized_shape, weight, None, eps=eps)
+
+
+@operator
+def group_norm(
+    input: Value,
+    num_groups: int,
+    weight: Value | None = None,
+    bias: Value | None = None,
+    eps: float = 1e-5,
+) -> Value:
+    """Normalize each group of channels of [batch, channels, ...], then scale and shift by channel."""
+    if input.ndim < 2 or num_groups < 1 or input.shape[1] % num_groups:
+        raise ArgumentError(f"The channels of {input.shape} do not make {num_groups} groups.")
+    channels, channel_size = input.shape[1], math.prod(input.shape[2:])
+    _require_shape((channels,), weight=weight, bias=bias)
+    return normalize_rows(
+        "layer_norm",
+        input,
+        channels // num_groups * channel_size,
+        weight=weight,
+        bias=bias,
+        eps=eps,
+        by_channel=True,
+        channel_size=channel_size,
+        channel_groups=num_groups,
+    )

@@ -1,0 +1,102 @@
+"""Runs the named rows of the `unary` and `binary` families, as their YAML describes them."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from shaderloom.core.dtypes import DType, as_dtype, bool_, float32
+from shaderloom.core.errors import ArgumentError
+from shaderloom.ops.maps import convert, copy, map_operands
+from shaderloom.ops.plan import Number, Value
+from shaderloom.ops.promotion import cast_scalar, checked_scalar, result_type
+from shaderloom.ops.table import Operator
+from shaderloom.registry import Registry
+
+
+@dataclass(frozen=True)
+class Row:
+    parameters: Mapping[str, Any]
+    dtypes: list[DType]
+
+    def working_dtype(self, dtype: DType) -> DType:
+        if dtype in self.dtypes:
+            return dtype
+        if self.parameters["other_dtypes"] == "promote":
+            return float32
+        raise ArgumentError(f"It takes {', '.join(self.dtypes)}, but not {dtype}.")
+
+
+@lru_cache(maxsize=16)
+def rows_of(registry: Registry, family: str) -> dict[str, Row]:
+    rows: dict[str, Row] = {}
+    for kernel in registry.kernels(family):
+        row = rows.setdefault(str(kernel.axes["op"]), Row(kernel.parameters, []))
+        if (dtype := as_dtype(kernel.axes["dtype"])) not in row.dtypes:
+            row.dtypes.append(dtype)
+    return rows
+
+
+def unary(op: str, x: Value, **scalars: Number) -> Value:
+    row = rows_of(x.device.registry, "unary")[op]
+    dtype = result_type(x)
+    if row.parameters["other_dtypes"] == "keep" and dtype.kind in ("int", "uint"):
+        return copy(x)
+    dtype = row.working_dtype(dtype)
+    return map_operands("unary", {"x": x}, dtype, unary_scalars(row, dtype, scalars), op=op)
+
+
+def unary_scalars(row: Row, dtype: DType, given: Mapping[str, Number]) -> dict[str, Number]:
+    own = row.parameters["scalar_type"] == "own" or not dtype.is_floating_point
+    scalars = {**row.parameters["scalars"], **given}
+    return {name: checked_scalar(each, dtype if own else float32) for name, each in scalars.items()}
+
+
+def binary(op: str, a: Value | Number, b: Value | Number, **scalars: Number) -> Value:
+    tensor = a if isinstance(a, Value) else b
+    assert isinstance(tensor, Value)
+    row = rows_of(tensor.device.registry, "binary")[op]
+    dtype = row.working_dtype(result_type(a, b))
+    scalars = {**row.parameters["scalars"], **scalars}
+    scalars = {name: checked_scalar(each, dtype) for name, each in scalars.items()}
+
+    # ATen multiplies and divides 16-bit floats by a single number at that number's own precision.
+    wide = row.parameters["wide_scalar"] and dtype.is_floating_point
+    a = a if isinstance(a, Value) else cast_scalar(a, dtype)
+    if not isinstance(b, Value):
+        b = cast_scalar(b, float32 if wide else dtype)
+    elif wide and dtype.itemsize == 2 and b.size == 1 and b.dtype not in (dtype, bool_):
+        a = convert(a, dtype) if isinstance(a, Value) else a
+        return convert(map_operands("binary", {"a": a, "b": b}, float32, scalars, op=op), dtype)
+    return map_operands("binary", {"a": a, "b": b}, dtype, scalars, op=op)
+
+
+def row_operator(family: str, name: str, row: Row) -> Operator:
+    """Make the operator of a row that needs no Python of its own."""
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    operands: dict[str, Any] = {"input": Value}
+    if family == "binary":
+        operands = dict.fromkeys(("input", "other"), Value | Number)
+    parameters = [inspect.Parameter(key, kind, annotation=hint) for key, hint in operands.items()]
+    for key, default in row.parameters["scalars"].items():
+        parameters.append(inspect.Parameter(key, kind, default=default, annotation=Number))
+    if family == "unary":
+        parameters.append(inspect.Parameter("inplace", kind, default=False, annotation=bool))
+    signature = inspect.Signature(parameters)
+
+    def definition(*args: Any, **kwargs: Any) -> Value:
+        given = signature.bind(*args, **kwargs).arguments
+        refuse_inplace(given.pop("inplace", False))
+        tensors = [given.pop(key) for key in operands]
+        return (unary if family == "unary" else binary)(name, *tensors, **given)
+
+    definition.__name__ = definition.__qualname__ = name
+    definition.__doc__ = f"Elementwise {name}, as in PyTorch."
+    definition.__signature__ = signature  # type: ignore[attr-defined]
+    return Operator(definition)
+
+
+def refuse_inplace(inplace: bool) -> None:
+    if inplace:
+        raise ArgumentError("inplace=True is not supported: operators return new tensors.")

@@ -1,0 +1,70 @@
+"""Dimensions, broadcasting, and merging the dimensions that strides let be one."""
+
+from collections.abc import Sequence
+
+from shaderloom.core.errors import ArgumentError
+from shaderloom.core.specs import Shape
+from shaderloom.ops.plan import Value
+
+Dims = int | Sequence[int]
+
+
+def wrap_dim(dim: int, ndim: int) -> int:
+    """Count a negative dimension from the end. A 0-dim tensor takes 0 and -1."""
+    count = max(ndim, 1)
+    if not -count <= dim < count:
+        raise ArgumentError(f"Dimension {dim} is out of range: expected {-count} to {count - 1}.")
+    return dim % count
+
+
+def wrap_dims(dims: Dims, ndim: int) -> list[int]:
+    wrapped = [wrap_dim(dim, ndim) for dim in as_sizes(dims)]
+    if len(set(wrapped)) < len(wrapped):
+        raise ArgumentError(f"A dimension appears more than once in {dims}.")
+    return wrapped
+
+
+def as_sizes(sizes: Dims) -> Shape:
+    return (sizes,) if isinstance(sizes, int) else tuple(sizes)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    result = []
+    for back in range(max(map(len, shapes), default=0), 0, -1):
+        sizes = {shape[-back] for shape in shapes if len(shape) >= back} - {1}
+        if len(sizes) > 1:
+            raise ArgumentError(
+                f"The shapes {' and '.join(map(str, shapes))} do not broadcast: "
+                f"they differ in dimension {-back}."
+            )
+        result.append(sizes.pop() if sizes else 1)
+    return tuple(result)
+
+
+def broadcast_to(value: Value, shape: Sequence[int]) -> Value:
+    added = len(shape) - value.ndim
+    pairs = list(zip(value.shape, shape[max(added, 0) :], strict=False))
+    if added < 0 or any(own not in (1, size) for own, size in pairs):
+        raise ArgumentError(f"The shape {value.shape} does not broadcast to {tuple(shape)}.")
+    strides = [
+        stride if own == size else 0
+        for (own, size), stride in zip(pairs, value.spec.strides, strict=True)
+    ]
+    return value.strided(shape, [0] * added + strides)
+
+
+def coalesce(shape: Shape, strides: Sequence[Shape]) -> tuple[list[int], list[list[int]]]:
+    """Return the fewest sizes, and each operand's strides, for the same walk; innermost first."""
+    sizes: list[int] = []
+    merged: list[list[int]] = [[] for _ in strides]
+    pairs = list(zip(strides, merged, strict=True))
+    for dim in reversed(range(len(shape))):
+        if shape[dim] == 1:
+            continue
+        if sizes and all(own[dim] == kept[-1] * sizes[-1] for own, kept in pairs):
+            sizes[-1] *= shape[dim]
+            continue
+        sizes.append(shape[dim])
+        for own, kept in pairs:
+            kept.append(own[dim])
+    return (sizes, merged) if sizes else ([1], [[1] for _ in strides])

@@ -1,0 +1,147 @@
+"""Operators that give another view of the same memory, in buffers and in textures."""
+
+import builtins
+import itertools
+import math
+from collections.abc import Sequence
+
+from shaderloom.core.errors import ArgumentError, IndexOutOfRangeError, UnsupportedError
+from shaderloom.core.specs import MAX_ELEMENTS, MAX_RANK, Shape
+from shaderloom.ops.maps import copy
+from shaderloom.ops.plan import Value
+from shaderloom.ops.shapes import Dims, as_sizes, broadcast_to, coalesce, wrap_dim, wrap_dims
+from shaderloom.ops.table import operator
+
+
+def _require_supported(shape: Sequence[int]) -> None:
+    if len(shape) > MAX_RANK or math.prod(shape) > MAX_ELEMENTS:
+        raise UnsupportedError(
+            f"The shape {tuple(shape)} has more than {MAX_RANK} dimensions "
+            f"or {MAX_ELEMENTS} elements."
+        )
+
+
+def _require_dims(x: Value) -> None:
+    if not x.ndim:
+        raise ArgumentError("It needs a tensor of at least one dimension.")
+
+
+@operator
+def reshape(input: Value, shape: Dims) -> Value:
+    """The same elements in another shape; one size may be -1. It copies only if strides force it."""
+    sizes = as_sizes(shape)
+    known = math.prod(size for size in sizes if size != -1)
+    if sizes.count(-1) == 1 and known:
+        sizes = tuple(input.size // known if size == -1 else size for size in sizes)
+    if min(sizes, default=0) < 0 or math.prod(sizes) != input.size:
+        raise ArgumentError(f"The shape {as_sizes(shape)} does not fit a tensor of {input.shape}.")
+    _require_supported(sizes)
+    if input.spec.is_contiguous:
+        return input.strided(sizes)
+    strides = _reshaped_strides(input, sizes)
+    return copy(input).strided(sizes) if strides is None else input.strided(sizes, strides)
+
+
+def _reshaped_strides(x: Value, shape: Shape) -> list[int] | None:
+    """Split each evenly strided run of x among the new dimensions, if none spans two runs."""
+    sizes, (steps,) = coalesce(x.shape, [x.spec.strides])
+    runs = zip(sizes, steps, strict=True)
+    strides, left, step = [], 1, 1
+    for size in reversed(shape):
+        if left == 1 and size > 1:
+            left, step = next(runs)
+        if left % size:
+            return None
+        strides.append(step)
+        left, step = left // size, step * size
+    return strides[::-1]
+
+
+@operator
+def permute(input: Value, dims: Sequence[int]) -> Value:
+    """Reorder the dimensions."""
+    if len(dims) != input.ndim:
+        raise ArgumentError(f"{tuple(dims)} does not name each of {input.ndim} dimensions.")
+    order = wrap_dims(dims, input.ndim)
+    return input.strided([input.shape[d] for d in order], [input.spec.strides[d] for d in order])
+
+
+@operator
+def transpose(input: Value, dim0: int, dim1: int) -> Value:
+    """Swap two dimensions."""
+    first, second = wrap_dim(dim0, input.ndim), wrap_dim(dim1, input.ndim)
+    return permute(input, [{first: second, second: first}.get(d, d) for d in range(input.ndim)])
+
+
+@operator
+def expand(input: Value, size: Dims) -> Value:
+    """Repeat dimensions of size 1 without copying. A size of -1 keeps the dimension."""
+    sizes = as_sizes(size)
+    own = (-1,) * (len(sizes) - input.ndim) + input.shape
+    shape = [kept if wanted == -1 else wanted for wanted, kept in zip(sizes, own, strict=False)]
+    if min(shape, default=0) < 0:
+        raise ArgumentError(f"The shape {input.shape} cannot be expanded to {sizes}.")
+    _require_supported(shape)
+    return broadcast_to(input, shape)
+
+
+@operator
+def squeeze(input: Value, dim: Dims | None = None) -> Value:
+    """Drop the dimensions of size 1, or those of them that are named."""
+    named = range(input.ndim) if dim is None else wrap_dims(dim, input.ndim)
+    kept = [d for d in range(input.ndim) if d not in named or input.shape[d] != 1]
+    return input.strided([input.shape[d] for d in kept], [input.spec.strides[d] for d in kept])
+
+
+@operator
+def unsqueeze(input: Value, dim: int) -> Value:
+    """Insert a dimension of size 1."""
+    at, shape, strides = wrap_dim(dim, input.ndim + 1), input.shape, input.spec.strides
+    _require_supported((1, *shape))
+    return input.strided((*shape[:at], 1, *shape[at:]), (*strides[:at], 1, *strides[at:]))
+
+
+@operator
+def slice(
+    input: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Value:
+    """input[start:end:step] along one dimension."""
+    _require_dims(input)
+    if step <= 0:
+        raise ArgumentError(f"The step must be positive, not {step}. Use flip to reverse.")
+    dim = wrap_dim(dim, input.ndim)
+    shape, strides = list(input.shape), list(input.spec.strides)
+    taken = range(shape[dim])[builtins.slice(start, end, step)]
+    shift, shape[dim] = taken.start * strides[dim], len(taken)
+    strides[dim] *= step if len(taken) > 1 else 1
+    return input.strided(shape, strides, shift)
+
+
+@operator
+def select(input: Value, dim: int, index: int) -> Value:
+    """One slice, without its dimension."""
+    _require_dims(input)
+    size = input.shape[wrap_dim(dim, input.ndim)]
+    if not -size <= index < size:
+        raise IndexOutOfRangeError(f"index {index} is out of range for a dimension of size {size}")
+    return squeeze(slice(input, dim, index % size, index % size + 1), dim)
+
+
+@operator
+def split(tensor: Value, split_size_or_sections: Dims, dim: int = 0) -> tuple[Value, ...]:
+    """Cut a dimension into pieces of one size, or of the sizes listed."""
+    _require_dims(tensor)
+    sizes, length = split_size_or_sections, tensor.shape[wrap_dim(dim, tensor.ndim)]
+    if isinstance(sizes, int) and sizes > 0:
+        sizes = [min(sizes, length - start) for start in range(0, max(length, 1), sizes)]
+    sizes = as_sizes(sizes)
+    if min(sizes, default=0) < 0 or sum(sizes) != length:
+        raise ArgumentError(f"A size of {length} cannot be split by {split_size_or_sections}.")
+    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return tuple(slice(tensor, dim, start, end) for start, end in edges)
+
+
+def reversed_view(x: Value, dims: Sequence[int]) -> Value:
+    strides = [-step if d in dims else step for d, step in enumerate(x.spec.strides)]
+    shift = sum((x.shape[d] - 1) * x.spec.strides[d] for d in dims if x.ndim)
+    return x.strided(x.shape, strides, shift)

@@ -1,0 +1,40 @@
+"""The arguments with which a shader walks strided views (elementwise/strided.glsl)."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from shaderloom.core.specs import Shape
+from shaderloom.ops.plan import Value
+from shaderloom.ops.shapes import coalesce
+
+DENSE, SCALAR, BY_TEXEL, BY_ELEMENT = range(4)
+
+
+def walk_rank(shape: Shape, views: Mapping[str, Value]) -> int:
+    return len(coalesce(shape, [view.spec.strides for view in views.values()])[0])
+
+
+def walk(shape: Shape, views: Mapping[str, Value], max_rank: int) -> dict[str, Any]:
+    """Describe views that all have `shape`, each with the cheapest access that is right."""
+    sizes, strides = coalesce(shape, [view.spec.strides for view in views.values()])
+    padding = [0] * (max_rank - len(sizes))
+    whole_rows = sizes[0] % 4 == 0
+    arguments: dict[str, Any] = {"count": math.prod(shape), "sizes": sizes + padding}
+    for (name, view), own in zip(views.items(), strides, strict=True):
+        aligned = view.spec.offset % 4 == 0
+        if aligned and view.spec.is_contiguous:
+            access = DENSE
+        elif aligned and whole_rows and own[0] == 1 and all(step % 4 == 0 for step in own[1:]):
+            access = BY_TEXEL
+        else:
+            access = BY_ELEMENT
+        arguments |= {
+            name: view,
+            f"{name}_access": access,
+            f"{name}_offset": view.spec.offset,
+            f"{name}_strides": own + padding,
+        }
+    # Dense operands look at neither, and so share one pipeline.
+    all_dense = all(arguments[f"{name}_access"] == DENSE for name in views)
+    return arguments | {"rank": len(sizes), "whole_rows": whole_rows and not all_dense}
