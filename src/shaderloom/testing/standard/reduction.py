@@ -1,0 +1,107 @@
+"""Cases of the reduce, scan and normalize families, judged against float64."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from shaderloom.ops import normalization, teams
+from shaderloom.ops.plan import Value
+from shaderloom.testing.compare import Array
+from shaderloom.testing.standard.contract import FLOAT32_STEP, sum_bound, to_torch, wide
+from shaderloom.testing.standard.harness import Harness
+from shaderloom.testing.trial import Case, Trial
+from shaderloom.testing.values import round_once
+
+# One of each way to lay teams out: along rows and down columns, whole and ragged, and in chunks.
+_LAYOUTS = ((130, 1, 1), (5, 31, 1), (3, 1028, 1), (1, 40001, 1), (2, 70, 68), (3, 300, 7))
+
+
+def _terms(trial: Trial, shape: tuple[int, ...], axis: int) -> Array:
+    """Ordinary values, with NaN and infinities in a few places, so that most results are finite."""
+    values = trial.values(shape, special=False)
+    if trial.dtype.is_floating_point and values.size > shape[axis] * 2:
+        spots = trial.rng.integers(0, values.size // 2, 3)
+        values.reshape(-1)[spots] = [np.nan, np.inf, -np.inf]
+    return values
+
+
+def reduce(trial: Trial) -> Iterator[Case]:
+    op, floats = str(trial.kernel.axes["op"]), trial.dtype.is_floating_point
+    held = teams.accumulator(trial.dtype)
+
+    def launch(x: Value) -> Value:
+        centres = None
+        if op == "first_match":
+            centres = teams.reduce_middle("amax", x)
+        elif op == "squared_deviation":
+            centres = teams.reduce_middle("sum", x, divisor=x.shape[1])
+        return teams.reduce_middle(op, x, centres=centres)
+
+    for shape in _LAYOUTS:
+        x = _terms(trial, shape, 1)
+        if op == "prod":
+            x = (1 + wide(x) / 512).astype(x.dtype) if floats else x | 1
+        exact = wide(x) if floats else x.astype(held.numpy)
+        bound: dict[str, Any] = {"ulp": 0}
+        with np.errstate(all="ignore"):
+            if op == "squared_deviation":
+                exact = (exact - exact.mean(1, keepdims=True)) ** 2
+            name = {"first_match": "argmax", "squared_deviation": "sum"}.get(op, op)
+            expected = getattr(np, name)(exact, axis=1, keepdims=True)
+        if floats and name == "sum":
+            bound = {"atol": sum_bound(exact, 1, keepdims=True)}
+        elif op == "prod":
+            bound = {"rtol": FLOAT32_STEP * shape[1] ** 0.5}
+        expected = expected.astype(np.int32 if op == "first_match" else held.numpy)
+        yield Case({"x": x}, expected, run=Harness(trial).runner(launch, x), **bound)
+
+
+def scan(trial: Trial) -> Iterator[Case]:
+    held = teams.accumulator(trial.dtype).numpy
+    for shape in ((130, 1, 1), (3, 31, 5), (2, 32, 4), (2, 64, 3), (1, 2048, 1)):
+        x = _terms(trial, shape, 1)
+        with np.errstate(invalid="ignore"):
+            expected = np.cumsum(wide(x), 1).astype(held)
+        atol = 8 * FLOAT32_STEP * np.cumsum(np.nan_to_num(abs(wide(x)), posinf=0), 1)
+        yield Case({"x": x}, expected, run=Harness(trial).runner(teams.scan_middle, x), atol=atol)
+
+
+def normalize(trial: Trial) -> Iterator[Case]:
+    op, harness = str(trial.kernel.axes["op"]), Harness(trial)
+    sizes = (4, 60, 260, 8196) if trial.storage == "texture" else (1, 63, 256, 1025, 8193)
+    for size in sizes:
+        x = _terms(trial, (130 if size < 8 else 7, size), 1)
+        x[-1], x[-2] = -200, -np.inf
+        arrays: tuple[Array, ...] = (x,)
+        if "norm" in op:
+            arrays += tuple(trial.values(size, special=False) for _ in range(1 + ("layer" in op)))
+            arguments, options = ((size,),), {"eps": 1e-5}
+        else:
+            arguments, options = (-1,), {}  # type: ignore[assignment]
+
+        def call(function: Any, x: Any, *rest: Any, given: Any = (arguments, options)) -> Any:
+            return function(x, *given[0], *rest, **given[1])
+
+        exact = call(getattr(torch.nn.functional, op), *(to_torch(wide(a)) for a in arrays))
+        run = harness.runner(partial(call, getattr(normalization, op)), *arrays)
+        yield Case({"x": x}, round_once(exact.numpy(), trial.dtype), run=run, **_bound(op, arrays))
+
+    if op == "layer_norm":
+        arrays = tuple(trial.values(shape, special=False) for shape in ((2, 6, 2, 3), 6, 6))
+        x64, weight, bias = (to_torch(wide(each)) for each in arrays)
+        expected = round_once(torch.group_norm(x64, 3, weight, bias).numpy(), trial.dtype)
+        run = harness.runner(lambda x, w, b: normalization.group_norm(x, 3, w, b), *arrays)
+        yield Case({"x": arrays[0]}, expected, run=run, atol=64 * FLOAT32_STEP, label="group_norm")
+
+
+def _bound(op: str, arrays: tuple[Array, ...]) -> dict[str, Any]:
+    if op == "softmax":
+        # x - max is rounded to float32, and exp turns that absolute error into a relative one.
+        return {"rtol": 16 * FLOAT32_STEP}
+    if op == "rms_norm":
+        return {"rtol": 4 * FLOAT32_STEP}
+    scale = sum(abs(wide(each)) for each in arrays[1:]) if op == "layer_norm" else 1
+    return {"rtol": 4 * FLOAT32_STEP, "atol": 8 * FLOAT32_STEP * scale}
