@@ -4,7 +4,8 @@ import os
 from typing import Any
 
 from shaderloom.core.errors import DeviceError
-from shaderloom.runtime import Device, validation_messages
+from shaderloom.eager import Device
+from shaderloom.runtime import validation_messages
 
 
 def open_device(**options: Any) -> Device:
