@@ -207,7 +207,7 @@ copy:
   description: Copies one strided view to another, in any storage.
   defaults: {<<: *map, operands: [x], float: x, int: x, rounds: false, scatters: true, max_rank: 8}
   axes:
-    dtype: *all
+    dtype: [float32, float16, bfloat16, int32, int64, int16, int8, uint8, bool, uint16, uint32]
     input_storage: [buffer, texture, texture2d]
     storage:
       follows: input_storage
