@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -14,8 +14,8 @@ from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import TensorSpec
 from shaderloom.ops.calls import call_key, plan_call
 from shaderloom.ops.operand import Operand
-from shaderloom.ops.plan import Plan, Value, Window
-from shaderloom.ops.table import Operator, default_executors
+from shaderloom.ops.plan import Plan, UncountedMaskError, Value, Window
+from shaderloom.ops.table import Operator, default_executors, registry_finders
 from shaderloom.registry import Registry
 
 _MOST_PLANS = 2048
@@ -103,9 +103,24 @@ class Device(runtime.Device):
     tensor_class = Tensor
 
     def __init__(
-        self, selector: int | str | None = None, *, registry: Registry | None = None, **options: Any
+        self,
+        selector: int | str | None = None,
+        *,
+        registry: Registry | None = None,
+        disable: Iterable[str] = (),
+        limits: Mapping[str, Any] | None = None,
+        float64_as_float32: bool = False,
+        validate: bool | None = None,
     ) -> None:
-        super().__init__(selector, **options)
+        if not isinstance(registry, Registry | None):
+            raise ArgumentError(f"registry must come from Registry.load(), and is {registry!r}.")
+        super().__init__(
+            selector,
+            disable=disable,
+            limits=limits,
+            float64_as_float32=float64_as_float32,
+            validate=validate,
+        )
         self._registry = registry
         self._calls: dict[Hashable, PreparedCall] = {}
         _opened[:] = [each for each in _opened if _open(each)] + [weakref.ref(self)]
@@ -125,19 +140,35 @@ class Device(runtime.Device):
     def new_plan(self) -> Plan:
         return Plan(self.capabilities, self.registry, self.float64_as_float32)
 
+    def supports(
+        self, op: str | Callable[..., Any], dtype: object, storage: str = "buffer"
+    ) -> bool:
+        """Whether an operator, or the one of this name, takes tensors of a dtype in a storage."""
+        from shaderloom.ops.support import supports
+
+        return supports(self.new_plan, op, dtype, storage)
+
     def run_operator(self, op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         tensors: list[Tensor] = []
         key = (op, call_key(args, tensors), *kwargs, call_key(tuple(kwargs.values()), tensors))
-        for tensor in tensors:
-            if tensor.device is not self:
-                raise ArgumentError(f"{op.name} got tensors of {self!r} and {tensor.device!r}.")
+        for other in (kwargs.get("device") or self, *[tensor.device for tensor in tensors]):
+            if other is not self:
+                raise ArgumentError(f"{op.name} works on one device, not {self!r} and {other!r}.")
         call = self._calls.get(key)
-        if call is None:
+        true_counts: dict[int, int] = {}
+        while call is None:
             plan = self.new_plan()
-            call = PreparedCall.of(self, plan, plan_call(plan, op, args, kwargs))
-            if len(self._calls) >= _MOST_PLANS:
-                self._calls.clear()
-            self._calls[key] = call
+            plan.true_counts = true_counts
+            try:
+                call = PreparedCall.of(self, plan, plan_call(plan, op, args, kwargs))
+            except UncountedMaskError as wanted:
+                true_counts[wanted.slot] = int(tensors[wanted.slot].to("bool").sum(dtype="int32"))
+                continue
+            # A plan that depends on values serves this call alone.
+            if not true_counts:
+                if len(self._calls) >= _MOST_PLANS:
+                    self._calls.clear()
+                self._calls[key] = call
         return call.run(self, tensors, self.allocate)
 
     def __enter__(self) -> Self:
@@ -158,10 +189,15 @@ def _open(reference: weakref.ref[Device]) -> Device | None:
     return None if device is None or device.closed else device
 
 
+def _open_devices() -> Iterator[Device]:
+    references = (*_opened, *getattr(_entered, "devices", ()))
+    return filter(None, map(_open, reversed(references)))
+
+
 def current_device() -> Device | None:
     """The device of this thread's innermost `with`, or else the one opened last."""
-    references = (*_opened, *getattr(_entered, "devices", ()))
-    return next(filter(None, map(_open, reversed(references))), None)
+    return next(_open_devices(), None)
 
 
 default_executors.append(current_device)
+registry_finders.append(lambda: (device.registry for device in _open_devices()))

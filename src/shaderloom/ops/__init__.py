@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from shaderloom.core.errors import did_you_mean
-
 
 def __getattr__(name: str) -> Any:
     if name.startswith("_"):
@@ -12,11 +10,15 @@ def __getattr__(name: str) -> Any:
 
     if util.find_spec(f"{__name__}.{name}"):
         return import_module(f"{__name__}.{name}")
-    operators = import_module(f"{__name__}.catalog").operators()
-    if name not in operators:
-        raise AttributeError(f"There is no operator '{name}'.{did_you_mean(name, operators)}")
-    globals()[name] = operators[name]
-    return operators[name]
+    catalog = import_module(f"{__name__}.catalog")
+    if op := catalog.operators().get(name):
+        globals()[name] = op
+        return op
+    for find in import_module(f"{__name__}.table").registry_finders:
+        for registry in find():
+            if op := catalog.operators_of(registry).get(name):
+                return op
+    raise AttributeError(f"There is no operator '{name}'.{catalog.explain_unknown(name)}")
 
 
 def __dir__() -> list[str]:

@@ -43,7 +43,7 @@ def substitute(argument: Any, replace: Callable[[Any], Any]) -> Any:
     """Replace each tensor in an argument, in the order of `call_key`, and unwrap NumPy scalars."""
     if isinstance(argument, Operand):
         return replace(argument)
-    if isinstance(argument, list | tuple):
+    if isinstance(argument, list | tuple | range):
         return tuple(substitute(each, replace) for each in argument)
     if isinstance(argument, slice):
         return slice(*substitute((argument.start, argument.stop, argument.step), replace))

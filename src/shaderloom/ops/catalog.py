@@ -1,10 +1,11 @@
 """Every operator by name: those defined in Python, and those that are only a YAML row."""
 
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 
+from shaderloom.core.errors import did_you_mean
 from shaderloom.ops.rows import row_operator, rows_of
-from shaderloom.ops.table import OPERATORS, Operator
+from shaderloom.ops.table import NO_WRITES, OPERATORS, Operator
 from shaderloom.registry import Registry
 
 _MODULES = (
@@ -22,8 +23,26 @@ _MODULES = (
 def operators() -> dict[str, Operator]:
     for module in _MODULES:
         import_module(f"shaderloom.ops.{module}")
-    for family in ("unary", "binary"):
-        for name, row in rows_of(Registry.standard(), family).items():
-            if name not in OPERATORS and not row.parameters["internal"]:
-                OPERATORS[name] = row_operator(family, name, row)
+    OPERATORS.update(_row_operators(Registry.standard()))
     return OPERATORS
+
+
+@lru_cache(maxsize=16)
+def operators_of(registry: Registry) -> dict[str, Operator]:
+    """The standard operators, and the rows that a user's library adds to them."""
+    return operators() | _row_operators(registry)
+
+
+def _row_operators(registry: Registry) -> dict[str, Operator]:
+    return {
+        name: row_operator(family, name, row)
+        for family in ("unary", "binary")
+        for name, row in rows_of(registry, family).items()
+        if name not in OPERATORS and not row.parameters["internal"]
+    }
+
+
+def explain_unknown(name: str) -> str:
+    """Return a sentence, with a leading space, on a name that is no operator's; or nothing."""
+    in_place = name.endswith("_") and name[:-1] in operators()
+    return f" {NO_WRITES}" if in_place else did_you_mean(name, operators())

@@ -60,14 +60,22 @@ def full(
 
 @operator
 def full_like(
-    input: Value, fill_value: Number, *, dtype: Any = None, storage: str | None = None
+    input: Value,
+    fill_value: Number,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    storage: str | None = None,
 ) -> Value:
     """A tensor of one value, with the shape and by default the dtype and storage of another."""
     chosen = input.dtype if dtype is None else input.device.dtype(dtype)
     return filled(input.device, input.shape, fill_value, chosen, storage or input.storage)
 
 
-def _shape_of(size: tuple[Any, ...]) -> Shape:
+def _shape_of(listed: tuple[Any, ...], named: Dims | None) -> Shape:
+    if bool(listed) == (named is not None):
+        raise ArgumentError("It takes one size, as integers or as a list of them.")
+    size = listed or (named,)
     shape = tuple(size[0]) if len(size) == 1 and isinstance(size[0], list | tuple) else size
     if not all(isinstance(each, int) for each in shape):
         raise ArgumentError(f"A shape is made of integers, and this is {shape}.")
@@ -75,15 +83,27 @@ def _shape_of(size: tuple[Any, ...]) -> Shape:
 
 
 @operator
-def zeros(*size: Any, dtype: Any = None, device: Any = None, storage: str = "buffer") -> Value:
+def zeros(
+    *sizes: Any,
+    size: Dims | None = None,
+    dtype: Any = None,
+    device: Any = None,
+    storage: str = "buffer",
+) -> Value:
     """A tensor of zeros, by default float32."""
-    return full(_shape_of(size), 0.0, dtype=dtype, device=device, storage=storage)
+    return full(_shape_of(sizes, size), 0.0, dtype=dtype, device=device, storage=storage)
 
 
 @operator
-def ones(*size: Any, dtype: Any = None, device: Any = None, storage: str = "buffer") -> Value:
+def ones(
+    *sizes: Any,
+    size: Dims | None = None,
+    dtype: Any = None,
+    device: Any = None,
+    storage: str = "buffer",
+) -> Value:
     """A tensor of ones, by default float32."""
-    return full(_shape_of(size), 1.0, dtype=dtype, device=device, storage=storage)
+    return full(_shape_of(sizes, size), 1.0, dtype=dtype, device=device, storage=storage)
 
 
 @operator
@@ -91,7 +111,7 @@ def scalar_tensor(
     s: Number, *, dtype: Any = None, device: Any = None, storage: str = "buffer"
 ) -> Value:
     """A 0-dim tensor, by default float32."""
-    return full((), s, dtype=dtype or float32, device=device, storage=storage)
+    return full((), s, dtype=float32 if dtype is None else dtype, device=device, storage=storage)
 
 
 @operator
@@ -131,8 +151,17 @@ def arange(
 
 
 @operator
-def to(input: Value, dtype: Any = None, *, storage: str | None = None, copy: bool = False) -> Value:
-    """Convert to a dtype, a storage, or both. Without `copy`, a tensor that has both is returned."""
+def to(
+    input: Value,
+    dtype: Any = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    *,
+    storage: str | None = None,
+) -> Value:
+    """Convert to a dtype (or another tensor's), a storage, or both. It copies only if it must."""
+    if isinstance(dtype, Value):
+        dtype = dtype.dtype
     if isinstance(dtype, str) and dtype in STORAGES:
         dtype, storage = None, dtype
     result = convert(input, input.dtype if dtype is None else input.device.dtype(dtype), storage)

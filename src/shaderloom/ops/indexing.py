@@ -4,15 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from shaderloom.core.dtypes import bool_, int32, int64
+import numpy as np
+
+from shaderloom.core.dtypes import bool_, int32, int64, uint8
 from shaderloom.core.errors import ArgumentError, IndexOutOfRangeError, UnsupportedError
-from shaderloom.core.specs import ceil_div
+from shaderloom.core.specs import Shape, ceil_div, contiguous_strides
 from shaderloom.ops import views
-from shaderloom.ops.creation import filled
-from shaderloom.ops.maps import convert, dense, fitting_storage
+from shaderloom.ops.creation import arange, filled
+from shaderloom.ops.elementwise import where
+from shaderloom.ops.maps import convert, fitting_storage
 from shaderloom.ops.movement import cat
 from shaderloom.ops.plan import Value
 from shaderloom.ops.promotion import result_type
+from shaderloom.ops.reductions import cumsum
 from shaderloom.ops.rows import binary
 from shaderloom.ops.shapes import broadcast_shapes, broadcast_to, wrap_dim
 from shaderloom.ops.table import operator
@@ -133,16 +137,18 @@ def gather(input: Value, dim: int, index: Value, *, sparse_grad: bool = False) -
 
 @operator
 def index(input: Value, indices: Sequence[Value | None]) -> Value:
-    """Advanced indexing: one integer tensor, or None for all, for each leading dimension."""
-    given = {dim: each for dim, each in enumerate(indices) if each is not None}
-    if len(indices) > input.ndim or not given:
+    """Advanced indexing: an integer tensor, a mask or None for the leading dimensions."""
+    if sum(map(_dims_used, indices)) > input.ndim or all(each is None for each in indices):
         raise ArgumentError(f"It takes 1 to {input.ndim} indices for the shape {input.shape}.")
+    spread: list[Value | None] = []
+    for each in indices:
+        if each is not None and _is_mask(each):
+            input = input if each.ndim else views.unsqueeze(input, len(spread))
+            spread += _true_coordinates(each, input.shape[len(spread) :])
+        else:
+            spread.append(each)
+    given = {dim: each for dim, each in enumerate(spread) if each is not None}
     for each in given.values():
-        if each.dtype in (bool_, "uint8"):
-            raise UnsupportedError(
-                "A mask cannot index, since the result's shape would depend on its values. "
-                "Use where or masked_fill."
-            )
         _require_index(each)
     dims = list(given)
     if len(dims) == 1:
@@ -161,38 +167,79 @@ def index(input: Value, indices: Sequence[Value | None]) -> Value:
     return _take(views.reshape(x, merged), place, flat)
 
 
+def _is_mask(part: Any) -> bool:
+    return isinstance(part, Value) and part.dtype in (bool_, uint8)
+
+
+def _dims_used(part: Any) -> int:
+    return int(part.ndim) if _is_mask(part) else 1
+
+
+def _true_coordinates(mask: Value, sizes: Shape) -> list[Value]:
+    """For each dimension of a mask, where its true elements are along it."""
+    if mask.shape != sizes[: mask.ndim]:
+        raise IndexOutOfRangeError(
+            f"A mask of shape {mask.shape} does not match the sizes {sizes[: mask.ndim]}."
+        )
+    plan = mask.device
+    ranks = arange(plan.count_true(mask), dtype=int32, device=plan)
+    running = cumsum(views.reshape(convert(mask, bool_, "buffer"), mask.size), 0, dtype=int32)
+    # A binary search for the first position whose running count exceeds each rank.
+    found = filled(plan, ranks.shape, 0, int32, "buffer")
+    for bit in reversed(range((mask.size - 1).bit_length() if ranks.size else 0)):
+        probe = binary("minimum", found + (2**bit - 1), mask.size - 1)
+        found = where(_take(running, 0, probe) <= ranks, probe + 1, found)
+    if mask.ndim < 2 or not ranks.size:
+        return [found] * max(mask.ndim, 1)
+    steps = contiguous_strides(mask.shape)
+    return [found // step % size for step, size in zip(steps, mask.shape, strict=True)]
+
+
 @operator
 def getitem(input: Value, key: Sequence[Any]) -> Value:
-    """input[key], with integers, slices, None, an ellipsis, lists and integer tensors."""
-    used = sum(part is not None and part is not ... for part in key)
+    """input[key], with integers, slices, None, an ellipsis, lists, integer tensors and masks."""
+    parts = [_listed(input, p) if isinstance(p, bool | list | tuple) else p for p in key]
+    used = sum(_dims_used(part) for part in parts if part is not None and part is not ...)
     if used > input.ndim:
         raise IndexOutOfRangeError(f"{used} indices are too many for the shape {input.shape}.")
     x, spare = input, input.ndim - used
     indices: list[Value | None] = []
-    for part in key:
-        dim = len(indices)
+    for part in parts:
+        dim = sum(map(_dims_used, indices))
         if part is ...:
             indices, spare = indices + [None] * spare, 0
         elif part is None:
             x = views.unsqueeze(x, dim)
             indices.append(None)
         elif isinstance(part, slice):
+            if not all(isinstance(n, int | None) for n in (part.start, part.stop, part.step)):
+                raise ArgumentError("The start, stop and step of a slice are Python integers.")
             x = views.slice(x, dim, part.start, part.stop, 1 if part.step is None else part.step)
             indices.append(None)
-        elif type(part) is int:
+        elif isinstance(part, int):
             x = views.select(x, dim, part)
+        elif not isinstance(part, Value):
+            raise ArgumentError(f"{part!r} is not an integer, a slice, a list or a tensor.")
+        elif part.ndim or _is_mask(part):
+            indices.append(part)
         else:
-            indices.append(part if isinstance(part, Value) else _listed(x, part))
+            # Like a Python integer, it has no say in where the other indices' dimensions go.
+            x = _take(x, dim, part, from_end=True)
     return index(x, indices) if any(each is not None for each in indices) else x
 
 
 def _listed(like: Value, positions: Any) -> Value:
-    """Make an index of a short Python list, on the device."""
-    plan = like.device
-    if type(positions) is int:
-        return filled(plan, (), positions, int32, "buffer")
-    if not isinstance(positions, list | tuple):
-        raise ArgumentError(f"{positions!r} is not an integer, a slice, a list or a tensor.")
-    if not positions:
-        return plan.empty((0,), int32, "buffer")
-    return dense(cat([views.unsqueeze(_listed(like, each), 0) for each in positions]))
+    """Make an index or a mask of a short Python list, on the device."""
+    plan, leaves = like.device, np.array(positions, object)
+    if not all(isinstance(each, int) for each in leaves.flat):
+        raise ArgumentError("A list that indexes must hold integers or booleans, in equal rows.")
+    if not leaves.size:
+        return plan.empty(leaves.shape, int32, "buffer")
+    dtype = bool_ if all(isinstance(each, bool) for each in leaves.flat) else int32
+    if dtype is int32 and abs(farthest := max(leaves.flat, key=abs)) >= 2**31:
+        raise IndexOutOfRangeError(f"index {farthest} is out of range for the shape {like.shape}")
+    elements = [filled(plan, (1,), each, dtype, "buffer") for each in leaves.flat]
+    listed = cat(elements).strided(leaves.shape)
+    if dtype is bool_:
+        plan.true_counts[listed.slot] = sum(leaves.flat)
+    return listed

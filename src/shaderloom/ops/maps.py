@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from shaderloom.core.dtypes import DType
+from shaderloom.core.dtypes import OPERATOR_DTYPES, DType
 from shaderloom.core.specs import Shape, ceil_div, dense_spec
 from shaderloom.ops.plan import Number, Plan, Value
 from shaderloom.ops.promotion import require_held, require_operator_dtype
@@ -124,7 +124,6 @@ def dense(x: Value, storage: str | None = None) -> Value:
 
 def copy(x: Value, storage: str | None = None) -> Value:
     """Return a dense copy."""
-    require_operator_dtype(x.dtype)
     plan = x.device
     storage = dense_spec(x.shape, x.dtype, storage or x.storage, plan.capabilities).storage
     if "texture2d" in (x.storage, storage) and "buffer" not in (x.storage, storage):
@@ -151,7 +150,7 @@ def copy_into(target: Value, x: Value, *, owns_padding: bool = False) -> None:
 
 def _transposed(x: Value, out: Value) -> bool:
     """Copy with the tiled kernel, if x is a dense batch of matrices with its last two swapped."""
-    if not x.size or x.spec.offset or x.storage != out.storage:
+    if not x.size or x.spec.offset or x.storage != out.storage or x.dtype not in OPERATOR_DTYPES:
         return False
     sizes, (strides,) = coalesce(x.shape, [x.spec.strides])
     if len(sizes) not in (2, 3) or sizes[0] % 4 or sizes[1] % 4:

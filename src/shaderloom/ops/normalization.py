@@ -4,11 +4,12 @@ import math
 from typing import Any
 
 from shaderloom.core.dtypes import float32
-from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import Shape, ceil_div
 from shaderloom.ops import views
 from shaderloom.ops.maps import convert, dense, fitting_storage
 from shaderloom.ops.plan import Value
+from shaderloom.ops.promotion import result_type
 from shaderloom.ops.shapes import Dims, as_sizes, wrap_dim
 from shaderloom.ops.table import operator
 from shaderloom.ops.teams import GROUP, team_size
@@ -20,17 +21,17 @@ _LONGEST_ROW = 1 << 23
 
 def normalize_rows(op: str, x: Value, size: int, **arguments: Any) -> Value:
     """Normalize each run of `size` elements. Weights among the arguments may be None."""
-    plan, dtype = x.device, x.dtype
+    plan, dtype = x.device, result_type(x)
     if not dtype.is_floating_point:
         raise ArgumentError(f"It needs a floating-point input, not {dtype}.")
     if not x.size:
         return plan.empty(x.shape, dtype, x.storage)
-    if size > _LONGEST_ROW:
-        raise UnsupportedError(f"{op} takes rows of up to {_LONGEST_ROW} elements, not {size}.")
     weights = {name: arguments.pop(name) for name in ("weight", "bias") if name in arguments}
     given = [each for each in weights.values() if each is not None]
     if any(each.dtype not in (dtype, float32) for each in given):
         raise ArgumentError(f"The weight and bias of a {dtype} input must be that, or float32.")
+    if size > _LONGEST_ROW:
+        return _normalize_long_rows(op, x, size, **weights, **arguments)
     working = float32 if any(each.dtype is float32 for each in given) else dtype
     # Rows that share a texel are written to a buffer first.
     storage = "buffer" if size % 4 else fitting_storage(plan, x.shape, working, x.storage)
@@ -58,6 +59,39 @@ def normalize_rows(op: str, x: Value, size: int, **arguments: Any) -> Value:
         **arguments,
     )
     return convert(out, dtype, x.storage)
+
+
+def _normalize_long_rows(
+    op: str,
+    x: Value,
+    size: int,
+    weight: Value | None = None,
+    bias: Value | None = None,
+    eps: float = 0.0,
+    **options: Any,
+) -> Value:
+    """What the kernel does, in steps, for rows that are too long for one workgroup."""
+    rows = views.reshape(convert(x, float32), (-1, size))
+    if op in ("softmax", "log_softmax"):
+        peaks = rows.amax(1, True)
+        shifted = rows - peaks
+        powers = shifted.exp()
+        totals = powers.sum(1, True)
+        rows = powers / totals if op == "softmax" else shifted - totals.log()
+        if options.get("zero_if_masked"):
+            rows = rows.masked_fill(peaks == -math.inf, 0)
+    else:
+        if op == "layer_norm":
+            rows = rows - rows[:, :1]
+            rows = rows - rows.mean(1, True)
+        rows = rows * ((rows * rows).mean(1, True) + eps).rsqrt()
+        if options.get("rounds_twice"):
+            rows = convert(convert(rows, x.dtype), float32)
+        run = options.get("channel_size", 1)
+        rows = views.reshape(rows, (-1, options.get("channel_groups", 1) * size // run, run))
+        rows = rows if weight is None else rows * views.reshape(weight, (-1, 1))
+        rows = rows if bias is None else rows + views.reshape(bias, (-1, 1))
+    return convert(views.reshape(rows, x.shape), x.dtype, x.storage)
 
 
 def softmax_along(op: str, input: Value, dim: int, dtype: Any = None, **arguments: Any) -> Value:

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self
+
+from shaderloom.core.errors import ArgumentError
+from shaderloom.ops.table import NO_WRITES
 
 _TAKE_SIZES = ("reshape", "permute", "expand", "repeat", "flip")
 
@@ -68,13 +71,21 @@ class Operand:
     def __getitem__(self, key: Any) -> Any:
         return _operators()["getitem"](self, key if isinstance(key, tuple) else (key,))
 
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise ArgumentError(f"{NO_WRITES} Use where, masked_fill or cat.")
+
     @property
     def T(self) -> Any:
         return self.permute(range(self.ndim)[::-1])
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not (op := _operators().get(name)):
+        if name.startswith("_") or name == "device":
             raise AttributeError(f"A tensor has no attribute {name!r}.")
+        if not (op := _operators().get(name)):
+            from shaderloom.ops.catalog import explain_unknown, operators_of
+
+            if not (op := operators_of(self.device.registry).get(name)):
+                raise AttributeError(f"A tensor has no attribute {name!r}.{explain_unknown(name)}")
         if name == "where":
             return lambda condition, other: op(condition, self, other)
         if name in _TAKE_SIZES:

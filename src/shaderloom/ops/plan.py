@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import DType, as_dtype, float32
+from shaderloom.core.errors import UnsupportedError
 from shaderloom.core.specs import Shape, TensorSpec, contiguous_strides, dense_spec
 from shaderloom.ops.operand import Operand
 from shaderloom.registry import Kernel, Registry
@@ -20,6 +21,17 @@ Window = tuple[int, int]
 """The offset and the size, in bytes, of a part of a buffer."""
 
 _WINDOW_ALIGNMENT = 256
+
+
+class UncountedMaskError(UnsupportedError):
+    """Planning needs to know how many elements of the input in `slot` are not zero."""
+
+    def __init__(self, slot: int) -> None:
+        super().__init__(
+            "A mask can index only in an eager call, since the result's shape depends on its "
+            "values. Use where or masked_fill."
+        )
+        self.slot = slot
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -100,6 +112,8 @@ class Plan:
     slot_bytes: list[int] = field(default_factory=list)
     allocations: list[TensorSpec] = field(default_factory=list)
     dispatches: list[Dispatch] = field(default_factory=list)
+    true_counts: dict[int, int] = field(default_factory=dict)
+    """The true elements of masks, by slot, where known: the caller may read an input's back."""
 
     @property
     def most_bytes(self) -> int:
@@ -114,6 +128,11 @@ class Plan:
         spec = dense_spec(tuple(shape), dtype, storage, self.capabilities)
         self.allocations.append(spec)
         return self.input(spec, spec.nbytes)
+
+    def count_true(self, mask: Value) -> int:
+        if mask.slot not in self.true_counts:
+            raise UncountedMaskError(mask.slot)
+        return self.true_counts[mask.slot]
 
     def dtype(self, name: object) -> DType:
         """Return the dtype that an argument names."""

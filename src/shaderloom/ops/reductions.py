@@ -66,7 +66,7 @@ def mean(
 @operator
 def var(
     input: Value,
-    dim: Dims | None = None,
+    dim: Dims | bool | None = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
     *,

@@ -7,11 +7,11 @@ from functools import lru_cache
 from typing import Any
 
 from shaderloom.core.dtypes import DType, as_dtype, bool_, float32
-from shaderloom.core.errors import ArgumentError
+from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.ops.maps import convert, copy, map_operands
 from shaderloom.ops.plan import Number, Value
 from shaderloom.ops.promotion import cast_scalar, checked_scalar, result_type
-from shaderloom.ops.table import Operator
+from shaderloom.ops.table import NO_WRITES, Operator
 from shaderloom.registry import Registry
 
 
@@ -31,15 +31,24 @@ class Row:
 @lru_cache(maxsize=16)
 def rows_of(registry: Registry, family: str) -> dict[str, Row]:
     rows: dict[str, Row] = {}
-    for kernel in registry.kernels(family):
+    for kernel in registry.kernels(family) if family in registry else ():
         row = rows.setdefault(str(kernel.axes["op"]), Row(kernel.parameters, []))
         if (dtype := as_dtype(kernel.axes["dtype"])) not in row.dtypes:
             row.dtypes.append(dtype)
     return rows
 
 
+def _row(x: Value, family: str, op: str) -> Row:
+    if row := rows_of(x.device.registry, family).get(op):
+        return row
+    raise UnsupportedError(
+        f"The registry of this device has no {family} row '{op}'. "
+        "Open it with registry=Registry.standard() | yours."
+    )
+
+
 def unary(op: str, x: Value, **scalars: Number) -> Value:
-    row = rows_of(x.device.registry, "unary")[op]
+    row = _row(x, "unary", op)
     dtype = result_type(x)
     if row.parameters["other_dtypes"] == "keep" and dtype.kind in ("int", "uint"):
         return copy(x)
@@ -56,7 +65,7 @@ def unary_scalars(row: Row, dtype: DType, given: Mapping[str, Number]) -> dict[s
 def binary(op: str, a: Value | Number, b: Value | Number, **scalars: Number) -> Value:
     tensor = a if isinstance(a, Value) else b
     assert isinstance(tensor, Value)
-    row = rows_of(tensor.device.registry, "binary")[op]
+    row = _row(tensor, "binary", op)
     dtype = row.working_dtype(result_type(a, b))
     scalars = {**row.parameters["scalars"], **scalars}
     scalars = {name: checked_scalar(each, dtype) for name, each in scalars.items()}
@@ -99,4 +108,4 @@ def row_operator(family: str, name: str, row: Row) -> Operator:
 
 def refuse_inplace(inplace: bool) -> None:
     if inplace:
-        raise ArgumentError("inplace=True is not supported: operators return new tensors.")
+        raise ArgumentError(NO_WRITES)

@@ -5,15 +5,28 @@ from __future__ import annotations
 import inspect
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, update_wrapper
 from typing import Any, Protocol, TypeVar, cast
 
 from shaderloom.core.errors import ArgumentError
+from shaderloom.registry import Registry
 
 Definition = TypeVar("Definition", bound=Callable[..., Any])
 
 OPERATORS: dict[str, Operator] = {}
+
+NO_WRITES = "Operators return new tensors: there are no in-place or out= forms."
+
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+# Arguments that torch takes, and those of their values that ask for nothing here.
+_IDLE = {
+    "layout": ("None", "torch.strided"),
+    "memory_format": ("None", "torch.preserve_format", "torch.contiguous_format"),
+    "out": ("None",),
+    "pin_memory": ("None", "False"),
+    "requires_grad": ("False",),
+}
 
 
 class Executor(Protocol):
@@ -24,6 +37,9 @@ class Executor(Protocol):
 
 default_executors: list[Callable[[], Executor | None]] = []
 """Asked in turn for an executor, by a call that has no tensor and names no device."""
+
+registry_finders: list[Callable[[], Iterable[Registry]]] = []
+"""Asked for the registries in use, when `sl.ops.NAME` is not a standard operator."""
 
 
 class Operator:
@@ -38,13 +54,25 @@ class Operator:
             for each in argument if isinstance(argument, list | tuple) else (argument,):
                 if run := getattr(getattr(each, "device", None), "run_operator", None):
                     return run(self, args, kwargs)
-        if "device" not in self.signature.parameters:
-            raise ArgumentError(f"{self.name} takes a tensor on a device. Make one with tensor().")
+        parameters = self.signature.parameters
+        first = next(iter(parameters.values()))
+        if "device" in parameters and first.name != "input":
+            executor = self._executor(kwargs.get("device"))
+            return executor.run_operator(self, args, {**kwargs, "device": executor})
+        if args and isinstance(args[0], int | float) and _conforms(args[0], first.annotation):
+            # As in torch, add(1, 2) is a 0-dim tensor.
+            number = OPERATORS["full"]((), args[0], device=self._executor(None))
+            return self(number, *args[1:], **kwargs)
+        raise ArgumentError(
+            f"{self.name} takes a tensor on a device, and got none. Make one with tensor()."
+        )
+
+    def _executor(self, named: Any) -> Executor:
         found = (executor for find in default_executors if (executor := find()))
-        executor = kwargs.get("device") or next(found, None)
+        executor = next(found, None) if named is None else named
         if not hasattr(executor, "run_operator"):
-            raise ArgumentError(f"{self.name} needs device=, an open Device, and got {executor!r}.")
-        return executor.run_operator(self, args, {**kwargs, "device": executor})  # type: ignore[union-attr]
+            raise ArgumentError(f"{self.name} needs an open Device, and got {executor!r}.")
+        return cast(Executor, executor)
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -52,6 +80,7 @@ class Operator:
 
     def checked_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Run the definition, refusing arguments that its signature does not allow."""
+        kwargs = self._own_names(kwargs)
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as problem:
@@ -65,6 +94,18 @@ class Operator:
             return self.definition(*args, **kwargs)
         except ArgumentError as error:
             raise type(error)(f"{self.name}: {error}") from None
+
+    def _own_names(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        own, renamed = self.signature.parameters, {}
+        for name, value in kwargs.items():
+            if name in _IDLE and name not in own:
+                if str(value) not in _IDLE[name]:
+                    refusal = NO_WRITES if name == "out" else f"{name}={value} is not supported."
+                    raise ArgumentError(f"{self.name}: {refusal}")
+                continue
+            usual = _NUMPY_NAMES.get(name, name)
+            renamed[usual if usual in own and usual not in kwargs else name] = value
+        return renamed
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
@@ -85,6 +126,8 @@ def _conforms(value: object, hint: Any) -> bool:
         return isinstance(value, list | tuple) and all(_conforms(each, item) for each in value)
     if hint in (Any, inspect.Parameter.empty):
         return True
+    if hint is int and isinstance(value, bool):
+        return False
     return isinstance(value, int | float if hint is float else hint)
 
 

@@ -1,0 +1,82 @@
+"""What a device supports, found by planning a small call of each operator."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from shaderloom.core.dtypes import DType, bool_, int64
+from shaderloom.core.errors import ArgumentError, Error, UnsupportedError
+from shaderloom.core.specs import Shape, dense_spec
+from shaderloom.ops.catalog import explain_unknown, operators_of
+from shaderloom.ops.plan import Plan
+from shaderloom.ops.table import Operator
+
+_SHAPE = (4, 4)
+# Operators whose tensors cannot be matrices.
+_SHAPES: dict[str, Shape] = {
+    "bmm": (4, 4, 4),
+    "baddbmm": (4, 4, 4),
+    "conv1d": (4, 4, 4),
+    "conv2d": (4, 4, 4, 4),
+    "scaled_dot_product_attention": (4, 4, 4, 4),
+}
+# What suits those tensors, by parameter name. Any other required parameter gets a tensor.
+_ARGUMENTS: dict[str, Any] = {
+    **dict.fromkeys(("dim", "dim0", "dim1"), 0),
+    **dict.fromkeys(("fill_value", "num_groups", "s", "split_size_or_sections"), 1),
+    **dict.fromkeys(("repeats", "shape", "size"), _SHAPE),
+    "dims": (1, 0),
+    "normalized_shape": _SHAPE[1:],
+    "pad": (1, 1),
+}
+
+
+def supports(new_plan: Callable[[], Plan], op: object, dtype: object, storage: str) -> bool:
+    plan = new_plan()
+    name = op if isinstance(op, str) else getattr(op, "name", repr(op))
+    if not (found := operators_of(plan.registry).get(name)):
+        raise ArgumentError(f"There is no operator '{name}'.{explain_unknown(name)}")
+    try:
+        chosen = plan.dtype(dtype)
+    except UnsupportedError:
+        return False
+    # A misspelt storage is the caller's mistake, not a gap in support.
+    dense_spec((), chosen, storage, plan.capabilities)
+    try:
+        found.checked_call((), _sample(plan, found, chosen, storage))
+    except Error:
+        return False
+    return True
+
+
+def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, Any]:
+    shape = _SHAPES.get(op.name, _SHAPE)
+
+    def tensor(dtype: DType = dtype, shape: Shape = shape) -> Any:
+        spec = dense_spec(shape, dtype, storage, plan.capabilities)
+        return plan.input(spec, spec.nbytes)
+
+    x, positions = tensor(), tensor(int64)
+    special: dict[str, dict[str, Any]] = {
+        "arange": {"end": 4},
+        "cat": {"tensors": (x, x)},
+        "clamp": {"min": x},
+        "embedding": {"input": positions},
+        "gather": {"index": positions},
+        "getitem": {"key": (positions,)},
+        "hardtanh": {"min_val": 0},
+        "index": {"indices": (positions,)},
+        "index_select": {"index": tensor(int64, shape[:1])},
+        "masked_fill": {"mask": tensor(bool_), "value": 1},
+        "select": {"index": 0},
+        "where": {"condition": tensor(bool_)},
+    }
+    parameters = op.signature.parameters
+    arguments = {
+        name: _ARGUMENTS.get(name, x)
+        for name, each in parameters.items()
+        if name == "size" or (each.default is inspect.Parameter.empty and name != "sizes")
+    }
+    if "device" in parameters:
+        arguments |= {"dtype": dtype, "device": plan, "storage": storage}
+    return arguments | special.get(op.name, {})
