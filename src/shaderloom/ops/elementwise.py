@@ -2,12 +2,12 @@
 
 import math
 
-from shaderloom.core.dtypes import bool_, float16, float32
+from shaderloom.core.dtypes import bool_, float16, float32, int64
 from shaderloom.core.errors import ArgumentError
 from shaderloom.ops.creation import fill_scalar, filled
 from shaderloom.ops.maps import convert, copy, map_operands
 from shaderloom.ops.plan import Number, Value
-from shaderloom.ops.promotion import checked_scalar, result_type
+from shaderloom.ops.promotion import cast_scalar, checked_scalar, result_type
 from shaderloom.ops.rows import binary, refuse_inplace, unary
 from shaderloom.ops.table import operator
 
@@ -25,7 +25,12 @@ def sub(input: Value | Number, other: Value | Number, *, alpha: Number = 1) -> V
     if bool_ in (result_type(input), result_type(other)):
         raise ArgumentError("Booleans cannot be subtracted. Use logical_xor or logical_not.")
     _check_alpha(input, other, alpha)
-    return binary("add", input, other, alpha=-alpha)
+    return binary(
+        "add",
+        input,
+        other,
+        alpha=-alpha if isinstance(alpha, float) else cast_scalar(-alpha, int64),
+    )
 
 
 def _check_alpha(a: Value | Number, b: Value | Number, alpha: Number) -> None:
@@ -50,7 +55,7 @@ def pow(input: Value | Number, exponent: Value | Number) -> Value:
     """input to the power of exponent."""
     dtype = result_type(input, exponent)
     if isinstance(exponent, Value):
-        if not isinstance(input, Value) and input == 1:
+        if not isinstance(input, Value) and input == 1 and dtype is not bool_:
             return filled(exponent.device, exponent.shape, 1, dtype, exponent.storage)
         return binary("pow", input, exponent)
 
@@ -151,7 +156,7 @@ def hardtanh(
     refuse_inplace(inplace)
     if min_val > max_val:
         raise ArgumentError(f"min_val, {min_val}, is greater than max_val, {max_val}.")
-    if not input.dtype.is_floating_point and math.isfinite(min_val + max_val):
+    if not input.dtype.is_floating_point and -math.inf < min_val <= max_val < math.inf:
         min_val, max_val = int(min_val), int(max_val)
         if input.dtype.kind == "uint" and min_val < 0:
             raise ArgumentError(f"{input.dtype} cannot have the negative limit {min_val}.")

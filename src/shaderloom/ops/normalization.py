@@ -97,6 +97,8 @@ def _normalize_long_rows(
 def softmax_along(op: str, input: Value, dim: int, dtype: Any = None, **arguments: Any) -> Value:
     x = input if dtype is None else convert(input, input.device.dtype(dtype))
     last = views.transpose(x, wrap_dim(dim, x.ndim), -1)
+    if not x.size:
+        return x.device.empty(x.shape, x.dtype, x.storage)
     rows = normalize_rows(op, last, last.shape[-1] if x.ndim else 1, **arguments)
     return dense(views.transpose(rows, dim, -1), rows.storage)
 
@@ -159,7 +161,7 @@ def group_norm(
     bias: Value | None = None,
     eps: float = 1e-5,
 ) -> Value:
-    """Normalize each group of channels of [batch, channels, ...], then scale and shift by channel."""
+    """Normalize each group of channels of [batch, channels, ...], then scale and shift them."""
     if input.ndim < 2 or num_groups < 1 or input.shape[1] % num_groups:
         raise ArgumentError(f"The channels of {input.shape} do not make {num_groups} groups.")
     channels, channel_size = input.shape[1], math.prod(input.shape[2:])

@@ -160,6 +160,8 @@ def cumsum(input: Value, dim: int, *, dtype: Any = None) -> Value:
     """The running sum along a dimension. That of integers or booleans is int64."""
     dim = wrap_dim(dim, input.ndim)
     x, result = _summand(input, dtype)
+    if result is bool_ and x.size and x.ndim:
+        raise ArgumentError("A running sum cannot be bool.")
     shape = x.shape or (1,)
     three = math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])
     return convert(scan_middle(dense(x).strided(three)).strided(x.shape), result, input.storage)

@@ -28,7 +28,7 @@ def _require_dims(x: Value) -> None:
 
 @operator
 def reshape(input: Value, shape: Dims) -> Value:
-    """The same elements in another shape; one size may be -1. It copies only if strides force it."""
+    """The same elements in another shape; one size may be -1. It copies only if it must."""
     sizes = as_sizes(shape)
     known = math.prod(size for size in sizes if size != -1)
     if sizes.count(-1) == 1 and known:
