@@ -1,6 +1,7 @@
 """Matches named arguments to a kernel's interface, and refuses those that do not fit."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,26 +11,28 @@ from shaderloom.core.errors import ArgumentError, UnsupportedError, did_you_mean
 from shaderloom.core.specs import TensorSpec
 from shaderloom.registry.interface import Binding
 from shaderloom.runtime.allocator import Allocator
-from shaderloom.runtime.binder import FAULT_BINDING, FIRST_GROUP, Binder, Launch
+from shaderloom.runtime.binder import FAULT_BINDING, FIRST_GROUP, Binder, Launch, Overrides
 from shaderloom.runtime.layouts import Slot
 from shaderloom.runtime.memory import Image, Memory
 from shaderloom.runtime.packing import Packer
 from shaderloom.runtime.tensor import Tensor
 
 _LOGICAL_DTYPE = "logical_dtype"
-_REMEMBERED_SPECS = 16
+_REMEMBERED_SPECS = 256
 _BY_CODE = {dtype.code: dtype for dtype in DTYPES.values()}
 
 _Source = tuple[Slot, str | None, frozenset[DType], set[TensorSpec]]
 """A slot, its argument (None for a uniform block given by members), the dtypes that it can hold,
 and specs that have passed every check."""
+_Getter = Callable[[Mapping[str, Any]], Sequence[Any]]
 
 
 class _Plan(NamedTuple):
     """Where each input is found, for calls that pass one list of names."""
 
     bindings: tuple[_Source, ...]
-    constants: tuple[str, ...]
+    overrides: Overrides
+    constants: _Getter
 
 
 class Signature:
@@ -39,6 +42,8 @@ class Signature:
         self._binder, self._allocator = binder, allocator
         self._kernel = kernel = binder.kernel
         self._plans: dict[tuple[str, ...], _Plan] = {}
+        self._overrides: dict[tuple[str, ...], Overrides] = {}
+        self._push = _getter(binder.push_names)
         self._constant_names = binder.constants.keys() | kernel.constants.keys()
         self._uniforms = {
             slot.label: Packer(slot.binding.members, slot.binding.size, kernel.name)
@@ -56,30 +61,30 @@ class Signature:
     def prepare(self, groups: Any, values: Mapping[str, Any]) -> Launch:
         """Take push and specialization constants only."""
         values = _flattened(values, self._structs) if self._structs else values
-        push_names = self._binder.push_names
-        constants = {name: value for name, value in values.items() if name not in push_names}
-        if (
-            len(values) - len(constants) < len(push_names)
-            or constants.keys() - self._constant_names
-        ):
-            self._check_names(values, [*push_names, *self._constant_names], push_names)
-        return self._binder.prepare(groups, [values[name] for name in push_names], constants)
+        binder, names = self._binder, tuple(values)
+        overrides = self._overrides.get(names)
+        if overrides is None:
+            self._check_names(names, [*binder.push_names, *self._constant_names], binder.push_names)
+            overrides = self._overrides[names] = binder.overrides(names)
+        constants = [values[name] for name in overrides.names]
+        return binder.prepare(groups, self._push(values), overrides, constants)
 
     def bind(self, groups: Any, arguments: Mapping[str, Any]) -> tuple[Launch, list[Memory]]:
         """Take every argument."""
         if self._structs:
             arguments = _flattened(arguments, self._structs)
         names = tuple(arguments)
-        bindings, constant_names = self._plans.get(names) or self._plan(names)
-        constants = {name: arguments[name] for name in constant_names} if constant_names else {}
+        bindings, overrides, constants = self._plans.get(names) or self._plan(names)
         memories = []
         for slot, name, dtypes, passed in bindings:
             value = arguments if name is None else arguments[name]
             if isinstance(value, Tensor):
                 if value.spec not in passed:
                     _check_tensor(slot, value.spec, dtypes)
-                    self._check_rounding(slot, value.spec, constants)
-                    if len(passed) < _REMEMBERED_SPECS and _LOGICAL_DTYPE not in constants:
+                    self._check_rounding(slot, value.spec, arguments)
+                    if len(passed) >= _REMEMBERED_SPECS:
+                        passed.clear()
+                    if not (slot.writes and _LOGICAL_DTYPE in arguments):
                         passed.add(value.spec)
                 memory = value.memory
             else:
@@ -87,8 +92,8 @@ class Signature:
             if memory.nbytes <= slot.binding.size:
                 _check_size(slot, memory)
             memories.append(memory)
-        push = [arguments[name] for name in self._binder.push_names]
-        return self._binder.prepare(groups, push, constants), memories
+        push = self._push(arguments)
+        return self._binder.prepare(groups, push, overrides, constants(arguments)), memories
 
     def _plan(self, names: tuple[str, ...]) -> _Plan:
         binder = self._binder
@@ -110,8 +115,8 @@ class Signature:
             required += given or (members if parts else [binding.name])
             bindings.append((slot, given[0] if given else None, _dtypes_for(binding), set()))
         self._check_names(names, known, [*required, *binder.push_names])
-        constants = tuple(name for name in names if name in self._constant_names)
-        plan = self._plans[names] = _Plan(tuple(bindings), constants)
+        overrides = binder.overrides(names)
+        plan = self._plans[names] = _Plan(tuple(bindings), overrides, _getter(overrides.names))
         return plan
 
     def _check_names(
@@ -127,8 +132,10 @@ class Signature:
         if missing := [f"'{name}'" for name in required if name not in given]:
             raise ArgumentError(f"{kernel} is missing {', '.join(missing)}. It needs {takes}.")
 
-    def _check_rounding(self, slot: Slot, spec: TensorSpec, constants: Mapping[str, Any]) -> None:
-        logical = constants.get(_LOGICAL_DTYPE, self._logical)
+    def _check_rounding(self, slot: Slot, spec: TensorSpec, arguments: Mapping[str, Any]) -> None:
+        if _LOGICAL_DTYPE not in self._constant_names:
+            return
+        logical = arguments.get(_LOGICAL_DTYPE, self._logical)
         rounds_to = _BY_CODE.get(logical) if isinstance(logical, int) else find_dtype(logical)
         if (
             slot.writes
@@ -167,6 +174,12 @@ class Signature:
         memory = self._allocator.host(len(data))
         memory.array[:] = np.frombuffer(data, np.uint8)
         return memory
+
+
+def _getter(names: Sequence[str]) -> _Getter:
+    if len(names) > 1:
+        return itemgetter(*names)
+    return (lambda values: (values[names[0]],)) if names else (lambda _: ())
 
 
 def _flattened(values: Mapping[str, Any], structs: Collection[str] | None) -> dict[str, Any]:

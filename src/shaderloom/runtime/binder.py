@@ -1,10 +1,11 @@
 """Turns a kernel, its workgroup counts and its constants into a launch."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.registry.interface import Member
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.layouts import Slot
@@ -36,6 +37,14 @@ class Launch(NamedTuple):
         return self.binder.binding_names
 
 
+class Overrides(NamedTuple):
+    """Specialization constants that callers set, and the pipelines that their values have made."""
+
+    names: tuple[str, ...]
+    packer: Packer
+    pipelines: dict[tuple[object, ...], Pipeline]
+
+
 class Binder:
     """All that can be worked out once for a kernel on a device."""
 
@@ -48,41 +57,47 @@ class Binder:
         self.open_slots = tuple(slot for slot in self.slots if not _is_fault(slot))
         self.binding_names = tuple(slot.binding.name for slot in self.open_slots)
 
-        members = interface.push_constants
+        members, self._first_offset = [], None
+        for member in interface.push_constants:
+            if (member.name, member.scalar, member.shape) == (FIRST_GROUP, "uint32", ()):
+                self._first_offset = member.offset
+            else:
+                members.append(member)
         self._push = Packer(members, interface.push_bytes, kernel.name)
-        first = [
-            index
-            for index, member in enumerate(members)
-            if (member.name, member.scalar, member.shape) == (FIRST_GROUP, "uint32", ())
-        ]
-        self._first_index = first[0] if first else None
-        self.push_names = tuple(each.name for n, each in enumerate(members) if n not in first)
+        self.push_names = tuple(member.name for member in members)
 
         self.constants = {constant.name: constant for constant in interface.constants}
-        self._own_bits = self._bits(kernel.constants)
-        self._own_pipeline: Pipeline | None = None
         self._most: tuple[int, ...] = context.capabilities.limits["maxComputeWorkGroupCount"]
 
-    def prepare(self, groups: Any, push: list[Any], constants: Mapping[str, Any]) -> Launch:
-        """Take the values for `push_names`, and the constants that differ from the kernel's."""
+    def overrides(self, names: Iterable[str]) -> Overrides:
+        """Prepare for calls that set the specialization constants among these names."""
+        # A variant's constant is not in the module if the shader never uses it.
+        used = tuple(name for name in names if name in self.constants)
+        members = [Member(name, self.constants[name].scalar, 8 * n) for n, name in enumerate(used)]
+        return Overrides(used, Packer(members, 0, self.kernel.name), {})
+
+    def prepare(
+        self, groups: Any, push: Sequence[Any], overrides: Overrides, constants: Sequence[Any]
+    ) -> Launch:
+        """Take the values for `push_names`, and those for `overrides.names`."""
         x, y, z = (groups, 1, 1) if type(groups) is int and groups > 0 else self._counts(groups)
-        if self._first_index is not None:
-            push.insert(self._first_index, 0)
-        pieces = [(self._push.pack(push), x, y, z)]
-        bits = self._bits(constants) if constants else None
+        packed = self._push.pack(push)
+        # The bits keep 0.0 from -0.0, and the types keep a refused value from an accepted one.
+        key = (overrides.packer.pack(constants), *map(type, constants)) if constants else ()
+        pipeline = overrides.pipelines.get(key)
+        if pipeline is None:
+            bits = self._bits(overrides.names, constants)
         if not (x and y and z):
             return Launch(self, None, ())
         most = self._most
-        if x > most[0] or y > most[1] or z > most[2]:
-            pieces = self._split(push, x, y, z)
-        if bits:
-            return Launch(self, self._pipelines.get(self.kernel, self._own_bits | bits), pieces)
-        if self._own_pipeline is None:
-            self._own_pipeline = self._pipelines.get(self.kernel, self._own_bits)
-        return Launch(self, self._own_pipeline, pieces)
+        fits = x <= most[0] and y <= most[1] and z <= most[2]
+        pieces = [(packed, x, y, z)] if fits else self._split(packed, x, y, z)
+        if pipeline is None:
+            pipeline = overrides.pipelines[key] = self._pipelines.get(self.kernel, bits)
+        return Launch(self, pipeline, pieces)
 
-    def _bits(self, values: Mapping[str, Any]) -> dict[int, bytes]:
-        # A variant's constant is not in the module if the shader never uses it.
+    def _bits(self, names: Sequence[str], constants: Sequence[Any]) -> dict[int, bytes]:
+        values = {**self.kernel.constants, **dict(zip(names, constants, strict=True))}
         return {
             constant.id: pack_scalar(value, constant.scalar, f"'{name}' of {self.kernel.name}")
             for name, value in values.items()
@@ -106,7 +121,7 @@ class Binder:
         counts += (1, 1)
         return counts[0], counts[1], counts[2]
 
-    def _split(self, push: list[Any], x: int, y: int, z: int) -> list[Piece]:
+    def _split(self, push: bytes, x: int, y: int, z: int) -> list[Piece]:
         """Cover more workgroups than `maxComputeWorkGroupCount`.
 
         `vkCmdDispatchBase` is no way out: its base plus its count must be within the real limit
@@ -115,14 +130,15 @@ class Binder:
         """
         real = tuple(self.context.adapter.properties.limits.maxComputeWorkGroupCount)
         if y <= real[1] and z <= real[2]:
-            if self._first_index is not None and x <= 2**32:
-                pieces = []
-                for first in range(0, x, self._most[0]):
-                    push[self._first_index] = first
-                    pieces.append((self._push.pack(push), min(self._most[0], x - first), y, z))
-                return pieces
+            if self._first_offset is not None and x <= 2**32:
+                head, tail = push[: self._first_offset], push[self._first_offset + 4 :]
+                step = self._most[0]
+                return [
+                    (head + first.to_bytes(4, "little") + tail, min(step, x - first), y, z)
+                    for first in range(0, x, step)
+                ]
             if x <= real[0]:
-                return [(self._push.pack(push), x, y, z)]
+                return [(push, x, y, z)]
         raise UnsupportedError(
             f"{self.kernel.name} cannot run {(x, y, z)} workgroups: the device's "
             f"maxComputeWorkGroupCount is {self._most}. A dispatch is split along x if the kernel "

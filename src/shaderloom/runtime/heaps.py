@@ -59,7 +59,8 @@ class Heap:
     def take(self, size: int, alignment: int = ALIGNMENT) -> tuple[Block, int]:
         """Return a block, and the address of `size` bytes in it."""
         # A small tensor that settled in a huge block would keep it from being reused or released.
-        start = self._free.take(size, alignment, max(_LARGEST_SHARED_BLOCK, 2 * size))
+        largest = 2 * size if 2 * size > _LARGEST_SHARED_BLOCK else _LARGEST_SHARED_BLOCK
+        start = self._free.take(size, alignment, largest)
         if start is None:
             block = self._grow(size)
             start = block.base

@@ -8,8 +8,6 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from shaderloom.core.dtypes import bfloat16, find_dtype
 from shaderloom.core.errors import ArgumentError
 from shaderloom.registry.interface import Member
@@ -27,6 +25,11 @@ _CODES = {
     "uint16": "H",
     "uint32": "I",
     "uint64": "Q",
+}
+_BOUNDS = {
+    "bool": (0, 1),
+    **{f"int{bits}": (-(1 << bits - 1), (1 << bits - 1) - 1) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (0, (1 << bits) - 1) for bits in (8, 16, 32, 64)},
 }
 
 
@@ -51,7 +54,7 @@ def _convert(value: Any, scalar: str, label: str) -> int | float:
     if not isinstance(value, int):
         wanted = "True or False" if scalar == "bool" else f"an integer ({scalar})"
         raise ArgumentError(f"{label} takes {wanted}, not {_brief(value)}.")
-    least, most = (0, 1) if scalar == "bool" else (np.iinfo(scalar).min, np.iinfo(scalar).max)
+    least, most = _BOUNDS[scalar]
     if not least <= value <= most:
         raise ArgumentError(
             f"{label} is {value}, outside the range of {scalar}: {least} to {most}."
@@ -69,7 +72,12 @@ class Packer:
 
     def __init__(self, members: Sequence[Member], size: int, owner: str) -> None:
         self.members = tuple(members)
-        self._flat = not any(member.shape for member in members)
+        # Last first, so that spreading one out does not move the others.
+        self._arrays = [
+            (index, member, member.shape[0] if len(member.shape) == 1 else None)
+            for index, member in reversed(list(enumerate(members)))
+            if member.shape
+        ]
         self._leaves: list[tuple[str, str]] = []
         offsets = []
         for member in members:
@@ -91,10 +99,13 @@ class Packer:
 
     def pack(self, values: Sequence[Any]) -> bytes:
         """Take one value for each member. Arrays nest as in GLSL: a matrix by its columns."""
-        if not self._flat:
-            nested, values = values, []
-            for member, value in zip(self.members, nested, strict=True):
-                self._flatten(value, member.shape, member, values)
+        if self._arrays:
+            values = [*values]
+            for index, member, length in self._arrays:
+                value = values[index]
+                if (type(value) is not tuple and type(value) is not list) or len(value) != length:
+                    value = self._flattened(value, member.shape, member)
+                values[index : index + 1] = value
         if self._order is None:
             try:
                 return self._pack(*values)
@@ -103,10 +114,7 @@ class Packer:
         values = [_convert(value, *leaf) for value, leaf in zip(values, self._leaves, strict=True)]
         return self._pack(*(values if self._order is None else [values[n] for n in self._order]))
 
-    def _flatten(self, value: Any, shape: tuple[int, ...], member: Member, out: list[Any]) -> None:
-        if not shape:
-            out.append(value)
-            return
+    def _flattened(self, value: Any, shape: tuple[int, ...], member: Member) -> Sequence[Any]:
         if not isinstance(value, tuple | list | range) and hasattr(value, "__dlpack__"):
             value = value.tolist()
         if not isinstance(value, tuple | list | range) or len(value) != shape[0]:
@@ -115,7 +123,5 @@ class Packer:
                 f"values of {member.scalar}, not {_brief(value)}."
             )
         if len(shape) == 1:
-            out += value
-        else:
-            for part in value:
-                self._flatten(part, shape[1:], member, out)
+            return value
+        return [leaf for part in value for leaf in self._flattened(part, shape[1:], member)]

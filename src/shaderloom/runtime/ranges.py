@@ -23,7 +23,6 @@ class Hazards:
     def __init__(self) -> None:
         self._written: list[int] = []
         self._touched: list[int] = []
-        self._both = self._touched, self._written
 
     def conflict(self, accesses: Sequence[Access]) -> bool:
         """Whether a command with these accesses must wait for an earlier one."""
@@ -36,13 +35,22 @@ class Hazards:
 
     def add(self, accesses: Sequence[Access]) -> None:
         for start, end, writes in accesses:
-            for ranges in self._both if writes else self._both[:1]:
-                low, high = bisect_left(ranges, start), bisect_right(ranges, end)
-                ranges[low:high] = (start, end)[low & 1 : 2 - (high & 1)]
+            _cover(self._touched, start, end)
+            if writes:
+                _cover(self._written, start, end)
 
     def clear(self) -> None:
         self._written.clear()
         self._touched.clear()
+
+
+def _cover(ranges: list[int], start: int, end: int) -> None:
+    low = bisect_left(ranges, start)
+    if low < len(ranges) and ranges[low] <= end:
+        high = bisect_right(ranges, end, low)
+        ranges[low:high] = (start, end)[low & 1 : 2 - (high & 1)]
+    elif not low & 1:
+        ranges[low:low] = start, end
 
 
 class FreeRanges:
