@@ -23,6 +23,7 @@ from shaderloom.registry import Kernel, Registry, set_standard_locator
 if TYPE_CHECKING:
     from shaderloom import ops
     from shaderloom.eager import Device, Tensor
+    from shaderloom.graph.recorder import Graph
 
 __all__ = [
     "ArgumentError",
@@ -32,6 +33,7 @@ __all__ = [
     "DeviceLostError",
     "DivisionByZeroError",
     "Error",
+    "Graph",
     "IndexOutOfRangeError",
     "Kernel",
     "KernelLookupError",
@@ -45,7 +47,7 @@ __all__ = [
 ]
 
 # Building and lookup need neither NumPy nor Vulkan, so these are imported when first used.
-_HOMES = {"Device": "eager", "Tensor": "eager"}
+_HOMES = {"Device": "eager", "Graph": "graph.recorder", "Tensor": "eager"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,1 @@
+"""Graphs of operators, and the programs that replay them with one submit."""
