@@ -106,11 +106,16 @@ class BatchRunner:
         alone = len(batch.files) == 1
         # A failure that no source is blamed for may have spoiled any of the outputs.
         explained = status == 1 and any(d.is_error and d.file in batch.files for d in diagnostics)
+        # glslc names no source when its optimizer fails, but writes nothing for that one.
+        explained |= status == 1 and "failed to optimize" in output
         for file, key in batch.files.items():
             own = [d for d in diagnostics if alone or d.file == file]
             module = self._folder / f"{file}.spv"
-            code = module.read_bytes() if module.exists() else b""
-            module.unlink(missing_ok=True)
+            try:
+                code = module.read_bytes()
+                module.unlink()
+            except FileNotFoundError:
+                code = b""
             if status and any(diagnostic.is_error for diagnostic in own):
                 yield key, own
             elif code and (status == 0 or explained):

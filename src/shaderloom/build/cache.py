@@ -7,6 +7,7 @@ import contextlib
 import functools
 import hashlib
 import importlib.util
+import io
 import json
 import os
 import time
@@ -42,7 +43,7 @@ def code_key() -> str:
     package = Path(__file__).parent.parent
     files = [package / "core/dtypes.py", package / "core/capabilities.py"]
     for room in ("variants", "build", "registry"):
-        files += sorted((package / room).rglob("*.py"))
+        files += sorted(p for p in (package / room).rglob("*") if p.suffix in (".py", ".c", ".h"))
     jinja = importlib.util.find_spec("jinja2")
     if jinja and jinja.origin:
         files.append(Path(jinja.origin))
@@ -50,11 +51,12 @@ def code_key() -> str:
 
 
 class Cache:
-    def __init__(self) -> None:
-        self.root = cache_root() / "build-1"
+    def __init__(self, folder: Path | None = None) -> None:
+        self.root = (folder or cache_root()) / "build-1"
 
-    def _path(self, kind: str, key: str) -> Path:
-        return self.root / f"{kind}/{key[:2]}/{key}"
+    def _path(self, kind: str, key: str) -> str:
+        # Making a Path costs as much as reading the entry.
+        return f"{self.root}/{kind}/{key[:2]}/{key}"
 
     def get(self, kind: str, key: str) -> Any:
         """Return the JSON data stored under `key`, or None."""
@@ -66,16 +68,16 @@ class Cache:
         self._write(self._path(kind, key), b"%s\n%s" % (key_of(key, body).encode(), body))
 
     def module_path(self, digest: str) -> Path:
-        return self._path("modules", digest)
+        return Path(self._path("modules", digest))
 
     def get_module(self, digest: str) -> bytes | None:
-        code = _read(self.module_path(digest))
+        code = _read(self._path("modules", digest))
         return code if digest_of(code) == digest else None
 
     def put_module(self, code: bytes) -> str:
         digest = digest_of(code)
         if self.get_module(digest) is None:
-            self._write(self.module_path(digest), code)
+            self._write(self._path("modules", digest), code)
         return digest
 
     @contextlib.contextmanager
@@ -90,13 +92,13 @@ class Cache:
                 stack.enter_context(filelock.FileLock(path))
             yield
 
-    def _write(self, path: Path, content: bytes) -> None:
+    def _write(self, path: str, content: bytes) -> None:
         with self._writing():
             try:
-                write_atomically(path, content)
+                _store(path, content)
             except FileNotFoundError:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(path, content)
+                Path(path).parent.mkdir(parents=True, exist_ok=True)
+                _store(path, content)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -109,10 +111,19 @@ class Cache:
             ) from None
 
 
-def _read(path: Path) -> bytes:
+def _store(path: str, content: bytes) -> None:
+    """A new entry needs no rename, since a part of one is a miss. An old one may be in use."""
+    try:
+        with io.BufferedWriter(io.FileIO(path, "x")) as file:
+            file.write(content)
+    except FileExistsError:
+        write_atomically(Path(path), content)
+
+
+def _read(path: str) -> bytes:
     """Read an entry, and mark it as in use for pruning."""
     try:
-        with path.open("rb", buffering=0) as file:
+        with io.FileIO(path) as file:
             content, changed = file.readall(), os.fstat(file.fileno()).st_mtime
     except OSError:
         return b""

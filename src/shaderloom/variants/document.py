@@ -7,7 +7,7 @@ silently, put no bound on aliases, and read scalars by YAML 1.1, where `1e-5` is
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -82,12 +82,16 @@ class Node:
         return bool(self.value) if type(self.value) is Switch and not switches else self.value
 
 
-def parse_documents(text: str, path: Path) -> list[Node]:
+ScalarReader = Callable[[str, Node], Any]
+
+
+def parse_documents(text: str, path: Path, read_scalar: ScalarReader | None = None) -> list[Node]:
+    """`read_scalar` gives unquoted scalars their values, for a format with other rules."""
     import yaml
 
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
-        return _Composer(yaml.parse(text, loader), path).documents()
+        return _Composer(yaml.parse(text, loader), path, read_scalar or _read_scalar).documents()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         message = f"this is not valid YAML: {error.problem}"
@@ -102,8 +106,9 @@ def parse_documents(text: str, path: Path) -> list[Node]:
 
 
 class _Composer:
-    def __init__(self, events: Iterator[Any], path: Path) -> None:
+    def __init__(self, events: Iterator[Any], path: Path, read_scalar: ScalarReader) -> None:
         self._events = events
+        self._read_scalar = read_scalar
         self._path = path
         self._anchors: dict[str, Node] = {}
 
@@ -135,7 +140,7 @@ class _Composer:
 
         if kind == "ScalarEvent":
             is_text = event.style or event.tag
-            node.value = event.value if is_text else _read_scalar(event.value, node)
+            node.value = event.value if is_text else self._read_scalar(event.value, node)
             node.characters = len(event.value)
         elif kind == "SequenceStartEvent":
             node.value = list(self._children(node, depth))
