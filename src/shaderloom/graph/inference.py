@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import Error
 from shaderloom.graph.ir import Dimension, Ref, exact_key, leaves, refs_in
+from shaderloom.graph.kernels import written_names
 from shaderloom.graph.operators import call_operator, concrete
 from shaderloom.graph.sizes import Size, Symbol, evaluate
 from shaderloom.ops.plan import Plan, Value
 from shaderloom.ops.table import Operator
+from shaderloom.registry import Kernel
 
 _PROBES = 8
 
@@ -66,6 +68,14 @@ class Inference:
         for number, probe in self._probes.items():
             probe.values[ref] = made[number][0]
         return ref
+
+    def written_by(self, kernel: Kernel, arguments: Mapping[str, Any]) -> tuple[Ref, ...]:
+        """Make the references of the tensors that a user's kernel writes, as it leaves them."""
+        written = [arguments[name] for name in written_names(kernel)]
+        refs = tuple(Ref(each.dtype, each.shape) for each in written)
+        for probe in self._probes.values():
+            probe.values.update(zip(refs, [probe.values[each] for each in written], strict=True))
+        return refs
 
     def call(self, op: Operator, arguments: Mapping[str, Any]) -> Ref | tuple[Ref, ...]:
         """Make the references of a call's results. An error at the examples is raised."""

@@ -170,11 +170,10 @@ class Graph:
         """Record a kernel, as `Device.dispatch` runs it. Earlier views do not see its writes."""
         given = by_binding_names(kernel, arguments, GraphTensor)
         named = self._own(map_leaves({"groups": self._sizes(groups), **given}, _listed))
-        written = [given[name] for name in written_names(kernel)]
-        outputs = tuple(self._inference.declare(each.shape, each.dtype) for each in written)
+        outputs = self._inference.written_by(kernel, named)
         self._nodes.append(Node(kernel.name, named, outputs, kernel=kernel, label=self.label))
-        for tensor, ref in zip(written, outputs, strict=True):
-            tensor.ref = ref
+        for name, ref in zip(written_names(kernel), outputs, strict=True):
+            given[name].ref = ref
 
     def callback(
         self,

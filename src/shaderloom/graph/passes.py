@@ -1,0 +1,95 @@
+"""The rewrites between recording and planning. Each takes an `IR` and returns another."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+from importlib import import_module, util
+
+from shaderloom.graph.ir import IR, Node, Options, Ref, exact_key, leaves, refs_in, rename
+from shaderloom.graph.operators import find_operator
+from shaderloom.graph.precision import apply_precision
+from shaderloom.graph.sizes import Size
+from shaderloom.ops.plan import Plan
+
+# The most elements of a 16-bit constant that are kept widened, as a norm's weight may be.
+_SMALL = 1 << 14
+
+
+def optimize(ir: IR, options: Options, plan: Plan) -> IR:
+    """Run every pass. `plan` gives the device's capabilities and the registry.
+
+    Fusion is `graph.fusion.fuse(ir, options, plan) -> IR`. It sees the final dtypes, with no dead
+    or repeated nodes, and may leave dead ones. Nodes that it adds on constants alone are folded.
+    """
+    ir = _with_options(simplify(apply_precision(simplify(ir), options, plan)), options, plan)
+    if options.fuse and util.find_spec("shaderloom.graph.fusion"):
+        ir = import_module("shaderloom.graph.fusion").fuse(ir, options, plan)
+        ir = _with_options(simplify(ir), options, plan)
+    return ir
+
+
+def simplify(ir: IR) -> IR:
+    return remove_dead_code(merge_repeats(ir))
+
+
+def remove_dead_code(ir: IR) -> IR:
+    """Drop the nodes and constants that no result needs. A callback without results stays."""
+    needed, kept = set(ir.results), []
+    for node in reversed(ir.nodes):
+        if not needed.isdisjoint(node.outputs) or (node.callback and not node.outputs):
+            kept.append(node)
+            needed.update(node.inputs)
+    constants = {ref: each for ref, each in ir.constants.items() if ref in needed}
+    return replace(ir, nodes=tuple(kept[::-1]), constants=constants)
+
+
+def merge_repeats(ir: IR) -> IR:
+    """Make one of equal calls, and one of constants that view the same host memory."""
+    first: dict[Hashable, tuple[Ref, ...]] = {}
+    names: dict[Ref, Ref] = {}
+    for ref, (_, array, storage) in ir.constants.items():
+        place = (array.ctypes.data, array.shape, array.strides, array.dtype, ref.dtype, storage)
+        names[ref] = first.setdefault(place, (ref,))[0]
+    for node in ir.nodes:
+        if node.is_operator:
+            key = (node.op, exact_key(rename(node.arguments, names)))
+            names.update(zip(node.outputs, first.setdefault(key, node.outputs), strict=True))
+    return ir.renamed(names)
+
+
+def foldable(ir: IR) -> list[Node]:
+    """The nodes that can run once, ahead of every call."""
+    known, nodes = set(ir.constants), []
+    for node in ir.nodes:
+        if (
+            node.is_operator
+            and known.issuperset(refs_in(node.arguments))
+            and not any(isinstance(leaf, Size) for leaf in leaves(node.arguments))
+            and not _widens_a_weight(node)
+        ):
+            nodes.append(node)
+            known.update(node.outputs)
+    return nodes
+
+
+def _widens_a_weight(node: Node) -> bool:
+    if node.op != "to":
+        return False
+    x, out = node.arguments["input"], node.outputs[0]
+    return bool(out.dtype.itemsize > x.dtype.itemsize and math.prod(x.shape) > _SMALL)
+
+
+def _with_options(ir: IR, options: Options, plan: Plan) -> IR:
+    """Hand the options that are not at their defaults to each operator that takes them."""
+    chosen = {
+        name: getattr(options, name)
+        for name in ("fp32_precision", "rounding")
+        if getattr(options, name) != getattr(Options, name)
+    }
+
+    def passed(node: Node) -> Node:
+        takes = find_operator(node.op, plan.registry).signature.parameters
+        taken = {name: value for name, value in chosen.items() if name in takes}
+        return replace(node, arguments={**node.arguments, **taken})
+
+    return replace(ir, nodes=tuple(passed(n) if chosen and n.is_operator else n for n in ir.nodes))

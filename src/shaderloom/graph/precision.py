@@ -1,0 +1,185 @@
+"""`force_fp16` and `rounding="boundary"`, as rewrites of a graph's dtypes."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shaderloom.core.dtypes import DType, bfloat16, float16, float32
+from shaderloom.core.errors import Error
+from shaderloom.graph.inference import Inference
+from shaderloom.graph.ir import EMPTY, IR, Node, Options, Ref, map_leaves, refs_in, rename
+from shaderloom.graph.operators import find_operator
+from shaderloom.ops.plan import Plan
+from shaderloom.ops.promotion import cast_scalar
+
+_NARROW = (float16, bfloat16)
+_MOVE_ONLY = frozenset(
+    {"reshape", "permute", "transpose", "expand", "squeeze", "unsqueeze", "slice", "select"}
+    | {"split", "getitem", "embedding", "index_select", "gather", "index", "cat", "repeat"}
+    | {"flip", "clone", "contiguous", "index_copy", "pack_weight"}
+)
+_FILLS = frozenset(
+    {"full", "full_like", "scalar_tensor", "masked_fill", "where", "pad", "clamp", "hardtanh"}
+)
+
+
+def apply_precision(ir: IR, options: Options, plan: Plan) -> IR:
+    if options.force_fp16:
+        ir = _Halving(ir, plan).rewritten()
+    if options.rounding == "boundary":
+        ir = _Widening(ir, plan).rewritten()
+    return ir
+
+
+class _Rewrite:
+    """Records a graph again, so that each dtype follows from the operators' own rules."""
+
+    def __init__(self, ir: IR, plan: Plan) -> None:
+        self.ir, self._inference = ir, Inference(plan)
+        self._names: dict[Ref, Ref] = {}
+        self._nodes: list[Node] = []
+        self._label = ""
+
+    def outer_dtype(self, dtype: DType) -> DType:
+        """The new dtype of an input, a constant, a state or an output."""
+        return dtype
+
+    def operator(self, node: Node, arguments: dict[str, Any]) -> tuple[Ref, ...]:
+        raise NotImplementedError
+
+    def rewritten(self) -> IR:
+        ir, names = self.ir, self._names
+        for symbol in ir.symbols:
+            self._inference.add_symbol(symbol)
+        given = [each.value for each in ir.inputs if isinstance(each.value, Ref)]
+        for ref in (*given, *ir.constants, *(state.ref for state in ir.states)):
+            names[ref] = self._declare(ref.shape, self.outer_dtype(ref.dtype))
+        for node in ir.nodes:
+            self._label = node.label
+            if node.is_operator:
+                outputs = self.operator(node, rename(node.arguments, names))
+            else:
+                outputs = self._opaque(node)
+            names.update(zip(node.outputs, outputs, strict=True))
+        self._label = ""
+        outputs = self._restored(ir.outputs, outer=True)
+        states = tuple(
+            state._replace(ref=names[state.ref], final=self._restored(state.final, outer=True))
+            for state in ir.states
+        )
+        return IR(
+            ir.symbols,
+            tuple(each._replace(value=rename(each.value, names)) for each in ir.inputs),
+            {names[ref]: each for ref, each in ir.constants.items()},
+            states,
+            tuple(self._nodes),
+            outputs,
+        )
+
+    def call(self, name: str, arguments: Mapping[str, Any]) -> tuple[Ref, ...]:
+        op = find_operator(name, self._inference.plan.registry)
+        result = self._inference.call(op, arguments)
+        outputs = (result,) if isinstance(result, Ref) else result
+        self._nodes.append(Node(name, arguments, outputs, label=self._label))
+        return outputs
+
+    def cast(self, ref: Ref, dtype: DType) -> Ref:
+        if ref.dtype is dtype:
+            return ref
+        arguments = {"input": ref, "dtype": dtype, "non_blocking": False, "copy": False}
+        return self.call("to", arguments)[0]
+
+    def _declare(self, shape: Any, dtype: DType) -> Ref:
+        return self._inference.declare(shape, dtype)
+
+    def _restored(self, data: Any, outer: bool = False) -> Any:
+        def restore(leaf: Any) -> Any:
+            if not isinstance(leaf, Ref):
+                return rename(leaf, self._names)
+            dtype = self.outer_dtype(leaf.dtype) if outer else leaf.dtype
+            return self.cast(self._names[leaf], dtype)
+
+        return map_leaves(data, restore)
+
+    def _opaque(self, node: Node) -> tuple[Ref, ...]:
+        """Kernels and callbacks keep the dtypes that they were written for."""
+        arguments = self._restored(node.arguments)
+        if node.kernel:
+            outputs = self._inference.written_by(node.kernel, arguments)
+        else:
+            shapes = [arguments["size"]] if node.op == EMPTY else arguments["shapes"]
+            pairs = zip(shapes, node.outputs, strict=True)
+            outputs = tuple(self._declare(shape, ref.dtype) for shape, ref in pairs)
+        self._nodes.append(replace(node, arguments=arguments, outputs=outputs))
+        return outputs
+
+
+class _Halving(_Rewrite):
+    def outer_dtype(self, dtype: DType) -> DType:
+        return float16 if dtype is float32 else dtype
+
+    def operator(self, node: Node, arguments: dict[str, Any]) -> tuple[Ref, ...]:
+        def halved(leaf: Any) -> Any:
+            if isinstance(leaf, Ref):
+                return self.cast(leaf, self.outer_dtype(leaf.dtype))
+            return _as_half(leaf) if halves and node.op in _FILLS else leaf
+
+        halves = any(ref.dtype is float32 for ref in node.outputs)
+        arguments = map_leaves(arguments, halved)
+        if halves and "dtype" in arguments:
+            arguments["dtype"] = float16
+        pairs = zip(self.call(node.op, arguments), node.outputs, strict=True)
+        return tuple(self.cast(new, self.outer_dtype(old.dtype)) for new, old in pairs)
+
+
+def _as_half(leaf: Any) -> Any:
+    """A mask's `finfo(float32).min` becomes float16's. Other scalars round, and may overflow."""
+    if type(leaf) not in (int, float) or not abs(leaf) > (most := float(np.finfo(np.float16).max)):
+        return leaf
+    if abs(leaf) == float(np.finfo(np.float32).max):
+        return most if leaf > 0 else -most
+    return cast_scalar(leaf, float16)
+
+
+class _Widening(_Rewrite):
+    """A 16-bit tensor is widened only where an operator computes on it."""
+
+    def __init__(self, ir: IR, plan: Plan) -> None:
+        super().__init__(ir, plan)
+        self._stored = {state.final for state in ir.states}
+        for node in reversed(ir.nodes):
+            if node.op == "index_copy" and node.outputs[0] in self._stored:
+                self._stored.add(node.arguments["input"])
+
+    def operator(self, node: Node, arguments: dict[str, Any]) -> tuple[Ref, ...]:
+        if node.op == "index_copy" and node.outputs[0] in self._stored:
+            # A state is a boundary: what is written to it is rounded.
+            arguments["source"] = self.cast(arguments["source"], arguments["input"].dtype)
+        floats = {ref.dtype for ref in refs_in(arguments) if ref.dtype.is_floating_point}
+        if node.op in _MOVE_ONLY and len(floats) < 2:
+            return self.call(node.op, arguments)
+
+        narrow = any(ref.dtype in _NARROW for ref in node.outputs)
+        if node.op == "to":
+            if narrow and arguments["input"].dtype is not node.outputs[0].dtype:
+                arguments["dtype"] = float32
+            return self.call(node.op, arguments)
+        if narrow and "dtype" in arguments:
+            arguments["dtype"] = float32
+
+        kept = {name: arguments[name] for name in ("weight", "mat2") if name in arguments}
+        wide = {name: self._widened(each) for name, each in arguments.items() if name not in kept}
+        if kept:
+            with suppress(Error):
+                return self.call(node.op, wide | kept)
+        return self.call(node.op, wide | self._widened(kept))
+
+    def _widened(self, data: Any) -> Any:
+        def widen(leaf: Any) -> Any:
+            narrow = isinstance(leaf, Ref) and leaf.dtype in _NARROW
+            return self.cast(leaf, float32) if narrow else leaf
+
+        return map_leaves(data, widen)
