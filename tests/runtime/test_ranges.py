@@ -1,4 +1,5 @@
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,18 +10,21 @@ from shaderloom.runtime.ranges import FreeRanges, Hazards, boxes
 def test_hazards_agree_with_a_byte_by_byte_model():
     rng, hazards = random.Random(0), Hazards()
     written, touched = set(), set()
+
+    def spans(count):
+        return [(start, start + rng.randint(1, 6)) for start in rng.sample(range(100), count)]
+
+    def bytes_of(ranges):
+        return {byte for span in ranges for byte in range(*span)}
+
     for _ in range(5000):
-        start, writes = rng.randrange(100), rng.random() < 0.3
-        end = start + rng.randint(1, 6)
-        span = set(range(start, end))
-        conflict = bool(span & (touched if writes else written))
-        assert hazards.conflict([(start, end, writes)]) == conflict
-        if conflict:
-            hazards.clear()
+        reads, writes, barriers = spans(rng.randrange(3)), spans(rng.random() < 0.3), []
+        hazards.admit(reads, writes, partial(barriers.append, True))
+        assert bool(barriers) == bool(bytes_of(reads) & written or bytes_of(writes) & touched)
+        if barriers:
             written, touched = set(), set()
-        hazards.add([(start, end, writes)])
-        touched |= span
-        written |= span if writes else set()
+        touched |= bytes_of(reads + writes)
+        written |= bytes_of(writes)
 
 
 def test_free_ranges_never_overlap_and_merge_again():

@@ -53,7 +53,7 @@ def test_windows_and_fault_records_do_not_conflict(device, kernels):
 def test_the_validation_layer_would_see_a_missing_barrier(own_device, monkeypatch):
     if own_device._context.adapter.instance._messenger is None:
         pytest.skip("needs the validation layer")
-    monkeypatch.setattr(Hazards, "conflict", lambda *_: False)
+    monkeypatch.setattr(Hazards, "admit", lambda *_: None)
     ones(own_device).numpy()
     assert any("HAZARD" in message for message in validation_messages)
     validation_messages.clear()

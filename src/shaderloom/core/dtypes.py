@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from shaderloom.core.errors import ArgumentError, UnsupportedError, did_you_mean
@@ -53,7 +54,7 @@ class DType(str):
         least = -(1 << (bits - 1)) if self.kind == "int" else 0
         return least, least + (1 << bits) - 1
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         import ml_dtypes
         import numpy as np

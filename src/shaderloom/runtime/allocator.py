@@ -18,6 +18,8 @@ from shaderloom.runtime.stream import Stream
 
 # VkMemoryPropertyFlagBits.
 _LOCAL, _VISIBLE, _COHERENT, _CACHED = 1, 2, 4, 8
+_SPECIAL = 0xF0
+"""Lazily allocated, protected, and AMD's two, all of which need more than we enable."""
 _NUMERIC_FORMATS = {"f": "SFLOAT", "i": "SINT", "ui": "UINT"}
 
 
@@ -112,7 +114,7 @@ class Allocator:
         except OutOfMemoryError:
             self._stream.drain()
             for each in self.heaps:
-                each.trim(0)
+                each.release_idle()
         return heap.take(size, alignment)
 
     def _heap(self, choose_type: "partial[tuple[int, int]]", **kind: bool) -> Heap:
@@ -133,6 +135,7 @@ class Allocator:
         types = self._types.memoryTypes
         for flags in (needed | liked, needed):
             for index in range(self._types.memoryTypeCount):
-                if (allowed & only) >> index & 1 and types[index].propertyFlags & flags == flags:
+                offered = types[index].propertyFlags & (flags | _SPECIAL)
+                if (allowed & only) >> index & 1 and offered == flags:
                     return index, self._types.memoryHeaps[types[index].heapIndex].size
         raise UnsupportedError("The device lacks a memory type that Vulkan requires.")

@@ -1,7 +1,6 @@
 """Matches named arguments to a kernel's interface, and refuses those that do not fit."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from operator import itemgetter
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +23,6 @@ _BY_CODE = {dtype.code: dtype for dtype in DTYPES.values()}
 _Source = tuple[Slot, str | None, frozenset[DType], set[TensorSpec]]
 """A slot, its argument (None for a uniform block given by members), the dtypes that it can hold,
 and specs that have passed every check."""
-_Getter = Callable[[Mapping[str, Any]], Sequence[Any]]
 
 
 class _Plan(NamedTuple):
@@ -32,7 +30,6 @@ class _Plan(NamedTuple):
 
     bindings: tuple[_Source, ...]
     overrides: Overrides
-    constants: _Getter
 
 
 class Signature:
@@ -43,7 +40,6 @@ class Signature:
         self._kernel = kernel = binder.kernel
         self._plans: dict[tuple[str, ...], _Plan] = {}
         self._overrides: dict[tuple[str, ...], Overrides] = {}
-        self._push = _getter(binder.push_names)
         self._constant_names = binder.constants.keys() | kernel.constants.keys()
         self._uniforms = {
             slot.label: Packer(slot.binding.members, slot.binding.size, kernel.name)
@@ -66,15 +62,14 @@ class Signature:
         if overrides is None:
             self._check_names(names, [*binder.push_names, *self._constant_names], binder.push_names)
             overrides = self._overrides[names] = binder.overrides(names)
-        constants = [values[name] for name in overrides.names]
-        return binder.prepare(groups, self._push(values), overrides, constants)
+        return binder.prepare(groups, values, overrides)
 
     def bind(self, groups: Any, arguments: Mapping[str, Any]) -> tuple[Launch, list[Memory]]:
         """Take every argument."""
         if self._structs:
             arguments = _flattened(arguments, self._structs)
         names = tuple(arguments)
-        bindings, overrides, constants = self._plans.get(names) or self._plan(names)
+        bindings, overrides = self._plans.get(names) or self._plan(names)
         memories = []
         for slot, name, dtypes, passed in bindings:
             value = arguments if name is None else arguments[name]
@@ -92,8 +87,7 @@ class Signature:
             if memory.nbytes <= slot.binding.size:
                 _check_size(slot, memory)
             memories.append(memory)
-        push = self._push(arguments)
-        return self._binder.prepare(groups, push, overrides, constants(arguments)), memories
+        return self._binder.prepare(groups, arguments, overrides), memories
 
     def _plan(self, names: tuple[str, ...]) -> _Plan:
         binder = self._binder
@@ -115,8 +109,7 @@ class Signature:
             required += given or (members if parts else [binding.name])
             bindings.append((slot, given[0] if given else None, _dtypes_for(binding), set()))
         self._check_names(names, known, [*required, *binder.push_names])
-        overrides = binder.overrides(names)
-        plan = self._plans[names] = _Plan(tuple(bindings), overrides, _getter(overrides.names))
+        plan = self._plans[names] = _Plan(tuple(bindings), binder.overrides(names))
         return plan
 
     def _check_names(
@@ -170,16 +163,10 @@ class Signature:
             value = {names[0]: value}
         elif whole:
             raise ArgumentError(f"{slot.label} takes a tensor, or a mapping of {', '.join(names)}.")
-        data = packer.pack([value[name] for name in names])
+        data = packer.pack(value)
         memory = self._allocator.host(len(data))
-        memory.array[:] = np.frombuffer(data, np.uint8)
+        memory.borrow()[:] = np.frombuffer(data, np.uint8)
         return memory
-
-
-def _getter(names: Sequence[str]) -> _Getter:
-    if len(names) > 1:
-        return itemgetter(*names)
-    return (lambda values: (values[names[0]],)) if names else (lambda _: ())
 
 
 def _flattened(values: Mapping[str, Any], structs: Collection[str] | None) -> dict[str, Any]:
@@ -194,8 +181,8 @@ def _flattened(values: Mapping[str, Any], structs: Collection[str] | None) -> di
 
 
 def _check_tensor(slot: Slot, spec: TensorSpec, dtypes: frozenset[DType]) -> None:
-    if spec.storage != slot.storage:
-        raise ArgumentError(f"{slot.label} takes a {slot.storage}, not a {spec.storage}.")
+    if spec.storage != slot.fit.storage:
+        raise ArgumentError(f"{slot.label} takes a {slot.fit.storage}, not a {spec.storage}.")
     if spec.physical not in dtypes:
         held = f", held as {spec.physical}" if spec.physical is not spec.dtype else ""
         raise ArgumentError(

@@ -1,7 +1,7 @@
 """Turns a kernel, its workgroup counts and its constants into a launch."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shaderloom.core.errors import ArgumentError, UnsupportedError
@@ -42,7 +42,7 @@ class Overrides(NamedTuple):
 
     names: tuple[str, ...]
     packer: Packer
-    pipelines: dict[tuple[object, ...], Pipeline]
+    pipelines: dict[bytes, Pipeline]
 
 
 class Binder:
@@ -76,31 +76,29 @@ class Binder:
         members = [Member(name, self.constants[name].scalar, 8 * n) for n, name in enumerate(used)]
         return Overrides(used, Packer(members, 0, self.kernel.name), {})
 
-    def prepare(
-        self, groups: Any, push: Sequence[Any], overrides: Overrides, constants: Sequence[Any]
-    ) -> Launch:
-        """Take the values for `push_names`, and those for `overrides.names`."""
+    def prepare(self, groups: Any, values: Mapping[str, Any], overrides: Overrides) -> Launch:
+        """Take values that include `push_names` and `overrides.names`."""
         x, y, z = (groups, 1, 1) if type(groups) is int and groups > 0 else self._counts(groups)
-        packed = self._push.pack(push)
-        # The bits keep 0.0 from -0.0, and the types keep a refused value from an accepted one.
-        key = (overrides.packer.pack(constants), *map(type, constants)) if constants else ()
-        pipeline = overrides.pipelines.get(key)
+        packed = self._push.pack(values)
+        names, packer, pipelines = overrides
+        # By their bits, which keep 0.0 from -0.0.
+        key = packer.pack(values) if names else b""
+        pipeline = pipelines.get(key)
         if pipeline is None:
-            bits = self._bits(overrides.names, constants)
+            bits = self._bits({name: values[name] for name in names})
         if not (x and y and z):
             return Launch(self, None, ())
         most = self._most
         fits = x <= most[0] and y <= most[1] and z <= most[2]
         pieces = [(packed, x, y, z)] if fits else self._split(packed, x, y, z)
         if pipeline is None:
-            pipeline = overrides.pipelines[key] = self._pipelines.get(self.kernel, bits)
+            pipeline = pipelines[key] = self._pipelines.get(self.kernel, bits)
         return Launch(self, pipeline, pieces)
 
-    def _bits(self, names: Sequence[str], constants: Sequence[Any]) -> dict[int, bytes]:
-        values = {**self.kernel.constants, **dict(zip(names, constants, strict=True))}
+    def _bits(self, constants: Mapping[str, Any]) -> dict[int, bytes]:
         return {
             constant.id: pack_scalar(value, constant.scalar, f"'{name}' of {self.kernel.name}")
-            for name, value in values.items()
+            for name, value in {**self.kernel.constants, **constants}.items()
             if (constant := self.constants.get(name))
         }
 

@@ -1,10 +1,12 @@
 """The device: the runtime's public face."""
 
+import math
 import operator
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from typing import Any, ClassVar, Self
 
 from shaderloom.core.errors import ArgumentError
@@ -22,6 +24,8 @@ from shaderloom.runtime.tensor import Tensor
 from shaderloom.runtime.timing import Timestamps, Timing
 
 Groups = int | Sequence[int]
+
+_MOST_SPECS = 1024
 
 
 class Device:
@@ -51,6 +55,7 @@ class Device:
         self._lock = self._context.lock
         self._signatures: dict[Kernel, Signature] = {}
         self.capabilities = self._context.capabilities
+        self._dense_spec = lru_cache(_MOST_SPECS)(partial(dense_spec, device=self.capabilities))
         self.name = self.capabilities.name
         self.float64_as_float32 = float64_as_float32
 
@@ -66,7 +71,7 @@ class Device:
         """Copy a NumPy array, a DLPack tensor on the CPU, a list or a scalar to the device."""
         array, own_dtype = read_host(data)
         logical = choose_dtype(own_dtype if dtype is None else dtype, self.float64_as_float32)
-        spec = dense_spec(array.shape, logical, storage, self.capabilities)
+        spec = self._dense_spec(array.shape, logical, str(storage))
         check_fits(array, logical, spec.physical)
         tensor = self.allocate(spec)
         self._engine.upload(array, spec, tensor.memory)
@@ -77,11 +82,11 @@ class Device:
     ) -> Tensor:
         """Make a tensor whose elements are not set."""
         try:
-            sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+            sizes = tuple(map(operator.index, shape if hasattr(shape, "__iter__") else [shape]))
         except TypeError:
             raise ArgumentError(f"A shape is made of integers, and this is {shape!r}.") from None
         logical = choose_dtype(dtype, self.float64_as_float32)
-        return self.allocate(dense_spec(sizes, logical, storage, self.capabilities))
+        return self.allocate(self._dense_spec(sizes, logical, str(storage)))
 
     def allocate(self, spec: TensorSpec) -> Tensor:
         """Make a tensor for a dense spec."""
@@ -89,7 +94,8 @@ class Device:
         with self._lock:
             self._context.check()
             if spec.storage == "buffer":
-                return self.tensor_class(self, spec, allocator.buffer(spec.nbytes))
+                nbytes = math.prod(spec.shape) * spec.physical.itemsize
+                return self.tensor_class(self, spec, allocator.buffer(nbytes))
             return self.tensor_class(self, spec, allocator.image(spec))
 
     def device_memory(self, nbytes: int) -> Buffer:
@@ -108,7 +114,8 @@ class Device:
         """Run a kernel on `groups` workgroups, with its arguments by their GLSL names."""
         with self._lock:
             self._context.check()
-            self._engine.launch(*self._signature(kernel).bind(groups, arguments))
+            launch, memories = self._signature(kernel).bind(groups, arguments)
+            self._engine.launch(launch, memories)
 
     def prepare(
         self, kernel: Kernel, groups: Groups, values: Mapping[str, Any] | None = None

@@ -6,9 +6,9 @@ from shaderloom.core.errors import ArgumentError
 from shaderloom.runtime.api import CData
 from shaderloom.runtime.binder import Launch
 from shaderloom.runtime.context import Context
-from shaderloom.runtime.layouts import DescriptorSet, SetLayout
+from shaderloom.runtime.layouts import DescriptorSet
 from shaderloom.runtime.memory import Buffer, Image, Memory
-from shaderloom.runtime.ranges import Access, Hazards, boxes
+from shaderloom.runtime.ranges import Hazards, Span, boxes
 
 # Spelt out, because a launch has no time to look them up.
 _BIND_POINT_COMPUTE = 1
@@ -22,7 +22,7 @@ class Encoder:
         self._context, self._hazards = context, hazards
         api, vk = context.api, context.api.vk
         self._api, self._lib, self._null = api, api.lib, api.null
-        self._sets: list[tuple[SetLayout, DescriptorSet]] = []
+        self._sets: list[tuple[list[DescriptorSet], DescriptorSet]] = []
         self._bound: CData = None
         self.dispatches = self.barriers = 0
 
@@ -35,6 +35,7 @@ class Encoder:
             for accesses in (self._accesses, vk.VK_ACCESS_HOST_READ_BIT)
         )
 
+        self._beginning = api.struct("VkCommandBufferBeginInfo")
         self._pool = context.create("CommandPool", queueFamilyIndex=context.adapter.queue_family)
         info = api.struct(
             "VkCommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=1
@@ -50,8 +51,8 @@ class Encoder:
     def begin(self, usage: int) -> None:
         context = self._context
         context.call("vkResetCommandPool", context.handle, self._pool, 0)
-        info = self._api.struct("VkCommandBufferBeginInfo", flags=usage)
-        context.call("vkBeginCommandBuffer", self.handle, info)
+        self._beginning.flags = usage
+        context.call("vkBeginCommandBuffer", self.handle, self._beginning)
         self._bound = None
         self.dispatches = self.barriers = 0
 
@@ -62,9 +63,9 @@ class Encoder:
 
     def recycle(self) -> None:
         """Give the descriptor sets back, once the device is done with the commands."""
-        while self._sets:
-            layout, descriptor_set = self._sets.pop()
-            layout.spare.append(descriptor_set)
+        sets, self._sets = self._sets, []
+        for spare, descriptor_set in sets:
+            spare.append(descriptor_set)
 
     def destroy(self) -> None:
         self.recycle()
@@ -89,12 +90,23 @@ class Encoder:
         context, lib, commands = self._context, self._lib, self.handle
         if binder.context is not context:
             raise ArgumentError(f"This launch of {binder.kernel.name} is for another device.")
-        descriptors, accesses = [], []
-        for slot, memory in zip(binder.slots, memories, strict=False):
-            if memory.context is not context:
-                raise ArgumentError(f"{slot.label} was given a tensor of another device.")
-            descriptors.append(memory.describe(slot))
-            accesses.append((memory.start, memory.end, slot.writes))
+        descriptors = b""
+        reads: list[Span] = []
+        writes: list[Span] = []
+        for index, slot in enumerate(binder.slots):
+            memory = memories[index]
+            if not isinstance(memory, Memory):
+                kind = type(memory).__name__
+                raise ArgumentError(
+                    f"{slot.label} takes a memory, like tensor.memory, not a {kind}."
+                )
+            if memory.fit is not slot.fit:
+                memory.describe(slot.fit, slot.label)
+            descriptors += memory.descriptor
+            if slot.writes:
+                writes.append(memory.span)
+            else:
+                reads.append(memory.span)
         if pipeline is None:
             return
 
@@ -102,12 +114,12 @@ class Encoder:
         if handle is not self._bound:
             lib.vkCmdBindPipeline(commands, _BIND_POINT_COMPUTE, handle)
             self._bound = handle
-        for number, set_layout, slots in layout.sets:
-            taken = set_layout.spare.pop() if set_layout.spare else set_layout.grow()
-            self._sets.append((set_layout, taken))
-            data = b"".join(descriptors[slots])
+        for number, set_layout, part in layout.sets:
+            spare = set_layout.spare
+            taken = spare.pop() if spare else set_layout.grow()
+            self._sets.append((spare, taken))
             lib.vkUpdateDescriptorSetWithTemplate(
-                context.handle, taken[0], set_layout.template, data
+                context.handle, taken[0], set_layout.template, descriptors[part]
             )
             lib.vkCmdBindDescriptorSets(
                 commands, _BIND_POINT_COMPUTE, layout.handle, number, 1, taken[1], 0, self._null
@@ -116,7 +128,7 @@ class Encoder:
             self.barrier()
             stamp(self)
         for push, x, y, z in pieces:
-            self._access(accesses)
+            self._hazards.admit(reads, writes, self.barrier)
             if push:
                 lib.vkCmdPushConstants(
                     commands, layout.handle, _SHADER_STAGE_COMPUTE, 0, len(push), push
@@ -139,7 +151,7 @@ class Encoder:
             return
         lib, commands = self._lib, self.handle
         read, written = _span(source, source_offset, nbytes), _span(target, target_offset, nbytes)
-        self._access([(*read, False), (*written, True)])
+        self._hazards.admit([read], [written], self.barrier)
         match source, target:
             case Buffer(), Buffer():
                 region = source.offset + source_offset, target.offset + target_offset, nbytes
@@ -192,11 +204,6 @@ class Encoder:
         bottom = self._api.vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
         self._lib.vkCmdWriteTimestamp(self.handle, bottom, pool, index)
 
-    def _access(self, accesses: list[Access]) -> None:
-        if self._hazards.conflict(accesses):
-            self.barrier()
-        self._hazards.add(accesses)
-
     def _memory_barrier(self, stages: int, barrier: CData) -> None:
         null = self._null
         self._lib.vkCmdPipelineBarrier(
@@ -213,7 +220,7 @@ def checked_copy_size(context: Context, source: Memory, target: Memory, nbytes: 
             raise ArgumentError("A copy was given memory of another device.")
     most = min(source.nbytes, target.nbytes)
     nbytes = most if nbytes is None else nbytes
-    if not 0 <= nbytes <= most:
+    if not (hasattr(nbytes, "__index__") and 0 <= nbytes <= most):
         raise ArgumentError(f"{nbytes} bytes cannot be copied from {source} to {target}.")
     (start, end), (other_start, other_end) = _span(source, 0, nbytes), _span(target, 0, nbytes)
     if start < other_end and other_start < end:
@@ -225,10 +232,9 @@ def checked_copy_size(context: Context, source: Memory, target: Memory, nbytes: 
     return nbytes
 
 
-def _span(memory: Memory, offset: int, nbytes: int) -> tuple[int, int]:
-    if isinstance(memory, Image):
-        return memory.start, memory.end
-    return memory.start + offset, memory.start + offset + nbytes
+def _span(memory: Memory, offset: int, nbytes: int) -> Span:
+    start = memory.span[0] + offset
+    return memory.span if isinstance(memory, Image) else (start, start + nbytes)
 
 
 def _regions(

@@ -67,9 +67,11 @@ class Engine:
         return [*memories[:index], self._faults.next_record(), *memories[index:]]
 
     def launch(self, launch: Launch, memories: Sequence[Memory]) -> None:
-        memories = self.complete(launch, memories)
-        self.stream.encoder().launch(launch, memories)
-        self.stream.recorded()
+        stream, slots = self.stream, launch.binder.slots
+        if len(memories) != len(slots) or launch.binder.fault_index is not None:
+            memories = self.complete(launch, memories)
+        stream.encoder().launch(launch, memories)
+        stream.recorded()
         if self.watchers and launch.pieces:
             self.announce([launch.kernel])
 
@@ -95,7 +97,7 @@ class Engine:
             for start in range(0, array.size, step):
                 nbytes = min(step, array.size - start) * itemsize
                 staging = self.allocator.host(round_up(nbytes, _WIDEST_TEXEL))
-                mapped = staging.array
+                mapped = staging.borrow()
                 convert_into(mapped[:nbytes].view(held), array, start, spec.dtype)
                 mapped[nbytes:] = 0
                 offset = (spec.offset + start) * itemsize
@@ -118,7 +120,7 @@ class Engine:
                 nbytes = part.size * itemsize
                 self.stream.encoder().copy(memory, staging, nbytes, (first + start) * itemsize)
                 self.wait()
-                convert_into(part, staging.array[:nbytes].view(held), 0, spec.dtype)
+                convert_into(part, staging.borrow()[:nbytes].view(held), 0, spec.dtype)
         return result
 
     def stats(self) -> Stats:

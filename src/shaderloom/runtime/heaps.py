@@ -1,13 +1,17 @@
 """Sub-allocation: a few large blocks from the driver, cut into many ranges."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count
 
+import numpy as np
+
 from shaderloom.core.errors import OutOfMemoryError
 from shaderloom.runtime.api import CData
 from shaderloom.runtime.context import Context
+from shaderloom.runtime.host import Array, foreign_array
 from shaderloom.runtime.ranges import FreeRanges, round_up
 
 ALIGNMENT = 256
@@ -16,6 +20,7 @@ ALIGNMENT = 256
 _SMALLEST_BLOCK = 4 << 20
 _LARGEST_SHARED_BLOCK = 64 << 20
 _LEAST_IDLE_BYTES = 256 << 20
+_LARGEST_PARKED, _MOST_PARKED = 1 << 20, 256
 
 # All blocks lie far apart in one made-up address space, so a range of addresses names its block
 # and its bytes. Hazards and free lists need nothing else.
@@ -33,6 +38,8 @@ class Block:
     buffer_number: int
     pointer: int
     """Where the host sees it, if it is mapped."""
+    array: Array
+    """The bytes at `pointer`. It does not keep them valid."""
 
 
 class Heap:
@@ -51,6 +58,9 @@ class Heap:
         self._context, self._defer, self._choose_type = context, defer, choose_type
         self._buffers, self.mapped = buffers, mapped
         self._free = FreeRanges()
+        # Small ranges that were given back, by size. The same sizes are soon asked for again.
+        self._parked: defaultdict[int, list[int]] = defaultdict(list)
+        self._parked_count = 0
         self._idle: dict[int, Block] = {}
         self._idle_budget = _LEAST_IDLE_BYTES
         self.blocks: dict[int, Block] = {}
@@ -58,9 +68,16 @@ class Heap:
 
     def take(self, size: int, alignment: int = ALIGNMENT) -> tuple[Block, int]:
         """Return a block, and the address of `size` bytes in it."""
+        if parked := self._parked.get(size):
+            self._parked_count -= 1
+            self.used += size
+            return self.blocks[parked[-1] >> _BLOCK_BITS], parked.pop()
         # A small tensor that settled in a huge block would keep it from being reused or released.
-        largest = 2 * size if 2 * size > _LARGEST_SHARED_BLOCK else _LARGEST_SHARED_BLOCK
+        largest = max(2 * size, _LARGEST_SHARED_BLOCK)
         start = self._free.take(size, alignment, largest)
+        if start is None and self._parked:
+            self._unpark()
+            start = self._free.take(size, alignment, largest)
         if start is None:
             block = self._grow(size)
             start = block.base
@@ -75,12 +92,32 @@ class Heap:
     def give(self, span: tuple[int, int]) -> None:
         start, size = span
         self.used -= size
+        if size > _LARGEST_PARKED or not self._buffers:
+            self._merge(start, size)
+            return
+        if self._parked_count >= _MOST_PARKED or len(self._parked) >= _MOST_PARKED:
+            self._unpark()
+        self._parked[size].append(start)
+        self._parked_count += 1
+
+    def release_idle(self) -> None:
+        """Give every empty block back to the driver."""
+        self._unpark()
+        self._trim(0)
+
+    def _unpark(self) -> None:
+        parked, self._parked, self._parked_count = self._parked, defaultdict(list), 0
+        for size, starts in parked.items():
+            for start in starts:
+                self._merge(start, size)
+
+    def _merge(self, start: int, size: int) -> None:
         block = self.blocks[start >> _BLOCK_BITS]
         if self._free.give(start, start + size) == block.size:
             self._idle[block.base] = block
-            self.trim(self._idle_budget)
+            self._trim(self._idle_budget)
 
-    def trim(self, budget: int) -> None:
+    def _trim(self, budget: int) -> None:
         """Release the blocks that have been empty for longest, until the rest fit `budget`."""
         while sum(block.size for block in self._idle.values()) > budget:
             self._release(self._idle.pop(next(iter(self._idle))))
@@ -98,6 +135,9 @@ class Heap:
             raise OutOfMemoryError(
                 f"{needed} bytes were asked for, and one allocation has at most {largest}."
             )
+        most = self._context.capabilities.limits["maxMemoryAllocationCount"]
+        if self._context.handles()["DeviceMemory"] >= most:
+            raise OutOfMemoryError(f"The device's maxMemoryAllocationCount of {most} is used up.")
         usual = min(max(self.reserved, _SMALLEST_BLOCK), _LARGEST_SHARED_BLOCK)
         block = self._allocate(min(round_up(max(needed, usual), 1 << 20), largest))
         self.blocks[block.base >> _BLOCK_BITS] = block
@@ -137,4 +177,6 @@ class Heap:
             undo.pop_all()
         base = next(_block_numbers) << _BLOCK_BITS
         number = api.number(buffer) if self._buffers else 0
-        return Block(base, size, memory, buffer, number, api.number(pointer[0]))
+        address = api.number(pointer[0])
+        array = foreign_array(address, "u1", (size,), None, None) if self.mapped else np.empty(0)
+        return Block(base, size, memory, buffer, number, address, array)

@@ -8,16 +8,16 @@ from shaderloom.registry.interface import Binding
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.api import CData
 from shaderloom.runtime.context import Context
-from shaderloom.runtime.memory import DESCRIPTOR_BYTES
+from shaderloom.runtime.memory import DESCRIPTOR_BYTES, Fit
 
 _SETS_PER_POOL = 64
 
-# A VkDescriptorType, and the limit on how many of them one kernel binds.
+# A VkDescriptorType, and what it counts as in the device's limits.
 _DESCRIPTORS = {
-    "sampler": (1, "maxPerStageDescriptorSamplers"),
-    "storage_image": (3, "maxPerStageDescriptorStorageImages"),
-    "uniform_buffer": (6, "maxPerStageDescriptorUniformBuffers"),
-    "storage_buffer": (7, "maxPerStageDescriptorStorageBuffers"),
+    "sampler": (1, ("Samplers", "SampledImages")),
+    "storage_image": (3, ("StorageImages",)),
+    "uniform_buffer": (6, ("UniformBuffers",)),
+    "storage_buffer": (7, ("StorageBuffers",)),
 }
 
 Signature = tuple[tuple[int, str], ...]
@@ -32,11 +32,8 @@ class Slot:
 
     binding: Binding
     label: str
-    storage: str
     writes: bool
-    multiple: int
-    """A buffer's range is rounded up to this."""
-    largest: int
+    fit: Fit
 
 
 class SetLayout:
@@ -100,7 +97,7 @@ class SetLayout:
 class Layout:
     handle: CData
     sets: tuple[tuple[int, SetLayout, slice], ...]
-    """For each set that has bindings: its number, its layout, and which slots it holds."""
+    """For each set that has bindings: its number, its layout, and its bytes of the descriptors."""
 
 
 class Layouts:
@@ -110,6 +107,7 @@ class Layouts:
         self._context = context
         self._sets: dict[Signature, SetLayout] = {}
         self._layouts: dict[tuple[tuple[Signature, ...], int], Layout] = {}
+        self._fits: dict[Fit, Fit] = {}
         self._sampler: CData = None
 
     def slots(self, kernel: Kernel) -> tuple[Slot, ...]:
@@ -125,7 +123,13 @@ class Layouts:
         )
         key = signatures, kernel.interface.push_bytes + -kernel.interface.push_bytes % 4
         if key not in self._layouts:
-            amounts = Counter(_DESCRIPTORS[each.kind][1] for each in bindings)
+            amounts = Counter(
+                scope + counted
+                for each in bindings
+                for counted in _DESCRIPTORS[each.kind][1]
+                for scope in ("maxPerStageDescriptor", "maxDescriptorSet")
+            )
+            amounts["maxPerStageResources"] = len(bindings)
             amounts["maxBoundDescriptorSets"] = len(signatures)
             for limit, amount in amounts.items():
                 if amount > (most := self._context.capabilities.limits[limit]):
@@ -139,12 +143,13 @@ class Layouts:
         limits = self._context.capabilities.limits
         storage = {2: "texture2d", 3: "texture"}.get(binding.dimensions, "buffer")
         if binding.kind == "uniform_buffer":
-            multiple, largest = 16, limits["maxUniformBufferRange"]
+            fit = Fit(self._context, storage, 0, 16, 16, limits["maxUniformBufferRange"], True)
         else:
-            multiple = 1 if binding.measured else binding.stride or 4
-            largest = limits["maxStorageBufferRange"]
+            head, stride = (binding.size, binding.stride) if binding.stride else (0, 4)
+            least = 1 if binding.measured else stride
+            fit = Fit(self._context, storage, head, stride, least, limits["maxStorageBufferRange"])
         label = f"'{binding.name}' of {kernel.name}"
-        return Slot(binding, label, storage, binding.writes, multiple, largest)
+        return Slot(binding, label, binding.writes, self._fits.setdefault(fit, fit))
 
     def _create(self, signatures: tuple[Signature, ...], push_bytes: int) -> Layout:
         sets, first = [], 0
@@ -154,8 +159,9 @@ class Layouts:
                 sampler = self._nearest_sampler() if sampled else None
                 self._sets[signature] = SetLayout(self._context, signature, sampler)
             if signature:
-                sets.append((number, self._sets[signature], slice(first, first + len(signature))))
-                first += len(signature)
+                stop = first + len(signature) * DESCRIPTOR_BYTES
+                sets.append((number, self._sets[signature], slice(first, stop)))
+                first = stop
         handle = self._context.create(
             "PipelineLayout",
             setLayoutCount=len(signatures),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,7 @@ from shaderloom.runtime.api import CData
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.heaps import ALIGNMENT, Block
 from shaderloom.runtime.host import foreign_array
-
-if TYPE_CHECKING:
-    from shaderloom.runtime.layouts import Slot
+from shaderloom.runtime.ranges import Span
 
 PADDING = 64
 """Buffers end on a multiple of this, so a vector access to the last elements is safe."""
@@ -30,16 +28,33 @@ _LAYOUT_GENERAL = 1
 Release = tuple[Callable[[Any], None], Any]
 
 
+class Fit(NamedTuple):
+    """All that decides how a binding takes a memory. Alike bindings share one object."""
+
+    context: Context
+    storage: str
+    head: int
+    stride: int
+    """A buffer's range is `head` bytes, and then whole elements of this size."""
+    least: int
+    """The range of an empty buffer, as Vulkan has no empty range."""
+    largest: int
+    clips: bool = False
+    """Whether a buffer beyond `largest` is bound in part, rather than refused."""
+
+
 class Memory:
     """Memory of a device. It is released when the last reference goes and the device is done."""
 
-    __slots__ = ("_release", "context", "end", "nbytes", "start")
+    __slots__ = ("_release", "context", "descriptor", "fit", "nbytes", "span")
 
     context: Context
     nbytes: int
-    start: int
-    end: int
-    """With `start`, its addresses for finding hazards."""
+    span: Span
+    """Its addresses, for finding hazards."""
+    fit: Fit | None
+    descriptor: bytes
+    """The `VkDescriptorBufferInfo` or `VkDescriptorImageInfo` that binds it by `fit`."""
     _release: Release | None
 
     storage = "buffer"
@@ -49,8 +64,15 @@ class Memory:
         """Return a part of a buffer, which binds and copies like a whole one."""
         raise ArgumentError("Only a buffer has windows, and this is a texture.")
 
-    def describe(self, slot: Slot) -> bytes:
-        """Return the `VkDescriptorBufferInfo` or `VkDescriptorImageInfo` that binds it."""
+    def describe(self, fit: Fit, label: str) -> None:
+        """Set `descriptor` for a binding, if it can take this memory."""
+        if fit.context is not self.context:
+            raise ArgumentError(f"{label} was given a tensor of another device.")
+        if fit.storage != self.storage:
+            raise ArgumentError(f"{label} takes a {fit.storage}, not a {self.storage}.")
+        self.descriptor, self.fit = self._descriptor(fit, label), fit
+
+    def _descriptor(self, fit: Fit, label: str) -> bytes:
         raise NotImplementedError
 
     def __del__(self) -> None:
@@ -79,7 +101,7 @@ class Buffer(Memory):
     ) -> None:
         self.context, self._release, self._parent = context, release, parent
         self.block, self.offset, self.nbytes = block, start - block.base, nbytes
-        self.start, self.end = start, start + (nbytes + -nbytes % PADDING or PADDING)
+        self.span, self.fit = (start, start + (nbytes + -nbytes % PADDING or PADDING)), None
 
     def window(self, offset_bytes: int, size_bytes: int) -> Buffer:
         if offset_bytes % ALIGNMENT:
@@ -91,23 +113,21 @@ class Buffer(Memory):
                 f"A window of {size_bytes} bytes at {offset_bytes} does not fit in {self.nbytes}."
             )
         # An empty window still binds a few bytes, which must be ours.
-        start = self.start + offset_bytes if size_bytes else self.start
+        start = self.span[0] + (offset_bytes if size_bytes else 0)
         return type(self)(self.context, self.block, start, size_bytes, None, self._parent or self)
 
-    def describe(self, slot: Slot) -> bytes:
-        if slot.storage != "buffer":
-            raise ArgumentError(f"{slot.label} takes a {slot.storage}, not a buffer.")
+    def _descriptor(self, fit: Fit, label: str) -> bytes:
+        _, _, head, stride, least, largest, clips = fit
         size = self.nbytes
-        if size > slot.largest and slot.binding.kind == "storage_buffer":
+        if size > largest and not clips:
             raise UnsupportedError(
-                f"{slot.label} cannot bind {size} bytes: the device's maxStorageBufferRange is "
-                f"{slot.largest}. Work on it in pieces, with memory.window()."
+                f"{label} cannot bind {size} bytes: the device's maxStorageBufferRange is "
+                f"{largest}. Work on it in pieces, with memory.window()."
             )
-        if size % slot.multiple or size > slot.largest:
-            size = min(size + -size % slot.multiple, self.end - self.start, slot.largest)
-        return _buffer_info(
-            self.block.buffer_number, self.offset, size or min(slot.multiple, PADDING)
-        )
+        if (head - size) % stride or not 0 < size <= largest:
+            start, end = self.span
+            size = min(size + (head - size) % stride or least, end - start, largest)
+        return _buffer_info(self.block.buffer_number, self.offset, size)
 
 
 class HostMemory(Buffer):
@@ -122,6 +142,10 @@ class HostMemory(Buffer):
             self.context.check()
             owners = self, self.context.pin()
         return foreign_array(self.block.pointer + self.offset, "u1", (self.nbytes,), None, owners)
+
+    def borrow(self) -> NDArray[np.uint8]:
+        """Return its bytes at less cost, for use only while the device's lock is held."""
+        return self.block.array[self.offset : self.offset + self.nbytes]
 
 
 class Image(Memory):
@@ -144,11 +168,9 @@ class Image(Memory):
     ) -> None:
         self.context, self._release = context, release
         self.handle, self._view = handles[0], context.api.number(handles[1])
-        self.start, self.end, self.nbytes = start, start + 1, nbytes
+        self.span, self.nbytes, self.fit = (start, start + 1), nbytes, None
         self.storage, self.extent = storage, extent
         self.format, self.texel_bytes = image_format, texel_bytes
 
-    def describe(self, slot: Slot) -> bytes:
-        if slot.storage != self.storage:
-            raise ArgumentError(f"{slot.label} takes a {slot.storage}, not a {self.storage}.")
+    def _descriptor(self, fit: Fit, label: str) -> bytes:
         return _image_info(0, self._view, _LAYOUT_GENERAL)

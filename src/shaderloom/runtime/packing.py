@@ -5,7 +5,7 @@ import math
 import numbers
 import operator
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from shaderloom.core.dtypes import bfloat16, find_dtype
@@ -67,11 +67,18 @@ def _brief(value: object) -> str:
     return text if len(text) <= 40 else f"a {type(value).__name__}"
 
 
+def _getter(names: Sequence[str]) -> Callable[[Mapping[str, Any]], Sequence[Any]]:
+    if len(names) > 1:
+        return operator.itemgetter(*names)
+    return (lambda values: (values[names[0]],)) if names else (lambda _: ())
+
+
 class Packer:
     """Packs the members of one block with a single `struct` call."""
 
     def __init__(self, members: Sequence[Member], size: int, owner: str) -> None:
         self.members = tuple(members)
+        self._pick = _getter([member.name for member in members])
         # Last first, so that spreading one out does not move the others.
         self._arrays = [
             (index, member, member.shape[0] if len(member.shape) == 1 else None)
@@ -97,8 +104,9 @@ class Packer:
             end = offsets[leaf] + struct.calcsize("<" + code)
         self._pack = struct.Struct(f"{layout}{max(size + -size % 4 - end, 0)}x").pack
 
-    def pack(self, values: Sequence[Any]) -> bytes:
-        """Take one value for each member. Arrays nest as in GLSL: a matrix by its columns."""
+    def pack(self, named: Mapping[str, Any]) -> bytes:
+        """Take a value for each member. Arrays nest as in GLSL: a matrix by its columns."""
+        values = self._pick(named)
         if self._arrays:
             values = [*values]
             for index, member, length in self._arrays:

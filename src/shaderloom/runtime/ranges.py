@@ -2,12 +2,14 @@
 
 import math
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-Access = tuple[int, int, bool]
-"""A start, an end, and whether the range is written."""
+Span = tuple[int, int]
+"""A start and an end."""
 Box = tuple[tuple[int, ...], tuple[int, ...]]
 """A corner and a size."""
+
+_BEYOND = 1 << 128
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -17,40 +19,46 @@ def round_up(value: int, multiple: int) -> int:
 class Hazards:
     """The ranges that commands have read and written since the last barrier.
 
-    Each set of ranges is a sorted list of boundaries: start, end, start, end...
+    Each set of ranges is a sorted list of boundaries: start, end, start, end... and `_BEYOND`.
+    So an address is inside a range if an odd number of boundaries are at or before it.
     """
 
     def __init__(self) -> None:
-        self._written: list[int] = []
-        self._touched: list[int] = []
+        self._written, self._touched = [_BEYOND], [_BEYOND]
 
-    def conflict(self, accesses: Sequence[Access]) -> bool:
-        """Whether a command with these accesses must wait for an earlier one."""
-        for start, end, writes in accesses:
-            earlier = self._touched if writes else self._written
-            index = bisect_right(earlier, start)
-            if index & 1 or (index < len(earlier) and earlier[index] < end):
-                return True
-        return False
-
-    def add(self, accesses: Sequence[Access]) -> None:
-        for start, end, writes in accesses:
-            _cover(self._touched, start, end)
-            if writes:
-                _cover(self._written, start, end)
+    def admit(
+        self, reads: Sequence[Span], writes: Sequence[Span], barrier: Callable[[], None]
+    ) -> None:
+        """Note a command. If it must wait for an earlier one, call `barrier` first."""
+        written, touched = self._written, self._touched
+        conflict = False
+        for start, end in reads:
+            index = bisect_right(written, start)
+            if index & 1 or written[index] < end:
+                conflict = True
+        for start, end in writes:
+            index = bisect_right(touched, start)
+            if index & 1 or touched[index] < end:
+                conflict = True
+        if conflict:
+            barrier()
+            self.clear()
+        _cover(touched, [*reads, *writes])
+        _cover(written, writes)
 
     def clear(self) -> None:
-        self._written.clear()
-        self._touched.clear()
+        del self._written[:-1], self._touched[:-1]
 
 
-def _cover(ranges: list[int], start: int, end: int) -> None:
-    low = bisect_left(ranges, start)
-    if low < len(ranges) and ranges[low] <= end:
-        high = bisect_right(ranges, end, low)
-        ranges[low:high] = (start, end)[low & 1 : 2 - (high & 1)]
-    elif not low & 1:
-        ranges[low:low] = start, end
+def _cover(ranges: list[int], spans: Sequence[Span]) -> None:
+    for span in spans:
+        start, end = span
+        low = bisect_right(ranges, start)
+        if ranges[low] < end:
+            high = bisect_right(ranges, end, low)
+            ranges[low:high] = span[low & 1 : 2 - (high & 1)]
+        elif not low & 1:
+            ranges[low:low] = span
 
 
 class FreeRanges:
