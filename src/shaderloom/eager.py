@@ -43,6 +43,18 @@ class Tensor(Operand, runtime.Tensor):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __index__(self) -> int:
+        if self.dtype.is_floating_point or self.size != 1:
+            raise TypeError("Only an integer tensor of one element can stand for an integer.")
+        return int(self.item())
+
+    def __contains__(self, element: Any) -> bool:
+        found = self == element
+        return isinstance(found, Tensor) and bool(found.any())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.shape else super().__format__(spec)
+
     def __repr__(self) -> str:
         if self.device.closed:
             return runtime.Tensor.__repr__(self)

@@ -130,10 +130,12 @@ def test_int64_is_exact_or_refused_by_value(any_device, make, place):
     if "shaderInt64" in any_device.capabilities.features:
         assert_is(make([2**31, 2**40 + 1], "int64") + 1, [2**31 + 1, 2**40 + 2], "int64")
         return
+    with pytest.raises(sl.UnsupportedError, match=str(2**31)):
+        make([2**31, 2**40 + 1], "int64")
     small = make([1, 2], "int64")
     assert_is(small + (2**31 - 3), [2**31 - 2, 2**31 - 1], "int64")
     for call in (
-        lambda: make([2**31, 2**40 + 1], "int64"),
+        lambda: make([1, 2**40 + 1], "int64"),
         lambda: small + (2**40 + 1),
         lambda: small < 2**40 + 1,
         lambda: small.clamp(max=2**40 + 1),

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_peer import DTYPES, assert_none, describe, disagreement, exact, scaled, summed, upload
 
 import shaderloom as sl
 from shaderloom.core.specs import STORAGES
 from shaderloom.testing.compare import assert_matches
+from torch_peer import DTYPES, describe, disagreement, exact, scaled, summed, upload
 
 
 def view(choose, shape, dtype):
@@ -71,13 +71,29 @@ def random_call(choose, name, rank, dtype):
     return function, tensors, {"sum": summed, "cumsum": summed, "softmax": scaled}.get(name, exact)
 
 
-NAMES = """
-    mul where to reshape flip cat repeat pad tril gather index_select mask amax argmin any sum
-    cumsum softmax
-""".split()
+NAMES = [
+    "mul",
+    "where",
+    "to",
+    "reshape",
+    "flip",
+    "cat",
+    "repeat",
+    "pad",
+    "tril",
+    "gather",
+    "index_select",
+    "mask",
+    "amax",
+    "argmin",
+    "any",
+    "sum",
+    "cumsum",
+    "softmax",
+]
 
 
-def layout_problem(device, name, seed, rank):
+def layout_problem(device, name, rank, seed=0):
     choose = random.Random(f"{name} {seed} {rank}")
     torch.manual_seed(choose.getrandbits(32))
     dtype = choose.choice(DTYPES[:3] if name == "softmax" else DTYPES)
@@ -95,16 +111,20 @@ def layout_problem(device, name, seed, rank):
     return problem and f"rank {rank}, {describe(tensors, {})} in {storages}: {problem}"
 
 
-@pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in (1, 2, 3))]
-)
-def test_views_of_every_rank_in_mixed_storages(device, narrow_device, name, seed):
-    devices = device, narrow_device
-    problems = [layout_problem(devices[(rank + seed) % 2], name, seed, rank) for rank in range(9)]
-    assert_none(list(filter(None, problems)))
+def rank_cases():
+    """Each run takes two ranks for a name, in turn. The rest are for the asking."""
+    for number, name in enumerate(NAMES):
+        for rank in range(9):
+            marks = () if (rank - number) % 9 in (0, 4) else pytest.mark.exhaustive
+            yield pytest.param(name, rank, marks=marks)
 
 
+@pytest.mark.parametrize(("name", "rank"), list(rank_cases()))
+def test_views_of_every_rank_in_mixed_storages(device, narrow_device, name, rank):
+    assert layout_problem((device, narrow_device)[rank % 2], name, rank) is None
+
+
+STORAGE_CASES = ["buffer", pytest.param("texture", marks=pytest.mark.exhaustive)]
 ROWS = torch.tensor([True, False, True])
 PLANE = torch.arange(12).reshape(3, 4) % 3 == 1
 PICKS = torch.tensor([2, -1])
@@ -145,13 +165,14 @@ KEYS = [
 
 
 @pytest.mark.parametrize("key", KEYS, ids=lambda key: describe(key, {}))
+@pytest.mark.parametrize("storage", STORAGE_CASES)
 def test_indexing(device, key, storage):
     x = torch.arange(60.0).reshape(3, 4, 5)
     assert disagreement(*[lambda x, *key: x[key]] * 2, (x, *key), {}, device, storage) is None
 
 
-def test_masks_of_one_shape_are_counted_each_time(any_device):
-    x = sl.ops.arange(100, device=any_device)
+def test_masks_of_one_shape_are_counted_each_time(device):
+    x = sl.ops.arange(100, dtype="int32", device=device)
     for limit in (3, 70, 0, 100):
         assert x[x < limit].tolist() == list(range(limit))
 

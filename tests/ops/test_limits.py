@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_peer import disagreement, exact, scaled, summed
 
 import shaderloom as sl
 from shaderloom.ops import normalization
 from shaderloom.testing.compare import assert_matches
 from shaderloom.testing.validation import open_device
+from torch_peer import disagreement, exact, scaled, summed
 
 ops = sl.ops
 
@@ -77,7 +77,7 @@ def test_a_result_beyond_the_texture_limits_is_in_a_buffer(small_textures):
     x = small_textures.tensor(np.ones((16, 16), np.float32), "texture")
     column = small_textures.tensor(np.ones((17, 1), np.float32), "texture")
     assert (x + 1).storage == x.storage == "texture"
-    beyond = [column + x[0], ops.cat([x, x]), x.repeat(2, 1), x.pad((1, 0), value=1)]
+    beyond = [column * x[0], ops.cat([x, x]), x.repeat(2, 1), x.pad((1, 0), value=1)]
     beyond += [ops.ones(257, device=small_textures, storage="texture"), x.to("texture2d")]
     beyond += [x.expand(2, 16, 16).clone(), x[[0] * 17], x.expand(2, 16, 16) * 1]
     for result in beyond:

@@ -1,12 +1,24 @@
-"""PyTorch's own samples and error cases, for every operator that has them."""
+"""PyTorch's own samples and error cases, for every operator that has them.
+
+An operator is found by its name. It needs a line here only if its results are not exact and it is
+not elementwise (`JUDGES`), or if the samples call it in another way (`CALLS`).
+"""
 
 import operator
 import re
+from collections import Counter
+from functools import cache
+from itertools import product
 from pathlib import Path
 
 import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
+from torch.utils._pytree import tree_leaves, tree_map
+
+import shaderloom as sl
+from shaderloom.ops.plan import UncountedMaskError
 from torch_peer import (
     DTYPES,
     assert_none,
@@ -14,38 +26,22 @@ from torch_peer import (
     disagreement,
     elementwise,
     exact,
+    in_plan,
     name_of,
-    on_device,
     our_answer,
     scaled,
     summed,
 )
 
-import shaderloom as sl
-
-ELEMENTWISE = """
-    abs add atan atan2 bitwise_and bitwise_not bitwise_or bitwise_xor ceil clamp cos div elu eq erf
-    exp exp2 expm1 floor floor_divide fmod ge gelu gt hardshrink hardsigmoid hardswish hardtanh
-    isinf isnan le leaky_relu log log10 log1p log2 logical_and logical_not logical_or logical_xor
-    lt maximum minimum mul ne neg pow reciprocal relu remainder round rsqrt sigmoid sign silu sin
-    softplus sqrt sub tan tanh trunc __radd__ __rand__ __rdiv__ __rmod__ __rmul__ __ror__ __rpow__
-    __rsub__ __rxor__
-"""
-EXACT = """
-    T all amax amin any argmax argmin cat clone constant_pad_nd contiguous embedding expand flip
-    full full_like gather index_select masked_fill ones pad permute repeat reshape scalar_tensor
-    select slice split split_with_sizes squeeze to transpose tril triu unsqueeze where zeros
-    __getitem__
-"""
-# Each OpInfo, by its name without `nn.functional.`, and how its values are judged.
 JUDGES = {
-    **{name: elementwise(name) for name in ELEMENTWISE.split()},
-    **dict.fromkeys(EXACT.split(), exact),
+    **{name: elementwise(name) for name in ("clamp", "gelu", "hardswish", "leaky_relu")},
     **dict.fromkeys(("cumsum", "mean", "prod", "sum"), summed),
-    **dict.fromkeys(("group_norm", "layer_norm", "rms_norm"), scaled),
+    **dict.fromkeys(("addmm", "baddbmm", "bmm", "linear", "matmul", "mm", "__rmatmul__"), summed),
+    **dict.fromkeys(("adaptive_avg_pool2d", "avg_pool2d", "conv1d", "conv2d"), summed),
+    **dict.fromkeys(("batch_norm", "group_norm", "layer_norm", "rms_norm"), scaled),
     **dict.fromkeys(("arange", "log_softmax", "softmax", "var"), scaled),
+    "scaled_dot_product_attention": scaled,
 }
-# How a sample is called, where that is not `sl.ops.NAME(...)`.
 CALLS = {
     "T": lambda x: x.T,
     "__getitem__": operator.getitem,
@@ -53,26 +49,40 @@ CALLS = {
     "constant_pad_nd": lambda x, pad, value=0: sl.ops.pad(x, pad, value=value),
     "embedding": lambda weight, index, **named: sl.ops.embedding(index, weight, **named),
     "split_with_sizes": lambda *args, **named: sl.ops.split(*args, **named),
+    "to": lambda x, *args, **named: x.to(*args[isinstance(args[0], torch.device | str) :], **named),
     "where": lambda x, condition, other: sl.ops.where(condition, x, other),
 }
+NAMES = {*dir(sl.ops), *CALLS, *(name for name in dir(sl.Tensor) if name.startswith("__r"))}
 
 
 def short_name(info):
     return info.name.removeprefix("nn.functional.")
 
 
-INFOS = [
-    info
-    for info in op_db
-    if short_name(info) in JUDGES and set(info.supported_dtypes("cpu")) & set(DTYPES)
-]
+def dtypes_of(info):
+    return [each for each in DTYPES if each in info.supported_dtypes("cpu")]
 
 
+INFOS = [info for info in op_db if short_name(info) in NAMES and dtypes_of(info)]
+INFOS_WITH_ERRORS = [info for info in INFOS if info.error_inputs_func]
+
+
+def judge_of(info):
+    name, maps = short_name(info), isinstance(info, UnaryUfuncInfo | BinaryUfuncInfo)
+    return JUDGES.get(name, elementwise(name) if maps else exact)
+
+
+@cache
 def listed_refusals():
-    """The table in the manual: for each operator, the words of each refusal that is allowed."""
+    """The table in the manual: pairs of an operator and the words of a refusal that is allowed."""
     manual = (Path(__file__).parents[2] / "docs/operators.md").read_text(encoding="utf-8")
     section = manual.split("## Where PyTorch's samples are refused")[1].split("\n## ")[0]
-    return re.findall(r"^\| `(\w+)` \| `([^`]+)` \|", section, re.MULTILINE)
+    rows = re.findall(r"^\| (`.+?`) \| `([^`]+)` \|", section, re.MULTILINE)
+    return [(name, words) for names, words in rows for name in re.findall(r"\w+", names)]
+
+
+def listed_as(name, refusal):
+    return next((row for row in listed_refusals() if row[0] == name and row[1] in refusal), None)
 
 
 def our_function(name, device, storage):
@@ -92,57 +102,87 @@ def parts(sample):
 
 def samples(info, dtype):
     torch.manual_seed(0)
-    return [parts(each) for each in info.sample_inputs("cpu", dtype)]
+    return [parts(each) for each in info.sample_inputs("cpu", dtype, set_seed=False)]
 
 
-def check(info, dtype, device, storage):
+def is_float64(argument):
+    return (argument.dtype if torch.is_tensor(argument) else argument) is torch.float64
+
+
+def as_float32(argument):
+    if not is_float64(argument):
+        return argument
+    return argument.float() if torch.is_tensor(argument) else torch.float32
+
+
+def problems_of(info, dtype, storage, device, opted_in):
+    """A sample that names float64 runs on `opted_in`, and must give torch's answer for float32."""
     name = short_name(info)
-    ours = our_function(name, device, storage)
-    allowed = [words for op, words in listed_refusals() if op == name]
-    problems = []
+
+    def theirs(*args, **kwargs):
+        args, kwargs = tree_map(as_float32, (args, kwargs))
+        return info.op(*args, **kwargs)
+
     for args, kwargs in samples(info, dtype):
-        problem = disagreement(ours, info.op, args, kwargs, device, storage, JUDGES[name])
-        if problem and not (problem.startswith("refused") and any(w in problem for w in allowed)):
-            problems.append(f"{name}({describe(args, kwargs)}): {problem}")
-    assert_none(problems)
+        wide = any(map(is_float64, tree_leaves((args, kwargs))))
+        chosen, reference = (opted_in, theirs) if wide else (device, info.op)
+        ours = our_function(name, chosen, storage)
+        problem = disagreement(ours, reference, args, kwargs, chosen, storage, judge_of(info))
+        if problem and not (problem.startswith("refused") and listed_as(name, problem)):
+            yield f"{name}({describe(args, kwargs)}): {problem}"
 
 
 def cases():
-    usual = [(torch.float32, "buffer"), (torch.int32, "buffer"), (torch.float16, "texture")]
+    """Each run takes an operator's first dtype in a buffer. The rest are for the asking."""
     for info in INFOS:
-        for dtype in (each for each in DTYPES if each in info.supported_dtypes("cpu")):
-            for storage in ("buffer", "texture"):
-                yield pytest.param(
-                    info,
-                    dtype,
-                    storage,
-                    id=f"{info.full_name}-{name_of(dtype)}-{storage}",
-                    marks=() if (dtype, storage) in usual else pytest.mark.exhaustive,
-                )
+        for number, (dtype, storage) in enumerate(product(dtypes_of(info), ("buffer", "texture"))):
+            marks = pytest.mark.exhaustive if number else ()
+            label = f"{info.full_name}-{name_of(dtype)}-{storage}"
+            yield pytest.param(info, dtype, storage, id=label, marks=marks)
 
 
 @pytest.mark.parametrize(("info", "dtype", "storage"), list(cases()))
-def test_samples_agree(device, info, dtype, storage):
-    check(info, dtype, device, storage)
+def test_samples_agree(device, opted_in, info, dtype, storage):
+    assert_none(list(problems_of(info, dtype, storage, device, opted_in)))
 
 
-@pytest.mark.parametrize(
-    "info", [each for each in INFOS if each.error_inputs_func], ids=lambda info: info.full_name
-)
+@pytest.mark.parametrize("info", INFOS_WITH_ERRORS, ids=lambda info: info.full_name)
 def test_error_cases_are_refused(device, info):
     ours, problems = our_function(short_name(info), device, "buffer"), []
     for case in info.error_inputs("cpu"):
         args, kwargs = parts(case.sample_input)
-        try:
-            arguments = on_device(device, "buffer", (args, kwargs))
-        except sl.Error:
-            continue  # It has a complex or float64 tensor, which the device itself refuses.
-        if not isinstance(our_answer(ours, *arguments), sl.Error):
+        if not isinstance(our_answer(ours, args, kwargs, device, "buffer"), sl.Error):
             problems.append(f"({describe(args, kwargs)}) was accepted: {case.error_regex}")
     assert_none(problems)
 
 
-def test_every_operator_with_samples_is_in_the_table():
-    have_samples = {short_name(info) for info in op_db} & set(dir(sl.ops))
-    assert have_samples - JUDGES.keys() == set()
-    assert JUDGES.keys() - {short_name(info) for info in INFOS} == set()
+def refusal_of(name, args, kwargs, device):
+    """Plan the call, and return the words of its refusal, if any."""
+    plan = device.new_plan()
+    ours = our_function(name, plan, "buffer")
+    plan.run_operator = lambda op, args, kwargs: op.checked_call(args, kwargs)
+    try:
+        args, kwargs = in_plan(plan, "buffer", tree_map(as_float32, (args, kwargs)))
+        ours(*args, **kwargs)
+    except sl.Error as refusal:
+        return None if isinstance(refusal, UncountedMaskError) else str(refusal)
+    return None
+
+
+@pytest.mark.exhaustive
+def test_under_one_sample_in_a_hundred_is_refused_and_the_manual_lists_no_more(device):
+    outcomes = Counter()
+    for info in INFOS:
+        for dtype in dtypes_of(info):
+            for args, kwargs in samples(info, dtype):
+                refusal = refusal_of(short_name(info), args, kwargs, device)
+                outcomes[refusal and (listed_as(short_name(info), refusal) or refusal)] += 1
+    print(outcomes)
+    assert outcomes[None] >= 0.99 * outcomes.total()
+    assert outcomes.keys() - {None} == set(listed_refusals())
+
+
+def test_no_operator_s_samples_are_missed():
+    lacking = set(dir(sl.ops)) - {short_name(info) for info in INFOS}
+    assert lacking & {info.name.split(".")[-1] for info in op_db} == set()
+    assert {"add", "gelu", "softmax", "__rsub__"} <= {short_name(info) for info in INFOS}

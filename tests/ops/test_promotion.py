@@ -9,6 +9,8 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+
+import shaderloom as sl
 from torch_peer import (
     DTYPES,
     assert_none,
@@ -21,13 +23,49 @@ from torch_peer import (
     torch_answer,
 )
 
-import shaderloom as sl
-
-BINARY = """
-    add sub mul div floor_divide remainder fmod pow atan2 minimum maximum eq ne lt le gt ge
-    logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor
-""".split()
-PYTHON = "add sub mul truediv floordiv mod pow and_ or_ xor eq ne lt le gt ge".split()
+BINARY = [
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "floor_divide",
+    "remainder",
+    "fmod",
+    "pow",
+    "atan2",
+    "minimum",
+    "maximum",
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "logical_and",
+    "logical_or",
+    "logical_xor",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+]
+PYTHON = [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and_",
+    "or_",
+    "xor",
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+]
 WHOLE = [0, 1, 2, 3, -1, -3, 127, 128, 255, 256, -129, -256, 2049, 40000, 70000, 16777217]
 HUGE = [2**31, -(2**31) - 1, 2**40 + 1, 2**63 - 1, -(2**63), 2**63, 2**64, 10**400]
 FLOATS = [0.0, -0.0, 1.0, 0.1, 0.5, -0.5, -1.0, -2.0, 2.0001, 2.5, -7.75, 300.0, 1e-8, 1e5, 1e39]
@@ -88,7 +126,7 @@ def plan_problem(device, ours, theirs, args, kwargs=None):
         expected = name_of(expected.dtype), tuple(expected.shape)
     if actual == expected:
         return None
-    return f"({describe(args, kwargs):.80}): {actual}, but torch: {str(expected):.90}"
+    return f"({describe(args, kwargs):.80}): {actual}, but torch: {expected!s:.90}"
 
 
 def beyond_device(refusal):

@@ -22,7 +22,7 @@ def name_of(dtype):
 
 def upload(device, tensor, storage):
     """Copy a tensor's whole memory, so that its strides and offset reach the operator."""
-    if tensor.is_contiguous() and not tensor.storage_offset() or not tensor.numel():
+    if (tensor.is_contiguous() and not tensor.storage_offset()) or not tensor.numel():
         return device.tensor(tensor, storage)
     flat = device.tensor(tensor.new_empty(0).set_(tensor.untyped_storage()), storage)
     view = {"shape": tuple(tensor.shape), "strides": tensor.stride()}
@@ -51,9 +51,10 @@ def torch_answer(function, args, kwargs):
         return refusal
 
 
-def our_answer(function, args, kwargs):
+def our_answer(function, args, kwargs, device, storage):
     """Return the results on the host, or the error with which they are refused."""
     try:
+        args, kwargs = on_device(device, storage, (args, kwargs))
         return [each.numpy() for each in tree_leaves(function(*args, **kwargs))]
     except sl.Error as refusal:
         return refusal
@@ -128,7 +129,8 @@ def summed(actual, expected, function, args, kwargs):
     """Against float64, within 8 float32 steps of the same operator on the magnitudes."""
     if not is_float(expected.dtype):
         return assert_matches(actual, expected)
-    magnitudes = _in_float64(function, args, kwargs, lambda each: each.double().abs())
+    positive = kwargs | {name: abs(kwargs[name]) for name in kwargs.keys() & {"alpha", "beta"}}
+    magnitudes = _in_float64(function, args, positive, lambda each: each.double().abs())
     return _against_float64(actual, expected, _in_float64(function, args, kwargs), abs(magnitudes))
 
 
@@ -141,7 +143,7 @@ def scaled(actual, expected, function, args, kwargs):
 def disagreement(ours, theirs, args, kwargs, device, storage, judge=exact):
     """Say how the two differ in a call: in refusing it, or in shape, dtype or values."""
     expected = torch_answer(theirs, args, kwargs)
-    actual = our_answer(ours, *on_device(device, storage, (args, kwargs)))
+    actual = our_answer(ours, args, kwargs, device, storage)
     if isinstance(expected, Exception):
         return None if isinstance(actual, Exception) else f"accepted, but torch says: {expected}"
     if isinstance(actual, Exception):

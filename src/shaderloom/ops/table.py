@@ -22,7 +22,14 @@ _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 # Arguments that torch takes, and those of their values that ask for nothing here.
 _IDLE = {
     "layout": ("None", "torch.strided"),
-    "memory_format": ("None", "torch.preserve_format", "torch.contiguous_format"),
+    # A memory format changes no value.
+    "memory_format": (
+        "None",
+        "torch.preserve_format",
+        "torch.contiguous_format",
+        "torch.channels_last",
+        "torch.channels_last_3d",
+    ),
     "out": ("None",),
     "pin_memory": ("None", "False"),
     "requires_grad": ("False",),

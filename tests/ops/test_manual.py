@@ -1,0 +1,79 @@
+"""docs/operators.md: its table is current, and its examples run."""
+
+import math
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import shaderloom as sl
+from shaderloom.cli import main
+from shaderloom.testing.compare import assert_matches
+
+ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "docs/operators.md").read_text(encoding="utf-8")
+
+
+def blocks(section, language):
+    text = MANUAL.split(f"# {section}\n")[1].split("\n## ")[0]
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def run_example(code, capsys):
+    """Run a block. What it prints must be what the comments after each `print` say."""
+    capsys.readouterr()
+    exec(code, {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
+
+
+def test_the_table_is_current(device):
+    current = runpy.run_path(str(ROOT / "scripts/operator_table.py"))["current_manual"](device)
+    assert current == MANUAL, "Regenerate it: ./run python scripts/operator_table.py"
+
+
+def test_the_first_example(capsys):
+    (code,) = blocks("Operators", "python")
+    run_example(code, capsys)
+
+
+def test_a_new_operator_is_one_row(tmp_path, monkeypatch, capsys):
+    section = "A new elementwise operator is one YAML row"
+    (row,), (command,), (code,) = (blocks(section, each) for each in ("yaml", "sh", "python"))
+    assert row.count("\n") == 1
+    assert "softsign" not in dir(sl.ops)
+    standard = (ROOT / "src/shaderloom/variants/elementwise.yaml").read_text(encoding="utf-8")
+    (tmp_path / "variants").mkdir()
+    edited = standard.replace("      abs: ", f"      {row}      abs: ", 1)
+    (tmp_path / "variants/elementwise.yaml").write_text(edited, encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    assert main(shlex.split(command)[1:]) == 0
+    run_example(code, capsys)
+
+    x = torch.randn(5, 7, generator=torch.Generator().manual_seed(0)).T
+    with sl.Device(registry=sl.Registry.standard() | sl.Registry.load("build")) as device:
+        assert device.supports("softsign", "bfloat16", "texture")
+        for each, storage in [(x, "texture"), ((9 * x).int(), "buffer")]:
+            result = device.tensor(each, storage).softsign()
+            assert_matches(result, torch.nn.functional.softsign(each), ulp=4)
+        assert_matches(device.tensor([1.0]).exp(), np.float32([np.e]), ulp=4)
+
+
+def answer(expression, library, make):
+    dtypes = {"f32": torch.float32, "f16": torch.float16, "i8": torch.int8}
+    names = {name: getattr(library, name) for name in set(dir(sl.ops)) & set(dir(torch))}
+    names |= {name: lambda *v, d=d: make(torch.tensor(v, dtype=d)) for name, d in dtypes.items()}
+    refusal = sl.Error if library is sl.ops else RuntimeError
+    try:
+        return repr(eval(expression, names | {"inf": math.inf}).item())
+    except refusal:
+        return "refused"
+
+
+def test_the_listed_disagreements_hold_in_both(device):
+    claims = re.findall(r"\| `([^`]+)` is `([^`]+)` ", MANUAL)
+    assert len(claims) >= 18
+    assert [(code, answer(code, torch, torch.clone)) for code, _ in claims] == claims
+    assert [(code, answer(code, sl.ops, device.tensor)) for code, _ in claims] == claims
