@@ -72,25 +72,9 @@ def random_call(choose, name, rank, dtype):
 
 
 NAMES = [
-    "mul",
-    "where",
-    "to",
-    "reshape",
-    "flip",
-    "cat",
-    "repeat",
-    "pad",
-    "tril",
-    "gather",
-    "index_select",
-    "mask",
-    "amax",
-    "argmin",
-    "any",
-    "sum",
-    "cumsum",
-    "softmax",
-]
+    "mul", "where", "to", "reshape", "flip", "cat", "repeat", "pad", "tril", "gather",
+    "index_select", "mask", "amax", "argmin", "any", "sum", "cumsum", "softmax",
+]  # fmt: skip
 
 
 def layout_problem(device, name, rank, seed=0):

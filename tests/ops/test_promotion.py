@@ -24,48 +24,14 @@ from torch_peer import (
 )
 
 BINARY = [
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "floor_divide",
-    "remainder",
-    "fmod",
-    "pow",
-    "atan2",
-    "minimum",
-    "maximum",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "logical_and",
-    "logical_or",
-    "logical_xor",
-    "bitwise_and",
-    "bitwise_or",
-    "bitwise_xor",
-]
+    "add", "sub", "mul", "div", "floor_divide", "remainder", "fmod", "pow", "atan2", "minimum",
+    "maximum", "eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_xor",
+    "bitwise_and", "bitwise_or", "bitwise_xor",
+]  # fmt: skip
 PYTHON = [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and_",
-    "or_",
-    "xor",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-]
+    "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor", "eq", "ne",
+    "lt", "le", "gt", "ge",
+]  # fmt: skip
 WHOLE = [0, 1, 2, 3, -1, -3, 127, 128, 255, 256, -129, -256, 2049, 40000, 70000, 16777217]
 HUGE = [2**31, -(2**31) - 1, 2**40 + 1, 2**63 - 1, -(2**63), 2**63, 2**64, 10**400]
 FLOATS = [0.0, -0.0, 1.0, 0.1, 0.5, -0.5, -1.0, -2.0, 2.0001, 2.5, -7.75, 300.0, 1e-8, 1e5, 1e39]

@@ -73,10 +73,9 @@ def pow(input: Value | Number, exponent: Value | Number) -> Value:
         return unary("cube", x)
     # ATen gives float16 none of these short cuts, which differ from pow at -inf and -0.
     if dtype.is_floating_point and dtype is not float16:
-        if row := {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}.get(exponent):
-            return unary(row, x)
-        if exponent == -2:
-            return unary("reciprocal", binary("mul", x, x))
+        rows = {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal", -2: "inverse_square"}
+        if exponent in rows:
+            return unary(rows[exponent], x)
     return binary("pow", x, exponent if dtype is float32 else checked_scalar(exponent, dtype))
 
 

@@ -91,6 +91,12 @@ unary:
       cube:
         float: sl_round_if(logical_dtype == SL_BFLOAT16, x * x) * x
         internal: true
+      # pow(x, -2), likewise.
+      inverse_square:
+        float: >-
+          logical_dtype == SL_BFLOAT16 ? sl_inverse_square(x, sl_round_logical(x * x), 7)
+          : sl_inverse_square(x, x * x, 23)
+        internal: true
     dtype: *floats
     storage: [buffer, texture]
   test: {cases: "shaderloom.testing.standard.elementwise:unary"}

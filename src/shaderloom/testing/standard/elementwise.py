@@ -20,6 +20,7 @@ TILE = 512
 _OTHER_NAMES: dict[str, Callable[..., Any]] = {
     "gelu_tanh": partial(torch.nn.functional.gelu, approximate="tanh"),
     "cube": lambda x: torch.pow(x, 3),
+    "inverse_square": lambda x: torch.pow(x, -2),
     "div_trunc": partial(torch.div, rounding_mode="trunc"),
     "fold_index": lambda a, b, size: a * size + b % size,
 }

@@ -51,3 +51,15 @@ float sl_pow(float x, float y) {
     if (!sl_ordered(x, y) || (!whole && sl_signbit(x) && sl_isnormal(x))) power = SL_NAN;
     return sl_size_bits(y) == 0 || floatBitsToUint(x) == 0x3f800000u ? 1.0 : power;
 }
+
+// 1 / square, where square is x * x rounded to a dtype with so many fraction bits. From 2^-64 to
+// 2^-63 that is subnormal, yet its inverse is finite, so there it is formed again with integers.
+float sl_inverse_square(float x, float square, int fraction_bits) {
+    if (sl_exponent(x) != -64) return sl_exponent(x) < -64 ? SL_INF : sl_divide(1.0, square);
+    uint high, low;
+    umulExtended(sl_significand(x), sl_significand(x), high, low);
+    uint top = high << 9 | low >> 23 | uint(low << 9 != 0u);
+    int dropped = 25 - fraction_bits;
+    uint steps = (top + (1u << (dropped - 1)) - 1u + (top >> dropped & 1u)) >> dropped;
+    return sl_scale(sl_divide_exactly(1.0, float(steps)), 126 + fraction_bits);
+}
