@@ -18,7 +18,7 @@ _PLAIN = frozenset((int, bool, str, type(None), type(...)))
 
 def call_key(argument: Any, tensors: list[Any]) -> Hashable:
     """Stand for an argument exactly, so that 0, 0.0, -0.0 and False differ; and gather tensors."""
-    kind = type(argument)
+    kind: Any = type(argument)
     if isinstance(argument, Operand):
         tensors.append(argument)
         return argument.spec, argument.memory.nbytes
@@ -36,7 +36,7 @@ def call_key(argument: Any, tensors: list[Any]) -> Hashable:
 
 
 def _python_scalar(value: np.generic) -> Any:
-    return float(value) if value.dtype == bfloat16.numpy else value.item()  # type: ignore[arg-type]
+    return float(value) if value.dtype == bfloat16.numpy else value.item()
 
 
 def substitute(argument: Any, replace: Callable[[Any], Any]) -> Any:

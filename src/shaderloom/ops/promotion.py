@@ -50,12 +50,12 @@ def result_type(*operands: Value | Number) -> DType:
     for each in tensors:
         require_operator_dtype(each.dtype)
     dtype = max((reduce(promote_types, tier) for tier in tiers if tier), key=category)
-    for each in operands:
-        if isinstance(each, int) and not -(2**63) <= each < 2**63:
+    for scalar in operands:
+        if isinstance(scalar, int) and not -(2**63) <= scalar < 2**63:
             # ATen holds it as uint64, if it can, and promotes no boolean to that.
-            cast_scalar(each, int64)
+            cast_scalar(scalar, int64)
             if tensors and all(tensor.dtype is bool_ for tensor in tensors):
-                raise ArgumentError(f"The scalar {each} does not fit in int64.")
+                raise ArgumentError(f"The scalar {scalar} does not fit in int64.")
     return dtype
 
 
