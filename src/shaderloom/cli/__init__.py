@@ -23,6 +23,7 @@ COMMANDS = {
     "devices": "list the Vulkan devices",
     "ops": "list the operators",
     "bench": "measure speed",
+    "executorch": "build ExecuTorch's shader sources, with its generator's flags",
 }
 
 

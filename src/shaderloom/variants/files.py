@@ -2,23 +2,32 @@
 
 import codecs
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from shaderloom.core.errors import SourceError
 
 MAX_FILE_BYTES = 4 << 20
+JSON_SCHEMA = Path(__file__).with_name("variants.schema.json")
+"""What editors complete and check variant files with."""
 
 
 def read_folder(folder: Path, suffixes: tuple[str, ...] = ("",)) -> dict[str, bytes]:
+    return read_files(folder, lambda name: name.lower().endswith(suffixes))
+
+
+def read_files(
+    folder: Path, is_wanted: Callable[[str], bool], skipped: Sequence[Path] = ()
+) -> dict[str, bytes]:
     """Read the visible files under `folder`, by relative name, in the order of their names.
 
+    `skipped` are the real paths of folders to stay out of.
     A file is cut just past the size limit, so that `decode` refuses it if it is ever used.
     """
     files = {}
     try:
-        for name in sorted(_names_under(folder, "", ())):
-            if name.lower().endswith(suffixes):
+        for name in sorted(_names_under(folder, "", tuple(skipped))):
+            if is_wanted(name):
                 with (folder / name).open("rb") as file:
                     files[name] = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
