@@ -1,9 +1,12 @@
+import gc
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from shaderloom.build import build_project
 from shaderloom.registry import Registry
+from shaderloom.runtime.api import Api, load_api
 from shaderloom.testing.validation import open_device
 
 # These kernels are fixtures, with no tests of their own.
@@ -44,3 +47,34 @@ def times(scale):
         return out
 
     return dispatch
+
+
+class Driver:
+    """Stands between the runtime and Vulkan, to count objects and to make calls fail."""
+
+    def __init__(self, monkeypatch):
+        self.live, self.calls, self.fail = Counter(), [], lambda name: None
+        self._lib, real_call = load_api().lib, Api.call
+
+        def call(api, name, *arguments, function=None):
+            self.calls.append(name)
+            if (result := self.fail(name)) is not None:
+                function = lambda *_: result  # noqa: E731
+            return real_call(api, name, *arguments, function=function)
+
+        monkeypatch.setattr(Api, "call", call)
+        monkeypatch.setattr(load_api(), "lib", self)
+
+    def __getattr__(self, name):
+        kind = name.replace("ComputePipelines", "Pipeline")
+        for prefix in ("vkCreate", "vkAllocateMemory", "vkDestroy", "vkFreeMemory"):
+            if name.startswith(prefix):
+                change = 1 if prefix in ("vkCreate", "vkAllocateMemory") else -1
+                self.live[kind.removeprefix(prefix)] += change
+        return getattr(self._lib, name)
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    gc.collect()
+    return Driver(monkeypatch)

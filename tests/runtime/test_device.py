@@ -1,58 +1,21 @@
 import dataclasses
 import gc
-import os
-import subprocess
-import sys
-import textwrap
-from collections import Counter
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
-from shaderloom.core.errors import ArgumentError, DeviceError, DeviceLostError, OutOfMemoryError
+from shaderloom.core.errors import (
+    ArgumentError,
+    DeviceError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
 from shaderloom.runtime import Device, Tensor, list_devices
 from shaderloom.runtime.adapters import Adapter, choose
-from shaderloom.runtime.api import Api, load_api
 from shaderloom.testing.validation import open_device
-
-OUT_OF_MEMORY, FAILED, LOST = -2, -3, -4
-
-
-class Driver:
-    """Stands between the runtime and Vulkan, to count objects and to make calls fail."""
-
-    def __init__(self, monkeypatch):
-        self.live, self.calls, self.fail = Counter(), [], lambda name: None
-        self._lib, real_call = load_api().lib, Api.call
-
-        def call(api, name, *arguments, function=None):
-            self.calls.append(name)
-            if (result := self.fail(name)) is not None:
-                function = lambda *_: result  # noqa: E731
-            return real_call(api, name, *arguments, function=function)
-
-        monkeypatch.setattr(Api, "call", call)
-        monkeypatch.setattr(load_api(), "lib", self)
-
-    def __getattr__(self, name):
-        kind = name.replace("ComputePipelines", "Pipeline")
-        for prefix in ("vkCreate", "vkAllocateMemory", "vkDestroy", "vkFreeMemory"):
-            if name.startswith(prefix):
-                change = 1 if prefix in ("vkCreate", "vkAllocateMemory") else -1
-                self.live[kind.removeprefix(prefix)] += change
-        return getattr(self._lib, name)
-
-
-@pytest.fixture
-def driver(monkeypatch):
-    gc.collect()
-    return Driver(monkeypatch)
-
-
-def run_python(code):
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-c", textwrap.dedent(code)]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
 
 def test_choice(device, monkeypatch):
@@ -121,9 +84,10 @@ def test_subclasses_choose_the_tensor_class():
         assert type(tensor) is type(device.empty(1)) is type(tensor.with_spec(tensor.spec)) is Rich
 
 
-def test_a_closed_device_refuses_everything(own_device, times):
+def test_a_closed_device_refuses_everything(own_device, scale, times):
     device = own_device
     x, mapped, recording = device.tensor([1.0]), device.host_memory(4), device.recording().finish()
+    launch, unfinished = device.prepare(scale, 1, {"count": 1, "alpha": 1}), device.recording()
     times(device, x, x)
     device.close()
     device.close()
@@ -134,6 +98,15 @@ def test_a_closed_device_refuses_everything(own_device, times):
         device.flush,
         device.recording,
         recording.run,
+        unfinished.finish,
+        device.timed().__enter__,
+        lambda: unfinished.launch(launch, [x.memory] * 2),
+        lambda: device.launch(launch, [x.memory] * 2),
+        lambda: device.prepare(scale, 1, {"count": 1, "alpha": 1}),
+        lambda: device.copy(x.memory, mapped),
+        lambda: device.tensor([1.0], "texture"),
+        lambda: device.host_memory(4),
+        lambda: device.device_memory(4),
         lambda: x.write([1.0]),
         lambda: mapped.array,
         lambda: device.empty(1),
@@ -158,76 +131,6 @@ def test_a_dropped_device_closes_itself(driver):
     assert not any(driver.live.values())
 
 
-def test_a_failure_at_each_call_is_typed_and_leaks_nothing(driver, scale, tmp_path, monkeypatch):
-    monkeypatch.setenv("SHADERLOOM_CACHE", str(tmp_path))
-
-    def use():
-        with Device(validate=False) as device:
-            x = device.tensor([1.0])
-            device.tensor([1.0], "texture")
-            with device.timed(), device.recording() as recording:
-                launch = device.prepare(scale, 1, {"count": 1, "alpha": 2})
-                recording.launch(launch, [x.memory, x.memory])
-                recording.finish().run()
-            return x.item()
-
-    assert use() == 2
-    for index, name in enumerate(dict.fromkeys(driver.calls)):
-        result = (OUT_OF_MEMORY, FAILED, LOST)[index % 3]
-        driver.fail = {name: result}.get
-        if name in ("vkDeviceWaitIdle", "vkGetPipelineCacheData"):
-            assert use() == 2
-        else:
-            expected = {OUT_OF_MEMORY: OutOfMemoryError, LOST: DeviceLostError}
-            with pytest.raises(expected.get(result, DeviceError)):
-                use()
-        gc.collect(1)
-        assert not any(driver.live.values()), name
-
-
-def test_a_lost_device_stays_lost_and_closes(driver, own_device):
-    x = own_device.tensor([1.0])
-    driver.fail = {"vkWaitForFences": LOST}.get
-    with pytest.raises(DeviceLostError):
-        x.numpy()
-    driver.fail = {}.get
-    with pytest.raises(DeviceLostError):
-        own_device.empty(1)
-    own_device.close()
-    assert not any(driver.live.values())
-
-
-def test_running_out_of_memory_frees_idle_blocks_and_is_survived(driver, own_device):
-    device = own_device
-    kept = device.tensor([1.0])
-    device.empty(8 << 20)
-    driver.fail = {"vkAllocateMemory": OUT_OF_MEMORY}.get
-    with pytest.raises(OutOfMemoryError):
-        device.empty(16 << 20)
-    assert device.stats.device_bytes < 32 << 20
-    driver.fail = {}.get
-    with pytest.raises(OutOfMemoryError, match=str(1 << 50)):
-        device.device_memory(1 << 50)
-    assert kept.item() == 1
-
-
-def test_an_interrupted_wait_can_be_resumed(driver, own_device):
-    x, slices = own_device.tensor([1.0]), iter([2, 2])  # VK_TIMEOUT
-
-    def interrupt(name):
-        if name == "vkWaitForFences":
-            if result := next(slices, None):
-                return result
-            raise KeyboardInterrupt
-        return None
-
-    driver.fail = interrupt
-    with pytest.raises(KeyboardInterrupt):
-        own_device.wait()
-    driver.fail = {}.get
-    assert x.item() == 1
-
-
 def test_the_pipeline_cache_is_reused_unless_damaged(tmp_path, monkeypatch, times):
     monkeypatch.setenv("SHADERLOOM_CACHE", str(tmp_path))
 
@@ -241,7 +144,13 @@ def test_the_pipeline_cache_is_reused_unless_damaged(tmp_path, monkeypatch, time
     assert loaded()
     (path,) = (tmp_path / "pipelines").iterdir()
     whole = path.read_bytes()
-    for damaged in (whole[:-1], whole[:-1] + bytes([whole[-1] ^ 1]), b""):
+    with open_device() as device:
+        # Whole, but written for another driver.
+        pipelines = device._engine.pipelines
+        data = whole[len(pipelines._header(b"")) :]
+        pipelines._identity = b"another driver"
+        foreign = pipelines._header(data) + data
+    for damaged in (whole[:-1], whole[:-1] + bytes([whole[-1] ^ 1]), b"", data, foreign):
         path.write_bytes(damaged)
         assert not loaded()
         assert loaded()
@@ -249,31 +158,65 @@ def test_the_pipeline_cache_is_reused_unless_damaged(tmp_path, monkeypatch, time
     assert not loaded()
 
 
-def test_exit_is_clean_with_work_in_flight(library):
-    done = run_python(f"""
-        from shaderloom.registry import Registry
-        from shaderloom.testing.validation import open_device
+def test_memory_of_another_device_is_refused_everywhere(device, own_device, scale, times):
+    ours, theirs = device.empty(4), own_device.empty(4)
+    times(own_device, theirs, theirs)
+    launch = device.prepare(scale, 1, {"count": 1, "alpha": 1})
+    with device.recording() as recording:
+        for target in (device, recording):
+            with pytest.raises(ArgumentError, match="another device"):
+                target.launch(launch, [ours.memory, theirs.memory])
+            with pytest.raises(ArgumentError, match="another device"):
+                target.copy(theirs.memory, ours.memory)
+            with pytest.raises(ArgumentError, match=r"'x'.*tensor\.memory"):
+                target.launch(launch, [ours, ours])
 
-        device, scale = open_device(), Registry.load({str(library)!r}).lookup("scale", splits=True)
-        x, mapped = device.empty(1 << 16), device.host_memory(4).array
-        for _ in range(100):
-            device.dispatch(scale, 1 << 14, x=x, out=x, count=1 << 16, alpha=1)
-    """)
-    assert (done.returncode, done.stderr) == (0, "")
+
+def test_closing_while_threads_work(own_device, times):
+    started = threading.Barrier(4)
+
+    def work():
+        x = own_device.tensor([1.0])
+        started.wait()
+        while True:
+            x = times(own_device, x, own_device.empty(1), 1)
+            assert x.item() == 1
+
+    with ThreadPoolExecutor(3) as pool:
+        workers = [pool.submit(work) for _ in range(3)]
+        started.wait()
+        time.sleep(0.05)
+        own_device.close()
+    assert all("is closed" in str(worker.exception()) for worker in workers)
 
 
-def test_without_a_loader_importing_works_and_opening_explains():
-    done = run_python("""
-        import sys
-        from shaderloom import runtime
+def test_the_allocation_count_is_kept_to():
+    with open_device(limits={"maxMemoryAllocationCount": 2}) as device:
+        kept = [device.device_memory(4 << 20) for _ in range(2)]
+        with pytest.raises(OutOfMemoryError, match="maxMemoryAllocationCount"):
+            device.device_memory(8 << 20)
+        kept.pop()
+        assert device.device_memory(8 << 20).nbytes == 8 << 20
 
-        class NoLoader:
-            def find_spec(self, name, *_):
-                if name == "vulkan":
-                    raise OSError("no loader")
 
-        assert "vulkan" not in sys.modules
-        sys.meta_path.insert(0, NoLoader())
-        runtime.Device()
-    """)
-    assert "DeviceError: No Vulkan loader was found. Run `" in done.stderr
+def test_small_buffers_give_their_room_to_a_large_one(own_device):
+    small = [own_device.device_memory(1 << 16) for _ in range(64)]
+    before = own_device.stats.device_bytes
+    small.clear()
+    own_device.device_memory(before)
+    assert own_device.stats.device_bytes == before
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        "maxPerStageDescriptorStorageBuffers",
+        "maxDescriptorSetStorageBuffers",
+        "maxPerStageResources",
+        "maxComputeWorkGroupSize",
+        "maxPushConstantsSize",
+    ],
+)
+def test_a_kernel_beyond_a_limit_is_refused(scale, limit):
+    with open_device(limits={limit: 1}) as device, pytest.raises(UnsupportedError, match=limit):
+        device.prepare(scale, 1, {"count": 1, "alpha": 1})

@@ -92,6 +92,15 @@ def test_length_is_exact(device, kernels, count):
     assert out.tolist()[0] == count
 
 
+@pytest.mark.parametrize(
+    ("count", "expected"), [(5, [2, 4, 2, 3]), (8, [2, 4, 4, 7]), (18, [5, 16, 9, 17])]
+)
+def test_a_partial_last_element_is_counted_and_readable(device, kernels, count, expected):
+    x, out = device.tensor(ramp(count)), device.empty(4)
+    device.dispatch(kernels.lookup("tail"), 1, x=x, y=x, out=out)
+    assert out.tolist() == expected
+
+
 def test_an_alias_binds_and_the_last_vector_is_readable(device, kernels):
     x, out = device.tensor(np.int32([1, 2, 3, 4, 50])), device.empty(2, "int32")
     values = {"out": out, "index": 4, "count": 5, "divisor": 10}

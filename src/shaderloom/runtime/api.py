@@ -1,13 +1,16 @@
 """The one door to Vulkan: loading it, building its structs and checking its results.
 
-Only the raw `lib` and `ffi` of the `vulkan` package are used. Its wrappers are ten times slower,
-and free nested structs too early.
+Only the C declarations of the `vulkan` package are used. Its wrappers are ten times slower, free
+nested structs too early, and find a loader only on the library path.
 """
 
-import ctypes
 import functools
+import importlib.util
 import os
 import sys
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import Any
 
 from shaderloom.core.errors import DeviceError, DeviceLostError, OutOfMemoryError
@@ -20,11 +23,9 @@ _NO_MEMORY = ("MEMORY", "FRAGMENT", "TOO_MANY_OBJECTS")
 class Api:
     """Vulkan's functions are in `lib`, and its constants in `vk`."""
 
-    def __init__(self, package: Any) -> None:
-        self.vk = package
-        self.lib = package.lib
-        self.ffi = package.ffi
-        self.null = package.ffi.NULL
+    def __init__(self, ffi: Any, lib: Any) -> None:
+        self.ffi, self.null = ffi, ffi.NULL
+        self.lib = self.vk = lib
         self._structure_types: dict[str, int] = {
             name.removeprefix("VK_STRUCTURE_TYPE").replace("_", ""): value
             for name, value in self.ffi.typeof("VkStructureType").relements.items()
@@ -108,26 +109,55 @@ class Api:
 @functools.cache
 def load_api() -> Api:
     """Open the Vulkan loader: the one that `SHADERLOOM_VULKAN_LOADER` names, else the system's."""
+    ffi = _declarations()
     if chosen := os.environ.get("SHADERLOOM_VULKAN_LOADER"):
         try:
-            ctypes.CDLL(chosen)
+            return _open(ffi, chosen)
         except OSError as error:
             raise DeviceError(
                 f"SHADERLOOM_VULKAN_LOADER names a library that cannot be loaded: {error}"
             ) from None
+    for name in loader_names():
+        with suppress(OSError):
+            return _open(ffi, name)
+    raise DeviceError(
+        f"No Vulkan 1.1 loader was found. {_remedy('libvulkan1', 'libvulkan-loader')} "
+        "SHADERLOOM_VULKAN_LOADER names a loader that is not on the library path."
+    )
+
+
+def loader_names() -> list[str]:
+    """Where this platform keeps a loader, in the order to try."""
+    system = sys.platform
+    if system == "win32":
+        return ["vulkan-1.dll", str(Path(sys.prefix, "Library", "bin", "vulkan-1.dll"))]
+    if system != "darwin":
+        return ["libvulkan.so.1", f"{sys.prefix}/lib/libvulkan.so.1", "libvulkan.so"]
+    # macOS searches none of these by itself. MoltenVK also works with no loader in front of it.
+    roots = (os.environ.get("VULKAN_SDK"), sys.prefix, "/opt/homebrew", "/usr/local")
+    folders = ["", *(f"{root}/lib/" for root in roots if root)]
+    return [each + name for name in ("libvulkan.1.dylib", "libMoltenVK.dylib") for each in folders]
+
+
+def _declarations() -> Any:
+    """Return the package's `ffi` without importing the package, which would open a loader."""
+    package = importlib.util.find_spec("vulkan")
+    folders = package and package.submodule_search_locations
+    spec = PathFinder.find_spec("_vulkancache", folders) if folders else None
+    if spec is None or spec.loader is None:
+        raise DeviceError("The vulkan package is missing. Run `pip install vulkan==1.3.275.1`.")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.ffi
+
+
+def _open(ffi: Any, name: str) -> Api:
+    lib = ffi.dlopen(name)
     try:
-        import vulkan
-    except ImportError as error:
-        raise DeviceError(
-            f"The vulkan package cannot be imported ({error}). Run `pip install vulkan`."
-        ) from None
-    except OSError:
-        remedy = _remedy("libvulkan1", "libvulkan-loader")
-        raise DeviceError(
-            f"No Vulkan loader was found. {remedy} "
-            "SHADERLOOM_VULKAN_LOADER names a loader that is not on the library path."
-        ) from None
-    return Api(vulkan)
+        ffi.addressof(lib, "vkEnumerateInstanceVersion")
+    except ffi.error:
+        raise OSError(f"{name} is not a loader of Vulkan 1.1 or newer.") from None
+    return Api(ffi, lib)
 
 
 def no_driver() -> DeviceError:

@@ -1,6 +1,7 @@
 """The parts of an open device, and the work that needs several of them."""
 
 import os
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -145,12 +146,24 @@ class Engine:
         with context.lock:
             if self.closed:
                 return
+            busy = False
             with suppress(DeviceError):
-                self.stream.settle()
-            with suppress(DeviceError):
-                context.call("vkDeviceWaitIdle", context.handle)
+                if not (busy := self.stream.given_up()):
+                    self.stream.settle()
             self.closed = True
             self.pipelines.save()
             context.refuse(DeviceError, f"The device {context.capabilities.name} is closed.")
+            if not busy:
+                self._destroy()
+                return
+        # Vulkan cannot cancel work. No thread starts at exit, where the system frees it all anyway.
+        with suppress(RuntimeError):
+            threading.Thread(target=self._destroy, daemon=True).start()
+
+    def _destroy(self) -> None:
+        context = self.context
+        with suppress(DeviceError):
+            context.api.call("vkDeviceWaitIdle", context.handle)
+        with context.lock:
             mapped = [heap for heap in self.allocator.heaps if heap.mapped]
             context.close([block.memory for heap in mapped for block in heap.blocks.values()])

@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from shaderloom.core.errors import DeviceError
-from shaderloom.runtime.api import CData, load_api, no_driver
+from shaderloom.runtime.api import CData, load_api
 
 NEWEST_VULKAN = (1, 3)
 
@@ -21,8 +21,6 @@ class Instance:
         self.api = api = load_api()
         self.handle: CData = None
         self._messenger: CData = None
-        if not hasattr(api.lib, "vkEnumerateInstanceVersion"):
-            raise no_driver()
 
         extensions = [name for name in self._extensions(api.null) if name == _PORTABILITY]
         flags = api.vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if extensions else 0

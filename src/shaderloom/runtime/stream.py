@@ -37,6 +37,7 @@ class Stream:
         self._open: _Batch | None = None
         self._in_flight: deque[_Batch] = deque()
         self._spare: list[_Batch] = []
+        self._interrupted = False
         self._buffers = context.api.ffi.new("VkCommandBuffer[2]")
         self._submission = context.api.struct("VkSubmitInfo", pCommandBuffers=self._buffers)
 
@@ -78,10 +79,21 @@ class Stream:
         self._hazards.clear()
         self.collect()
 
-    def settle(self) -> None:
-        """Wait for the work that has been submitted."""
-        while self._in_flight:
-            self._retire(_WAIT_SLICE_NS)
+    def settle(self, most: int = 0) -> None:
+        """Wait for the work that has been submitted, but for the last `most` batches."""
+        try:
+            while len(self._in_flight) > most:
+                self._retire(_WAIT_SLICE_NS)
+        except KeyboardInterrupt:
+            self._interrupted = True
+            raise
+
+    def given_up(self) -> bool:
+        """Whether Ctrl-C ended a wait for work that is still running."""
+        while self._interrupted and self._in_flight:
+            if not self._retire(_WAIT_SLICE_NS):
+                return True
+        return False
 
     def defer(self, action: Callable[[], None]) -> None:
         """Do something once the device has finished the work recorded so far."""
@@ -101,8 +113,7 @@ class Stream:
         self.collect()
         while self._in_flight and self._retire(0):
             pass
-        while len(self._in_flight) >= _MOST_IN_FLIGHT:
-            self._retire(_WAIT_SLICE_NS)
+        self.settle(_MOST_IN_FLIGHT - 1)
         return self._spare.pop() if self._spare else _Batch(self._context, self._hazards)
 
     def _begin(self) -> _Batch:
@@ -142,6 +153,8 @@ class Stream:
         if context.call("vkWaitForFences", context.handle, 1, batch.fences, 1, timeout_ns):
             return False
         self._in_flight.popleft()
+        if not self._in_flight:
+            self._interrupted = False
         batch.encoder.recycle()
         batch.commands = batch.nbytes = 0
         actions, batch.afterwards = batch.afterwards, []

@@ -3,6 +3,7 @@ constants: {template: constants.glsl}
 blocks: {template: blocks.glsl}
 image_add: {template: image_add.glsl, axes: {dimensions: [2, 3]}}
 measure: {template: measure.glsl}
+tail: {template: tail.glsl}
 pick: {template: pick.glsl}
 subgroups:
   template: subgroups.glsl
