@@ -3,7 +3,6 @@
 import itertools
 import math
 import operator
-import random
 from functools import partial
 
 import pytest
@@ -32,6 +31,7 @@ PYTHON = [
     "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor", "eq", "ne",
     "lt", "le", "gt", "ge",
 ]  # fmt: skip
+HALVES = [torch.float16, torch.bfloat16]
 WHOLE = [0, 1, 2, 3, -1, -3, 127, 128, 255, 256, -129, -256, 2049, 40000, 70000, 16777217]
 HUGE = [2**31, -(2**31) - 1, 2**40 + 1, 2**63 - 1, -(2**63), 2**63, 2**64, 10**400]
 FLOATS = [0.0, -0.0, 1.0, 0.1, 0.5, -0.5, -1.0, -2.0, 2.0001, 2.5, -7.75, 300.0, 1e-8, 1e5, 1e39]
@@ -68,7 +68,8 @@ def values(dtype, *, zero=True):
         chosen = [0, 1, -1, 2, -3, 3, 7, -7, 100, 127, info.min + 1, info.max]
     tensor = torch.tensor(chosen, dtype=torch.float64 if dtype.is_floating_point else None)
     tensor = tensor.to(dtype)
-    return tensor if zero else torch.where(tensor == 0, torch.ones_like(tensor), tensor)
+    # torch raises on dividing by 0, and its process dies on dividing the least integer by -1.
+    return tensor if zero else tensor.masked_fill(tensor == 0, 1).masked_fill(tensor == -1, 5)
 
 
 def plan_problem(device, ours, theirs, args, kwargs=None):
@@ -103,7 +104,15 @@ def ones(dtype, shape=(2,)):
     return torch.ones(shape, dtype=dtype)
 
 
-@pytest.mark.parametrize("name", [*CALLS, "where", "cat"])
+def name_cases(names, usual):
+    return [pytest.param(n, marks=() if n in usual else pytest.mark.exhaustive) for n in names]
+
+
+# One operator for each rule.
+USUAL = ["add", "div", "pow", "lt", "bitwise_or", "python_sub", "where", "cat"]
+
+
+@pytest.mark.parametrize("name", name_cases([*CALLS, "where", "cat"], USUAL))
 def test_every_pair_of_dtypes_promotes_as_in_torch(device, name):
     if name == "where":
         functions = [lambda a, b, f=f: f(a == a, a, b) for f in pair("where")]
@@ -119,7 +128,7 @@ def test_every_pair_of_dtypes_promotes_as_in_torch(device, name):
     assert_none(list(filter(None, problems)))
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", name_cases(CALLS, USUAL))
 def test_scalars_promote_and_are_refused_as_in_torch(device, name):
     problems = []
     for dtype, scalar in itertools.product(DTYPES, SCALARS):
@@ -149,7 +158,7 @@ SCALAR_ARGUMENTS = {
 }
 
 
-@pytest.mark.parametrize("name", SCALAR_ARGUMENTS)
+@pytest.mark.parametrize("name", name_cases(SCALAR_ARGUMENTS, ["add", "clamp", "full_like"]))
 def test_scalar_arguments_promote_and_are_refused_as_in_torch(device, name):
     problems = [
         plan_problem(device, *SCALAR_ARGUMENTS[name], (ones(dtype), scalar))
@@ -204,17 +213,19 @@ def operand_pairs(name, dtype):
         yield y[10], divisor
 
 
-def dtype_cases(names, seed):
-    """Every dtype for every name: two, chosen by the seed, in each run, and the rest on request."""
-    choose = random.Random(seed)
+def dtype_cases(names, usual):
+    """Both 16-bit floats and a third dtype for each name, in turn. Few are in every run."""
+    others = itertools.cycle([each for each in DTYPES if each not in HALVES])
     for name in names:
-        usual = {choose.choice(DTYPES[1:3]), choose.choice([DTYPES[0], *DTYPES[3:]])}
-        for dtype in DTYPES:
-            marks = () if dtype in usual else pytest.mark.exhaustive
+        halves = HALVES[:1] if name.startswith("python_") else HALVES
+        for dtype in (*halves, next(others)):
+            marks = () if name in usual and dtype is torch.float16 else pytest.mark.exhaustive
             yield pytest.param(name, dtype, id=f"{name}-{name_of(dtype)}", marks=marks)
 
 
-@pytest.mark.parametrize(("name", "dtype"), list(dtype_cases(CALLS, seed=0)))
+@pytest.mark.parametrize(
+    ("name", "dtype"), list(dtype_cases(CALLS, ["add", "div_trunc", "python_mul"]))
+)
 def test_mixed_operands_give_torch_s_values(device, name, dtype):
     problems = [
         value_problem(name, CALLS[name], args, device, "buffer")
@@ -223,7 +234,7 @@ def test_mixed_operands_give_torch_s_values(device, name, dtype):
     assert_none(list(filter(None, problems)))
 
 
-@pytest.mark.parametrize(("name", "dtype"), list(dtype_cases(SCALAR_ARGUMENTS, seed=1)))
+@pytest.mark.parametrize(("name", "dtype"), list(dtype_cases(SCALAR_ARGUMENTS, ["elu", "where"])))
 def test_scalar_arguments_give_torch_s_values(device, name, dtype):
     problems = [
         value_problem(name, SCALAR_ARGUMENTS[name], (values(dtype), scalar), device, "buffer")

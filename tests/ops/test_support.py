@@ -1,6 +1,7 @@
 """`Device.supports` and `shaderloom ops`."""
 
 import json
+import pkgutil
 
 import pytest
 
@@ -68,3 +69,7 @@ def test_the_command_writes_json(device, table, capsys):
     assert (document["version"], document["device"]) == (1, device.name)
     assert document["operators"] == table
     assert document["held_as"]["int64"] == device.empty(0, "int64").physical_dtype
+
+
+def test_no_module_hides_an_operator():
+    assert {each.name for each in pkgutil.iter_modules(sl.ops.__path__)} & set(dir(sl.ops)) == set()

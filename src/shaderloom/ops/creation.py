@@ -135,8 +135,12 @@ def arange(
         raise ArgumentError(f"The range from {start} to {end} by {step} is not finite.")
     if not step or (end != start and (end > start) != (step > 0)):
         raise ArgumentError(f"A step of {step} does not lead from {start} to {end}.")
-    exact = whole and chosen is int64
-    steps = -((start - end) // step) if exact else (end - start) / step
+    if chosen is int64:
+        # For this dtype alone, ATen drops the fractions before it counts.
+        start, end, step = (checked_scalar(each, int64) for each in (start, end, step))
+        if not step:
+            raise ArgumentError("For int64 the step must be at least 1 in size.")
+    steps = -((start - end) // step) if chosen is int64 else (end - start) / step
     count = math.ceil(min(steps, 2**63))
 
     if chosen.is_floating_point:

@@ -47,6 +47,12 @@ def div(input: Value | Number, other: Value | Number, *, rounding_mode: str | No
     rows = {None: "div", "trunc": "div_trunc", "floor": "floor_divide"}
     if rounding_mode not in rows:
         raise ArgumentError(f"rounding_mode is None, 'trunc' or 'floor', not {rounding_mode!r}.")
+    dtype = result_type(input, other)
+    narrow = dtype.is_floating_point and dtype is not float32
+    if rounding_mode == "trunc" and narrow and isinstance(other, Value) and other.size == 1:
+        # ATen rounds a quotient before it truncates, unless the divisor is a single number.
+        a = convert(input, dtype) if isinstance(input, Value) else cast_scalar(input, dtype)
+        return convert(map_operands("binary", {"a": a, "b": other}, float32, op="div_trunc"), dtype)
     return binary(rows[rounding_mode], input, other)
 
 

@@ -68,7 +68,7 @@ unary:
         scalars: {negative_slope: 0.01}
         other_dtypes: refuse
       elu:
-        float: sl_select(x > 0.0, x, alpha * sl_expm1(x))
+        float: sl_select(sl_less(x, 0.0), alpha * sl_expm1(x), x)
         scalars: {alpha: 1.0}
         other_dtypes: refuse
       softplus:
