@@ -5,6 +5,7 @@ names and unused bindings. Flags then take a second compilation.
 """
 
 import contextlib
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -25,12 +26,16 @@ from shaderloom.build.progress import Report
 from shaderloom.build.reflection import Reflection
 from shaderloom.core.errors import BuildError
 
+_REQUIRED = re.compile(r"extension[ \t]+(\w+)[ \t]*:[ \t]*require")
+
 
 @dataclass(frozen=True)
 class Shader:
     rendered: Rendered
     reflection: Reflection
     digest: str
+    extensions: set[str]
+    """Those that it or a header requires, on a line that the preprocessor reaches."""
 
 
 @dataclass
@@ -48,6 +53,7 @@ class Compilation:
         self._includes = Headers({name: header.text for name, header in self.headers.items()})
         self._rendered: dict[str, Rendered] = {}
         self._counting_lines: set[str] = set()
+        self._extensions: dict[str, set[str]] = {}
 
     def shaders(self, texts: Iterable[Rendered], expected: int) -> list[Shader]:
         """Compile `texts`, which is drawn from meanwhile, or raise every problem so far."""
@@ -64,10 +70,7 @@ class Compilation:
             final |= self._compile(self.compiler, self._pasted(rest, optimize), len(rest))
             final |= self._compile_apart(apart, (*optimize, *debug))
         self.problems.raise_any()
-        return [
-            Shader(rendered, plain[name].reflection, self._digest(rendered, final[name]))
-            for name, rendered in self._rendered.items()
-        ]
+        return [self._shader(name, plain[name], final[name]) for name in self._rendered]
 
     def _flags(self, rendered: Rendered, more: tuple[str, ...]) -> tuple[str, ...]:
         return (*self.compiler.target_flags(rendered.vulkan), "-Werror", *more)
@@ -83,6 +86,7 @@ class Compilation:
                 continue
             if "__LINE__" in text:
                 self._counting_lines.add(target.name)
+            self._extensions[target.name] = set(_REQUIRED.findall(text))
             yield Source(target.name, text, self._flags(rendered, flags))
 
     def _compile_apart(self, names: list[str], flags: tuple[str, ...]) -> dict[str, Module]:
@@ -134,11 +138,16 @@ class Compilation:
         else:
             self.problems.add(message, target.source.path, None, [target.name])
 
-    def _digest(self, rendered: Rendered, module: Module) -> str:
-        if not self.options.debug:
-            return module.digest
-        code = module_of(self.cache, module.digest)
-        return self.cache.put_module(with_paths(code, self.options.out, rendered.target.file_name))
+    def _shader(self, name: str, plain: Module, final: Module) -> Shader:
+        rendered, digest = self._rendered[name], final.digest
+        if self.options.debug:
+            code = module_of(self.cache, digest)
+            code = with_paths(code, self.options.out, rendered.target.file_name)
+            digest = self.cache.put_module(code)
+        # A plain module names the extensions that were in force.
+        code = module_of(self.cache, plain.digest)
+        extensions = {word for word in self._extensions[name] if f"{word}\0".encode() in code}
+        return Shader(rendered, plain.reflection, digest, extensions)
 
 
 def module_of(cache: Cache, digest: str) -> bytes:

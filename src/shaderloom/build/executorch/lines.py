@@ -41,6 +41,9 @@ class Program:
         self._blocks = [_Block("", 0)]
         self._header: tuple[int, str, str] | None = None
         """The line, indentation and Python of a statement that awaits its body."""
+        self._run: list[str] = []
+        self._run_start = self._run_depth = 0
+        """Lines of plain text that follow one another, which one call will emit."""
 
         held: list[tuple[int, str]] = []
         for number, line in enumerate(text.removesuffix("\n").split("\n") if text else (), 1):
@@ -54,10 +57,19 @@ class Program:
         if self._header:
             raise LineError("this statement has no indented lines after it.", self._header[0])
         self._add_blanks(held, None)
+        self._end_run()
 
     def _add(self, code: str, number: int) -> None:
+        self._end_run()
         self.code.append(" " * (len(self._blocks) - 1) + code)
         self.origins.append(number)
+
+    def _end_run(self) -> None:
+        if self._run:
+            text = "\n".join(self._run) + "\n"
+            self.code.append(f"{' ' * (self._run_depth - 1)}{EMIT}({self._run_start}, 1, {text!r})")
+            self.origins.append(self._run_start)
+            self._run.clear()
 
     def _depth_of(self, line: str) -> int:
         depth = len(self._blocks)
@@ -120,6 +132,13 @@ class Program:
             self._header = number, indent, python
 
     def _add_text(self, number: int, line: str) -> None:
+        if "${" not in line and "\\" not in line:
+            if (number, len(self._blocks)) != (self._run_start + len(self._run), self._run_depth):
+                self._end_run()
+            if not self._run:
+                self._run_start, self._run_depth = number, len(self._blocks)
+            self._run.append(line)
+            return
         literal, expressions, at = "", [], 0
         while (start := line.find("${", at)) >= 0:
             end = line.find("}", start)
@@ -133,7 +152,7 @@ class Program:
             literal = self._unescaped(literal, number)
         first, *rest = map(repr, literal.split(_HOLE))
         parts = [f"{TEXT}({e}), {after}" for e, after in zip(expressions, rest, strict=True)]
-        self._add(f"{EMIT}({', '.join([str(number), first, *parts])})", number)
+        self._add(f"{EMIT}({number}, 0, {', '.join([first, *parts])})", number)
         self.python += expressions
 
     def _unescaped(self, literal: str, number: int) -> str:

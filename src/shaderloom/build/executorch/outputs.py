@@ -125,7 +125,8 @@ class Renderer:
             vulkan, subgroup_size = _settings(parameters)
             rendering = self._template(target.source).render(parameters, self._old_types)
             if subgroup_size > 0:
-                rendering.pieces.insert(0, (None, f"// REQUIRED_SUBGROUP_SIZE = {subgroup_size}\n"))
+                directive = f"// REQUIRED_SUBGROUP_SIZE = {subgroup_size}\n"
+                rendering.pieces.insert(0, (None, 0, directive))
             text = rendering.getvalue().encode(errors="replace").decode()
             return Rendered(target, rendering, text, vulkan)
         except LineError as error:

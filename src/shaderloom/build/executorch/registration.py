@@ -80,9 +80,25 @@ def register(shader: Shader, notices: Notices) -> Registration:
             notices.add("this is not REGISTER_FOR = ('op', ['key']), and is ignored.", path, line)
 
     needs = shader.reflection.needs({}, rendered.vulkan, subgroup_size=subgroup_size)
-    required = _REQUIRED.findall(rendered.text)
-    flags = [name in required or feature in needs.features for name, feature in _FLAGS.items()]
+    flags = _flags(shader, notices)
     return Registration(shader, needs, _descriptors(shader, notices), flags, tile, dispatches)
+
+
+def _flags(shader: Shader, notices: Notices) -> list[bool]:
+    path = shader.rendered.target.source.path
+    own = _REQUIRED.findall(shader.rendered.text)
+    flags = []
+    for name, feature in _FLAGS.items():
+        flags.append(name in own or name in shader.extensions)
+        if flags[-1] and name not in own:
+            notices.add(
+                f"{name} is required where ExecuTorch's generator misses it, as in a header. "
+                "spv.cpp sets its flag.",
+                path,
+            )
+        elif not flags[-1] and feature in shader.reflection.features:
+            notices.add(f"this uses {feature}, but sets no flag: it should require {name}.", path)
+    return flags
 
 
 def _descriptors(shader: Shader, notices: Notices) -> list[str]:

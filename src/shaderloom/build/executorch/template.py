@@ -22,13 +22,13 @@ class Rendering:
     """The text of one output. Templates see it as the stream `OUT_STREAM`."""
 
     def __init__(self) -> None:
-        self.pieces: list[tuple[int | None, str]] = []
-        self.variables: dict[str, Any] = {}
+        self.pieces: list[tuple[int | None, int, str]] = []
+        """A template's line, how far it advances with each line of the text, and the text."""
         self._size = self._turns = 0
 
-    def emit(self, line: int | None, *parts: str) -> None:
+    def emit(self, line: int | None, step: int, *parts: str) -> None:
         text = "".join(parts)
-        self.pieces.append((line, text))
+        self.pieces.append((line, step, text))
         self._size += len(text)
         if self._size > MAX_CHARACTERS:
             raise Error(f"the output is over the limit of {MAX_CHARACTERS >> 20} MiB.")
@@ -39,21 +39,21 @@ class Rendering:
             raise Error(f"loops ran for over the limit of {MAX_TURNS:,} turns.")
 
     def write(self, text: str) -> int:
-        self.emit(None, text)
+        self.emit(None, 0, text)
         return len(text)
 
     def flush(self) -> None:
         """There is nothing to flush, but `print` may ask."""
 
     def getvalue(self) -> str:
-        return "".join([text for _, text in self.pieces])
+        return "".join([text for _, _, text in self.pieces])
 
     def origin(self, line: int) -> int | None:
         """The template's line for a line of the text."""
-        for origin, text in self.pieces:
+        for origin, step, text in self.pieces:
+            if line <= text.count("\n"):
+                return origin and origin + step * (line - 1)
             line -= text.count("\n")
-            if line < 1:
-                return origin
         return None
 
 
@@ -80,7 +80,7 @@ class Template:
 
     def render(self, parameters: Mapping[str, Any], old_types: bool = False) -> Rendering:
         rendering = Rendering()
-        variables = rendering.variables
+        variables: dict[str, Any] = {}
         variables |= Helpers(variables, self._warn, old_types).environment()
         # Outputs share their variant's lists, and a template may change one.
         for name, value in parameters.items():
