@@ -1,5 +1,6 @@
 """Vulkan compute kernels: written once, built for every dtype and storage, and tested."""
 
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,10 +20,12 @@ from shaderloom.core.errors import (
     UnsupportedError,
 )
 from shaderloom.registry import Kernel, Registry, set_standard_locator
+from shaderloom.registry.rebuilding import rebuilders
 
 if TYPE_CHECKING:
     from shaderloom import ops
     from shaderloom.eager import Device, Tensor
+    from shaderloom.graph.program import Program
     from shaderloom.graph.recorder import Graph
 
 __all__ = [
@@ -39,6 +42,7 @@ __all__ = [
     "KernelLookupError",
     "LibraryError",
     "OutOfMemoryError",
+    "Program",
     "Registry",
     "SourceError",
     "Tensor",
@@ -47,7 +51,12 @@ __all__ = [
 ]
 
 # Building and lookup need neither NumPy nor Vulkan, so these are imported when first used.
-_HOMES = {"Device": "eager", "Graph": "graph.recorder", "Tensor": "eager"}
+_HOMES = {
+    "Device": "eager",
+    "Graph": "graph.recorder",
+    "Program": "graph.program",
+    "Tensor": "eager",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -69,4 +78,11 @@ def _locate_standard() -> Path:
     return locate()
 
 
+def _rebuild_standard(name: str, variables: Mapping[str, str]) -> Kernel:
+    from shaderloom.build.rebuilding import rebuild_standard_variant
+
+    return rebuild_standard_variant(name, variables)
+
+
 set_standard_locator(_locate_standard)
+rebuilders.append(_rebuild_standard)

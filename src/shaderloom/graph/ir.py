@@ -86,7 +86,7 @@ class Constant(NamedTuple):
 
 
 class State(NamedTuple):
-    """A tensor that stays on the device. `ref` is its value as a call starts, `final` as it ends."""
+    """A tensor kept on the device. `ref` is its value as a call starts, `final` as it ends."""
 
     name: str
     ref: Ref

@@ -31,3 +31,7 @@ def by_binding_names(kernel: Kernel, arguments: Mapping[str, Any], tensor: type)
         elif binding.kind != "uniform_buffer":
             raise ArgumentError(f"'{binding.name}' of {kernel.name} takes a tensor of the graph.")
     return named
+
+
+def storage_of(binding: Binding) -> str:
+    return {2: "texture2d", 3: "texture"}.get(binding.dimensions, "buffer")

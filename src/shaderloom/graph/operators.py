@@ -8,7 +8,7 @@ from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.specs import STORAGES
 from shaderloom.graph.ir import Ref, map_leaves
 from shaderloom.graph.sizes import Size, evaluate
-from shaderloom.ops.catalog import explain_unknown, operators_of
+from shaderloom.ops.catalog import defined, explain_unknown, row_operators
 from shaderloom.ops.plan import Plan, Value
 from shaderloom.ops.table import Operator
 from shaderloom.registry import Registry
@@ -25,7 +25,7 @@ def internal_operator(definition: Definition) -> Definition:
 
 
 def find_operator(name: str, registry: Registry) -> Operator:
-    if op := _INTERNAL.get(name) or operators_of(registry).get(name):
+    if op := _INTERNAL.get(name) or defined().get(name) or row_operators(registry).get(name):
         return op
     raise UnsupportedError(f"There is no operator '{name}'.{explain_unknown(name)}")
 
@@ -61,14 +61,27 @@ def concrete(data: Any, binding: Mapping[str, int], tensors: Mapping[Ref, Any]) 
     return map_leaves(data, resolve)
 
 
+def split_listed(op: Operator, arguments: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return a node's arguments as a call takes them: `zeros(*sizes)` has no name for its sizes."""
+    first, named = next(iter(op.signature.parameters.values())), dict(arguments)
+    return named.pop(first.name, ()) if first.kind is Parameter.VAR_POSITIONAL else (), named
+
+
+def blank(like: Plan) -> Plan:
+    """An empty plan for the same device and registry."""
+    return Plan(like.capabilities, like.registry, like.float64_as_float32)
+
+
+def new_plan(device: Any, registry: Registry) -> Plan:
+    return Plan(device.capabilities, registry, device.float64_as_float32)
+
+
 def call_operator(
     plan: Plan, op: Operator, arguments: Mapping[str, Any], storage: str = "buffer"
 ) -> Value | tuple[Value, ...]:
     """Plan a node's concrete arguments. A tensor made from nothing goes to `storage`."""
-    parameters, named = op.signature.parameters, dict(arguments)
-    first = next(iter(parameters.values()))
-    if "device" in parameters and first.name != "input":
+    parameters, (listed, named) = op.signature.parameters, split_listed(op, arguments)
+    if "device" in parameters and "input" not in parameters:
         named = {"device": plan, "storage": storage} | named
-    listed = named.pop(first.name, ()) if first.kind is Parameter.VAR_POSITIONAL else ()
     result: Value | tuple[Value, ...] = op.checked_call(listed, named)
     return result

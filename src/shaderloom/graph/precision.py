@@ -174,7 +174,7 @@ class _Widening(_Rewrite):
         wide = {name: self._widened(each) for name, each in arguments.items() if name not in kept}
         if kept:
             with suppress(Error):
-                return self.call(node.op, wide | kept)
+                return self.call(node.op, wide | kept | ({"mixed": True} if "mixed" in wide else {}))
         return self.call(node.op, wide | self._widened(kept))
 
     def _widened(self, data: Any) -> Any:

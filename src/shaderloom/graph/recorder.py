@@ -17,11 +17,10 @@ from shaderloom.core.specs import dense_spec
 from shaderloom.graph.inference import Inference
 from shaderloom.graph.ir import EMPTY, IR, Constant, Input, Node, Options, Ref, State, map_leaves
 from shaderloom.graph.kernels import by_binding_names, written_names
-from shaderloom.graph.operators import named_arguments
+from shaderloom.graph.operators import named_arguments, new_plan
 from shaderloom.graph.sizes import Size, Symbol
 from shaderloom.ops.calls import substitute
 from shaderloom.ops.operand import Operand
-from shaderloom.ops.plan import Plan
 from shaderloom.ops.table import Operator, default_executors
 from shaderloom.registry import Kernel, Registry
 from shaderloom.runtime.host import choose_dtype, read_host
@@ -272,7 +271,7 @@ class Graph:
                 return leaf.item() if isinstance(leaf, np.generic) else leaf
             if leaf.device is not self:
                 raise ArgumentError(
-                    "A graph takes only its own tensors. Bring others in with input() or constant()."
+                    "A graph takes only its own tensors. Bring data in with input() or constant()."
                 )
             return leaf.ref
 
@@ -289,10 +288,6 @@ def open_device(device: object) -> eager.Device:
     if not isinstance(found, eager.Device) or found.closed:
         raise ArgumentError(f"A graph or a program needs an open Device, and got {found!r}.")
     return found
-
-
-def new_plan(device: eager.Device, registry: Registry) -> Plan:
-    return Plan(device.capabilities, registry, device.float64_as_float32)
 
 
 _entered = threading.local()

@@ -9,31 +9,48 @@ from shaderloom.ops.table import NO_WRITES, OPERATORS, Operator
 from shaderloom.registry import Registry
 
 _MODULES = (
+    "attention",
+    "convolution",
     "creation",
     "elementwise",
     "indexing",
+    "matmul",
     "movement",
     "normalization",
+    "pooling",
     "reductions",
+    "scatter",
     "views",
 )
 
 
 @cache
-def operators() -> dict[str, Operator]:
+def defined() -> dict[str, Operator]:
+    """The table, which may lack the standard rows: those can take a build."""
     for module in _MODULES:
         import_module(f"shaderloom.ops.{module}")
-    OPERATORS.update(_row_operators(Registry.standard()))
+    return OPERATORS
+
+
+@cache
+def operators() -> dict[str, Operator]:
+    return adopt_standard(Registry.standard())
+
+
+def adopt_standard(library: Registry) -> dict[str, Operator]:
+    """Complete the table from the standard library, or from a saved program's copy of it."""
+    defined().update(row_operators(library))
     return OPERATORS
 
 
 @lru_cache(maxsize=16)
 def operators_of(registry: Registry) -> dict[str, Operator]:
     """The standard operators, and the rows that a user's library adds to them."""
-    return operators() | _row_operators(registry)
+    return operators() | row_operators(registry)
 
 
-def _row_operators(registry: Registry) -> dict[str, Operator]:
+@lru_cache(maxsize=16)
+def row_operators(registry: Registry) -> dict[str, Operator]:
     return {
         name: row_operator(family, name, row)
         for family in ("unary", "binary")

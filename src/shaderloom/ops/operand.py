@@ -1,34 +1,35 @@
 """Python's operators for every kind of tensor, and `x.NAME(...)` for `sl.ops.NAME(x, ...)`."""
 
-from collections.abc import Callable, Mapping
-from functools import cache, partial
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn, Self
 
 from shaderloom.core.errors import ArgumentError
-from shaderloom.ops.table import NO_WRITES
+from shaderloom.ops.table import NO_WRITES, OPERATORS
 
 _TAKE_SIZES = ("reshape", "permute", "expand", "repeat", "flip")
 
 
-@cache
-def _operators() -> Mapping[str, Callable[..., Any]]:
+def _operator(name: str) -> Any:
+    if op := OPERATORS.get(name):
+        return op
     # The operators are written with these very methods.
     from shaderloom.ops.catalog import operators
 
-    return operators()
+    return operators().get(name)
 
 
 def _forward(name: str) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
         if other is None or isinstance(other, str):
             return NotImplemented
-        return _operators()[name](self, other)
+        return _operator(name)(self, other)
 
     return method
 
 
 def _reflected(name: str) -> Callable[[Any, Any], Any]:
-    return lambda self, other: _operators()[name](other, self)
+    return lambda self, other: _operator(name)(other, self)
 
 
 class Operand:
@@ -46,7 +47,7 @@ class Operand:
     __floordiv__, __rfloordiv__ = _forward("floor_divide"), _reflected("floor_divide")
     __mod__, __rmod__ = _forward("remainder"), _reflected("remainder")
     __pow__, __rpow__ = _forward("pow"), _reflected("pow")
-    __truediv__ = _forward("div")
+    __truediv__, __matmul__ = _forward("div"), _forward("matmul")
     __eq__, __ne__ = _forward("eq"), _forward("ne")
     __lt__, __le__ = _forward("lt"), _forward("le")
     __gt__, __ge__ = _forward("gt"), _forward("ge")
@@ -54,7 +55,7 @@ class Operand:
 
     def __rtruediv__(self, other: Any) -> Any:
         # As torch.Tensor does it, which rounds twice.
-        return _operators()["mul"](self.reciprocal(), other)
+        return _operator("mul")(self.reciprocal(), other)
 
     def __neg__(self) -> Any:
         return self.neg()
@@ -69,7 +70,7 @@ class Operand:
         return self.bitwise_not()
 
     def __getitem__(self, key: Any) -> Any:
-        return _operators()["getitem"](self, key if isinstance(key, tuple) else (key,))
+        return _operator("getitem")(self, key if isinstance(key, tuple) else (key,))
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise ArgumentError(f"{NO_WRITES} Use where, masked_fill or cat.")
@@ -81,7 +82,7 @@ class Operand:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "device":
             raise AttributeError(f"A tensor has no attribute {name!r}.")
-        if not (op := _operators().get(name)):
+        if not (op := _operator(name)):
             from shaderloom.ops.catalog import explain_unknown, operators_of
 
             if not (op := operators_of(self.device.registry).get(name)):

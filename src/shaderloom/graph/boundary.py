@@ -1,0 +1,180 @@
+"""Checks a call's arguments against a graph's inputs, and finds the sizes that they settle."""
+
+import itertools
+import math
+import operator
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shaderloom.core.dtypes import bfloat16, find_dtype, float16, float32
+from shaderloom.core.errors import ArgumentError, did_you_mean
+from shaderloom.graph.ir import IR, Ref, leaves
+from shaderloom.graph.sizes import Size, Symbol, evaluate
+from shaderloom.runtime.host import Array, read_host
+
+Binding = dict[str, int]
+
+
+class Boundary:
+    def __init__(self, ir: IR, force_fp16: bool, float64_as_float32: bool) -> None:
+        self.symbols = {symbol.name: symbol for symbol in ir.symbols}
+        self._inputs = [
+            (name, value, value.dtype.numpy if isinstance(value, Ref) else None)
+            for name, value, _ in ir.inputs
+        ]
+        self.names = [each.name for each in ir.inputs]
+        self._rounded = (bfloat16, float16) if force_fp16 else (bfloat16,)
+        self._float64_as_float32 = float64_as_float32
+        self._sizes: list[tuple[str, Any]] = []
+        """What each number of a call is, and the size that it must equal."""
+        for name, value, _ in ir.inputs:
+            if isinstance(value, Ref):
+                self._sizes += [
+                    (f"Dimension {n} of '{name}'", s) for n, s in enumerate(value.shape)
+                ]
+            else:
+                self._sizes.append((f"'{name}'", value))
+        self._solutions = self._solve_order(ir)
+
+    def arrange(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        """Return one argument for each input. Tuples, lists and dicts of arrays are unpacked."""
+        if len(args) == len(self.names) and not kwargs and not any(map(_nests, args)):
+            return args
+        listed = [each for arg in args for each in (leaves(arg) if _nests(arg) else [arg])]
+        rest = self.names[len(listed) :]
+        for name in kwargs:
+            if name not in rest:
+                hint = " It is given twice." if name in self.names else did_you_mean(name, rest)
+                raise ArgumentError(f"{self._takes()}, and got '{name}'.{hint}")
+        if len(listed) + len(kwargs) != len(self.names):
+            raise ArgumentError(f"{self._takes()}, and got {len(listed) + len(kwargs)} arguments.")
+        return listed + [kwargs[name] for name in rest]
+
+    def read(self, args: Sequence[Any]) -> tuple[list[Array], tuple[int, ...]]:
+        """Return the arrays, and all their sizes and the integer arguments in one row."""
+        arrays, numbers = [], list[int]()
+        for (name, ref, exact), arg in zip(self._inputs, args, strict=True):
+            if not isinstance(ref, Ref):
+                if isinstance(arg, bool) or not hasattr(type(arg), "__index__") or np.ndim(arg):
+                    raise ArgumentError(f"'{name}' takes an integer, not {arg!r}.")
+                numbers.append(operator.index(arg))
+                continue
+            if type(arg) is not np.ndarray or arg.dtype != exact:
+                arg = self._array(name, ref, arg)
+            if arg.ndim != len(ref.shape):
+                raise ArgumentError(f"'{name}' takes the shape {ref.shape}, not {arg.shape}.")
+            arrays.append(arg)
+            numbers += arg.shape
+        return arrays, tuple(numbers)
+
+    def binding(self, numbers: Sequence[int]) -> Binding:
+        found: Binding = {}
+        for name, index in self._solutions:
+            place, size = self._sizes[index]
+            at_0, at_1 = (evaluate(size, found | {name: value}) for value in (0, 1))
+            found[name] = (numbers[index] - at_0) // (at_1 - at_0 or 1)
+            _require_within(self.symbols[name], found[name], f"{place} is {numbers[index]}, but ")
+        for (place, size), number in zip(self._sizes, numbers, strict=True):
+            if (wanted := evaluate(size, found)) != number:
+                rule = f"{size} = " if isinstance(size, Size) else ""
+                raise ArgumentError(f"{place} must be {rule}{wanted}, and is {number}.")
+        return self.completed(found)
+
+    def numbers(self, binding: Binding) -> tuple[int, ...]:
+        """The row that `read` gives for a call at these sizes."""
+        return tuple(evaluate(size, binding) for _, size in self._sizes)
+
+    def completed(self, sizes: Mapping[str, int]) -> Binding:
+        """Fill in the examples of the symbols that are not given."""
+        for name, value in sizes.items():
+            if name not in self.symbols:
+                raise ArgumentError(
+                    f"There is no symbol '{name}'.{did_you_mean(name, self.symbols)}"
+                )
+            _require_within(self.symbols[name], value, "")
+        return {name: sizes.get(name, each.example) for name, each in self.symbols.items()}
+
+    def _array(self, name: str, ref: Ref, data: Any) -> Array:
+        try:
+            array, own = read_host(data)
+        except ArgumentError as error:
+            raise ArgumentError(f"'{name}': {error}") from None
+        dtype = float32 if own == "float64" and self._float64_as_float32 else find_dtype(own)
+        takes = [ref.dtype, float32] if ref.dtype in self._rounded else [ref.dtype]
+        untyped = not hasattr(data, "dtype") and not hasattr(data, "__dlpack__")
+        if dtype in takes or (untyped and dtype and dtype.kind in ref.dtype.kind):
+            return array
+        raise ArgumentError(f"'{name}' takes {' or '.join(takes)}, not {own}.")
+
+    def _takes(self) -> str:
+        return f"The program takes {', '.join(self.names) or 'no arguments'}"
+
+    def _solve_order(self, ir: IR) -> list[tuple[str, int]]:
+        """For each symbol, a number of the call in whose size it is the only one still unknown."""
+        solved: dict[str, int] = {}
+        for plain in (True, *[False] * len(self.symbols)):
+            for index, (_, size) in enumerate(self._sizes):
+                unknown = _symbols_in(size) - solved.keys()
+                if len(unknown) == 1 and (size.op == "symbol" if plain else _is_linear(size)):
+                    solved[unknown.pop()] = index
+        sizes = [size for _, size in self._sizes]
+        used = _symbols_in([sizes, [node.arguments for node in ir.nodes], ir.outputs])
+        if unsettled := sorted(used - solved.keys()):
+            raise ArgumentError(
+                f"No input settles the symbol '{unsettled[0]}'. "
+                "Make it a size of an input, or pass it with size_input()."
+            )
+        return list(solved.items())
+
+
+def _nests(argument: Any) -> bool:
+    if not isinstance(argument, tuple | list | dict):
+        return False
+    return isinstance(argument, dict) or any(getattr(each, "ndim", 0) for each in leaves(argument))
+
+
+def _symbols_in(data: Any) -> set[str]:
+    sizes = [each for leaf in leaves(data) if isinstance(leaf, Size) for each in leaf.leaves()]
+    return {size.operands[0] for size in sizes if size.op == "symbol"}
+
+
+def _is_linear(size: Size | int) -> bool:
+    if isinstance(size, int) or size.op == "symbol":
+        return True
+    a, b = size.operands
+    apart = size.op == "*" and _symbols_in(a).isdisjoint(_symbols_in(b))
+    return (apart or size.op in ("+", "-")) and _is_linear(a) and _is_linear(b)
+
+
+def _require_within(symbol: Symbol, value: int, lead: str) -> None:
+    most = math.inf if symbol.max is None else symbol.max
+    if not isinstance(value, int) or not symbol.min <= value <= most:
+        bounds = f"{symbol.min} or more" if symbol.max is None else f"{symbol.min} to {most}"
+        raise ArgumentError(f"{lead}{symbol.name} = {value!r} is outside its bounds, {bounds}.")
+
+
+def demanding_bindings(symbols: Sequence[Symbol], most: int) -> Iterator[Binding]:
+    """Every binding, if there are at most `most`; or else those likeliest to need most memory.
+
+    Scratch memory is not monotonic: an odd size may need a copy that a round one does not, and a
+    small one may split a sum that a large one does not.
+    """
+    spans = [range(s.min, (s.example if s.max is None else s.max) + 1) for s in symbols]
+    if math.prod(span.stop - span.start for span in spans) <= most:
+        rows: Any = itertools.product(*spans)
+    else:
+        near_top = [tuple(max(span[-1] - n, span[0]) for span in spans) for n in range(4)]
+        tops = [{span[-1], max(span[-1] - 1, span[0]), span[0]} for span in spans]
+        corners = itertools.islice(itertools.product(*[sorted(t)[::-1] for t in tops]), most // 2)
+        ladder = [
+            tuple(min(max(2**power + step, span[0]), span[-1]) for span in spans)
+            for power in range(max(span[-1] for span in spans).bit_length(), -1, -1)
+            for step in (0, -1, 1)
+        ]
+        chance = random.Random(0)
+        others = [tuple(chance.randint(span[0], span[-1]) for span in spans) for _ in range(most)]
+        rows = list(dict.fromkeys([*near_top, *corners, *ladder, *others]))[:most]
+    return ({s.name: value for s, value in zip(symbols, row, strict=True)} for row in rows)

@@ -1,0 +1,94 @@
+"""The file of a saved program: a safetensors file, with a checksum of all of it.
+
+The safetensors package would copy every weight to write it, and has no place for the checksum.
+"""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shaderloom.core.dtypes import DTYPES, DType
+from shaderloom.core.errors import LibraryError
+from shaderloom.core.files import replacing
+from shaderloom.runtime.host import Array, convert_into
+
+FORMAT = "shaderloom-program"
+VERSION = 1
+
+_CODES = {
+    dtype: {"bool": "BOOL", "bfloat16": "BF16"}.get(name, f"{name[0].upper()}{8 * dtype.itemsize}")
+    for name, dtype in DTYPES.items()
+}
+_BY_CODE = {code: dtype for dtype, code in _CODES.items()}
+_UNSIGNED = b"0" * 64
+_CHUNK = 1 << 20
+
+
+def write(path: Path, description: Any, tensors: Mapping[str, tuple[Array, DType]]) -> None:
+    """Store JSON data and arrays, each converted to its dtype in chunks."""
+    metadata = {"checksum": _UNSIGNED.decode(), "format": FORMAT, "version": str(VERSION)}
+    header: dict[str, Any] = {"__metadata__": metadata | {"program": _compact(description)}}
+    # The widest come first, so that each is aligned.
+    ordered, end = sorted(tensors.items(), key=lambda item: -item[1][1].itemsize), 0
+    for name, (array, dtype) in ordered:
+        span = [end, end := end + array.size * dtype.itemsize]
+        header[name] = {"dtype": _CODES[dtype], "shape": array.shape, "data_offsets": span}
+    text = _compact(header).encode()
+    text += b" " * (-len(text) % 8)
+    head = len(text).to_bytes(8, "little") + text
+
+    checksum = hashlib.sha256(head)
+    with replacing(path) as file:
+        file.write(head)
+        for _, (array, dtype) in ordered:
+            for chunk in _chunks(array, dtype):
+                checksum.update(chunk)
+                file.write(chunk)
+        file.seek(head.index(_UNSIGNED))
+        file.write(checksum.hexdigest().encode())
+
+
+def _compact(data: Any) -> str:
+    return json.dumps(data, separators=(",", ":"), allow_nan=False)
+
+
+def _chunks(array: Array, dtype: DType) -> Iterator[bytes]:
+    for start in range(0, array.size, _CHUNK):
+        chunk = np.empty(min(_CHUNK, array.size - start), dtype.numpy)
+        convert_into(chunk, array, start, dtype)
+        yield chunk.tobytes()
+
+
+def read(path: Path) -> tuple[Any, dict[str, Array]]:
+    """Return the JSON data and the arrays. A damaged file raises one of Python's own errors."""
+    with path.open("rb") as file:
+        head = file.read(8)
+        length, size = int.from_bytes(head, "little"), path.stat().st_size
+        head += file.read(length) if length <= size else b""
+        if FORMAT.encode() not in head:
+            raise LibraryError(f"{path} is not a saved shaderloom program, or is cut short.")
+        header = json.loads(head[8:])
+        metadata = header.pop("__metadata__")
+        if metadata["version"] != str(VERSION):
+            raise LibraryError(
+                f"{path} has format version {metadata['version']}, and this release reads "
+                f"version {VERSION}. Upgrade shaderloom, or save the program again."
+            )
+        data = np.fromfile(file, np.uint8)
+    checksum = hashlib.sha256(head.replace(metadata["checksum"].encode(), _UNSIGNED, 1))
+    checksum.update(data.data)
+    if checksum.hexdigest() != metadata["checksum"]:
+        raise ValueError("its checksum does not match")
+
+    arrays = {}
+    for name, entry in header.items():
+        (start, end), dtype = entry["data_offsets"], _BY_CODE[entry["dtype"]]
+        if start < 0 or end - start != math.prod(entry["shape"]) * dtype.itemsize:
+            raise ValueError(f"the bytes of {name} do not match its shape")
+        arrays[name] = data[start:end].view(dtype.numpy).reshape(entry["shape"])
+    return json.loads(metadata["program"]), arrays

@@ -1,0 +1,238 @@
+"""A graph as JSON data and arrays, and back.
+
+What is stored is the graph as recorded: public operators, and weights as they were given. Loading
+records it again, which checks every node, and so it suits any device and any later release.
+"""
+
+import lzma
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, astuple
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shaderloom.core.dtypes import DType, uint8
+from shaderloom.core.errors import ArgumentError, Error, LibraryError, UnsupportedError
+from shaderloom.eager import Device
+from shaderloom.graph import carried, container
+from shaderloom.graph.ir import EMPTY, IR, Options, Ref
+from shaderloom.graph.operators import find_operator, split_listed
+from shaderloom.graph.recorder import Graph, GraphTensor
+from shaderloom.graph.sizes import ARITHMETIC, Size, combine
+from shaderloom.ops.catalog import adopt_standard
+from shaderloom.registry import Kernel, Registry, encoding
+from shaderloom.runtime.host import Array
+
+_MALFORMED = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    lzma.LZMAError,
+)
+
+
+def save(
+    path: str | PathLike[str], ir: IR, options: Options, registry: Registry, kernels: bool
+) -> None:
+    if callbacks := sorted({node.op for node in ir.nodes if node.callback}):
+        raise UnsupportedError(
+            f"A program that calls the host cannot be saved, and this calls {', '.join(callbacks)}."
+        )
+    writer = _Writer()
+    libraries = []
+    for library in registry._manifests:
+        standard = carried.is_standard(library)
+        packed = carried.pack_library(library) if kernels or not standard else None
+        libraries.append({"standard": standard, "data": writer.store_bytes(packed)})
+    description = {"options": asdict(options), "release": carried.release_digest()}
+    description |= {"libraries": libraries, **writer.describe(ir)}
+    try:
+        container.write(Path(path).expanduser(), description, writer.tensors)
+    except OSError as error:
+        raise ArgumentError(f"{path} cannot be written ({error.strerror}).") from None
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.tensors: dict[str, tuple[Array, DType]] = {}
+        self._numbers: dict[Ref, int] = {}
+        self._kernels: dict[Kernel, str | None] = {}
+
+    def store(self, name: str, array: Array | None, dtype: DType) -> str | None:
+        if array is None:
+            return None
+        while name in self.tensors or name == "__metadata__":
+            name += f".{len(self.tensors)}"
+        self.tensors[name] = array, dtype
+        return name
+
+    def store_bytes(self, data: bytes | None) -> str | None:
+        return self.store("kernels", None if data is None else np.frombuffer(data, np.uint8), uint8)
+
+    def describe(self, ir: IR) -> dict[str, Any]:
+        """Tensors are numbered as they appear: inputs, constants, states, then nodes' outputs."""
+        defined = [each.value for each in ir.inputs if isinstance(each.value, Ref)]
+        defined += [*ir.constants, *(state.ref for state in ir.states)]
+        defined += [ref for node in ir.nodes for ref in node.outputs]
+        self._numbers = {ref: number for number, ref in enumerate(defined)}
+        inputs = [
+            {"name": name, "shape": value.shape, "dtype": value.dtype, "storage": storage}
+            if isinstance(value, Ref)
+            else {"name": name, "size": value}
+            for name, value, storage in ir.inputs
+        ]
+        constants = [
+            {
+                "name": name,
+                "storage": storage,
+                "data": self.store(name or "weight", data, ref.dtype),
+            }
+            for ref, (name, data, storage) in ir.constants.items()
+        ]
+        states = [
+            {"name": name, "shape": ref.shape, "dtype": ref.dtype, "storage": storage}
+            | {"initial": self.store(name, initial, ref.dtype), "final": final}
+            for name, ref, final, initial, storage in ir.states
+        ]
+        for kernel in dict.fromkeys(node.kernel for node in ir.nodes if node.kernel):
+            self._kernels[kernel] = self.store_bytes(carried.pack([(kernel, 0)]))
+        nodes = [
+            {"op": node.op, "arguments": node.arguments}
+            | ({"label": node.label} if node.label else {})
+            | ({"kernel": self._kernels[node.kernel]} if node.kernel else {})
+            | ({"dtype": node.outputs[0].dtype} if node.op == EMPTY and not node.kernel else {})
+            for node in ir.nodes
+        ]
+        parts = {"symbols": [list(astuple(symbol)) for symbol in ir.symbols], "inputs": inputs}
+        parts |= {"constants": constants, "states": states, "nodes": nodes, "outputs": ir.outputs}
+        return {name: self._encode(part) for name, part in parts.items()}
+
+    def _encode(self, data: Any) -> Any:
+        if isinstance(data, Ref):
+            return {"$tensor": self._numbers[data]}
+        if isinstance(data, Size):
+            return {"$size": self._encode([data.op, *data.operands])}
+        if isinstance(data, list):
+            return [self._encode(each) for each in data]
+        if isinstance(data, tuple):
+            return {"$tuple": self._encode(list(data))}
+        if isinstance(data, slice):
+            return {"$slice": self._encode([data.start, data.stop, data.step])}
+        if isinstance(data, dict):
+            if all(type(key) is str and not key.startswith("$") for key in data):
+                return {key: self._encode(each) for key, each in data.items()}
+            return {"$items": self._encode([list(item) for item in data.items()])}
+        if data is ...:
+            return {"$ellipsis": []}
+        if not isinstance(data, str | int | float | None):
+            raise UnsupportedError(f"A program that holds {data!r} cannot be saved.")
+        return encoding.encode(data)
+
+
+@contextmanager
+def loaded(path: str | PathLike[str], device: Device) -> Iterator[tuple[IR, Options, Registry]]:
+    """Read a program. What goes wrong in the block is laid to the file too."""
+    file = Path(path).expanduser()
+    try:
+        description, arrays = container.read(file)
+        registry = _registry(file, description, arrays)
+        reader = _Reader(file, Graph(device, registry=registry), arrays)
+        yield reader.record(description), Options(**description["options"]), registry
+    except OSError as error:
+        raise LibraryError(f"{file} cannot be read ({error.strerror}).") from None
+    except _MALFORMED as error:
+        if isinstance(error, Error) and not isinstance(error, ArgumentError):
+            raise
+        raise LibraryError(f"{file} is damaged ({error}). Save the program again.") from None
+
+
+def _registry(path: Path, description: Any, arrays: Mapping[str, Array]) -> Registry:
+    registry = Registry()
+    for entry in description["libraries"]:
+        standard, data = bool(entry["standard"]), entry["data"]
+        # Another release's operators launch their kernels in other ways.
+        if standard and (data is None or description["release"] != carried.release_digest()):
+            registry |= Registry.standard()
+            continue
+        library = Registry([carried.CarriedLibrary(path, arrays[data].tobytes(), standard)])
+        if standard:
+            adopt_standard(library)
+        registry |= library
+    return registry
+
+
+class _Reader:
+    def __init__(self, path: Path, graph: Graph, arrays: Mapping[str, Array]) -> None:
+        self._path, self._graph, self._arrays = path, graph, arrays
+        self._refs: list[Ref] = []
+        self._kernels: dict[str, Kernel] = {}
+
+    def record(self, description: Any) -> IR:
+        graph, arrays, refs = self._graph, self._arrays, self._refs
+        for symbol in description["symbols"]:
+            graph.symbol(*symbol)
+        for entry in self._decode(description["inputs"]):
+            if "size" in entry:
+                graph.size_input(**entry)
+            else:
+                refs.append(graph.input(**entry).ref)
+        for entry in description["constants"]:
+            refs.append(graph.constant(**entry | {"data": arrays[entry["data"]]}).ref)
+        states = []
+        for entry in description["states"]:
+            named = self._decode({key: each for key, each in entry.items() if key != "final"})
+            initial = None if named["initial"] is None else arrays[named["initial"]]
+            states.append((graph.state(**named | {"initial": initial}), entry["final"]))
+            refs.append(states[-1][0].ref)
+        for entry in description["nodes"]:
+            graph.label = str(entry.get("label", ""))
+            self._node(self._decode(entry))
+            refs += graph._nodes[-1].outputs
+        for state, final in states:
+            graph.assign(state, self._decode(final))
+        return graph.finish(self._decode(description["outputs"]))
+
+    def _node(self, entry: Mapping[str, Any]) -> None:
+        graph, arguments = self._graph, entry["arguments"]
+        if name := entry.get("kernel"):
+            if name not in self._kernels:
+                library = carried.CarriedLibrary(self._path, self._arrays[name].tobytes())
+                (self._kernels[name],) = Registry([library])
+            graph.dispatch(self._kernels[name], **arguments)
+        elif entry["op"] == EMPTY:
+            graph.empty(arguments["size"], entry["dtype"], arguments["storage"])
+        else:
+            op = find_operator(entry["op"], graph.registry)
+            graph.run_operator(op, *split_listed(op, arguments))
+
+    def _decode(self, data: Any) -> Any:
+        match data:
+            case list():
+                return [self._decode(each) for each in data]
+            case {"$tensor": int(number)} if number >= 0:
+                return GraphTensor(self._graph, self._refs[number])
+            case {"$size": ["symbol", str(name)]}:
+                return Size("symbol", (name,))
+            case {"$size": ["dim", tensor, int(axis)]}:
+                return self._decode(tensor).shape[axis]
+            case {"$size": [op, a, b]} if op in ARITHMETIC:
+                return combine(op, *self._graph._sizes(self._decode([a, b])))
+            case {"$tuple": list(items)}:
+                return tuple(self._decode(items))
+            case {"$slice": list(items)}:
+                return slice(*self._decode(items))
+            case {"$items": list(items)}:
+                return dict(self._decode(items))
+            case {"$ellipsis": _}:
+                return ...
+            case {"$dtype": _} | {"$float": _}:
+                return encoding.decode(data)
+            case dict():
+                return {key: self._decode(each) for key, each in data.items()}
+        return data
