@@ -1,6 +1,19 @@
 """From a kernel project to a library: render, compile, reflect, cache and publish."""
 
-from shaderloom.build.project import BuildResult, build_project, render_variant
-from shaderloom.build.pruning import prune_cache
+from typing import TYPE_CHECKING
+
+from shaderloom.core.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from shaderloom.build.project import BuildResult, build_project, render_variant
+    from shaderloom.build.pruning import prune_cache
+
+__getattr__ = lazy_names(
+    __name__,
+    BuildResult="project",
+    build_project="project",
+    render_variant="project",
+    prune_cache="pruning",
+)
 
 __all__ = ["BuildResult", "build_project", "prune_cache", "render_variant"]

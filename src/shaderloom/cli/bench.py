@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from shaderloom.bench import method
+from shaderloom.bench.builds import compare_builds
 from shaderloom.bench.capture import CapturingDevice
 from shaderloom.bench.chart import check_chart, draw_chart
 from shaderloom.bench.results import Report, format_report, load_report
@@ -34,6 +35,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     mode.add_argument(
         "--from", dest="saved", type=Path, metavar="FILE", help="show saved results; measure none"
     )
+    mode.add_argument(
+        "--executorch",
+        nargs=2,
+        type=Path,
+        metavar=("SOURCES", "GENERATOR"),
+        help="time builds of a shader folder against ExecuTorch's gen_vulkan_spv.py",
+    )
+    parser.add_argument(
+        "--build-flags", default="", metavar="FLAGS", help="for both sides of --executorch"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -46,11 +57,23 @@ def run(args: argparse.Namespace) -> int:
         if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
             raise ArgumentError(f"{path} cannot be written: name a file in a writable folder.")
 
+    if args.executorch:
+        return _compare_builds(args)
     report = _show_saved(args) if args.saved else _measure(args)
     print(summary(report.results))
     if args.chart:
         _write(args.chart, draw_chart(report, args.chart))
     return int(any(result.status != "ok" for result in report.results))
+
+
+def _compare_builds(args: argparse.Namespace) -> int:
+    if args.patterns or args.chart:
+        raise ArgumentError("--executorch takes no suite and draws no chart.")
+    sources, generator = args.executorch
+    comparison = compare_builds(sources, generator, args.build_flags.split(), print)
+    if args.json:
+        _write(args.json, comparison.to_json())
+    return int(bool(comparison.different))
 
 
 def _measure(args: argparse.Namespace) -> Report:

@@ -17,18 +17,22 @@ _CONSTRUCTOR = re.compile(rb"explicit ShaderInfo\(\s*std::string([^)]*)\)")
 
 
 class File(NamedTuple):
-    path: Path
+    folder: Path
+    """The input folder that it was found in."""
+    name: str
     content: bytes
-    folder: int
-    """Which input folder it is in."""
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.name
 
     @property
     def stem(self) -> str:
-        return self.path.name.partition(".")[0]
+        return self.name.rpartition("/")[2].partition(".")[0]
 
     @property
     def extension(self) -> str:
-        return self.path.name.rpartition(".")[2]
+        return self.name.rpartition(".")[2]
 
     def text(self) -> str:
         return decode(self.content, self.path)
@@ -40,16 +44,16 @@ class Folders:
         self.sources: list[File] = []
         self.variant_files: list[File] = []
         skipped = [folder.resolve() for folder in ignored]
-        seen: set[Path] = set()
-        for index, folder in enumerate(inputs):
+        seen: set[str] = set()
+        for folder in inputs:
             if not folder.is_dir():
                 raise ArgumentError(f"The input {folder} is not a folder.")
             root = folder.resolve()
             for name, content in read_files(folder, _is_wanted, skipped).items():
-                if root / name in seen:
+                if f"{root}/{name}" in seen:
                     continue
-                seen.add(root / name)
-                file = File(folder / name, content, index)
+                seen.add(f"{root}/{name}")
+                file = File(folder, name, content)
                 # Other tools' settings are often in .yml files, which ExecuTorch never reads.
                 if file.extension == "yaml" or (
                     file.extension == "yml" and b"shader_variants" in content
@@ -63,7 +67,7 @@ class Folders:
     @property
     def key(self) -> str:
         files = (*self.sources, *self.variant_files)
-        parts = (part for file in files for part in (f"{file.folder} {file.path}", file.content))
+        parts = (part for file in files for part in (str(file.folder), file.name, file.content))
         return key_of(str(self.arity), *parts)
 
 
