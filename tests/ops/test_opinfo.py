@@ -8,7 +8,6 @@ import operator
 import re
 from collections import Counter
 from functools import cache
-from itertools import product
 from pathlib import Path
 
 import pytest
@@ -33,6 +32,7 @@ from torch_peer import (
     summed,
 )
 
+STORAGES = ("buffer", "texture")
 JUDGES = {
     **{name: elementwise(name) for name in ("clamp", "gelu", "hardswish", "leaky_relu")},
     **dict.fromkeys(("cumsum", "mean", "prod", "sum"), summed),
@@ -105,6 +105,12 @@ def samples(info, dtype):
     return [parts(each) for each in info.sample_inputs("cpu", dtype, set_seed=False)]
 
 
+def placed(calls, turn):
+    """Most samples need a pipeline of their own, so they take turns at the two storages."""
+    calls = calls * 2 if len(calls) == 1 else calls
+    return [(call, STORAGES[number % 2]) for number, call in enumerate(calls, turn)]
+
+
 def is_float64(argument):
     return (argument.dtype if torch.is_tensor(argument) else argument) is torch.float64
 
@@ -115,7 +121,7 @@ def as_float32(argument):
     return argument.float() if torch.is_tensor(argument) else torch.float32
 
 
-def problems_of(info, dtype, storage, device, opted_in):
+def problems_of(info, dtype, device, opted_in):
     """A sample that names float64 runs on `opted_in`, and must give torch's answer for float32."""
     name = short_name(info)
 
@@ -123,27 +129,26 @@ def problems_of(info, dtype, storage, device, opted_in):
         args, kwargs = tree_map(as_float32, (args, kwargs))
         return info.op(*args, **kwargs)
 
-    for args, kwargs in samples(info, dtype):
+    for (args, kwargs), storage in placed(samples(info, dtype), DTYPES.index(dtype)):
         wide = any(map(is_float64, tree_leaves((args, kwargs))))
         chosen, reference = (opted_in, theirs) if wide else (device, info.op)
         ours = our_function(name, chosen, storage)
         problem = disagreement(ours, reference, args, kwargs, chosen, storage, judge_of(info))
         if problem and not (problem.startswith("refused") and listed_as(name, problem)):
-            yield f"{name}({describe(args, kwargs)}): {problem}"
+            yield f"{name}({describe(args, kwargs)}) in a {storage}: {problem}"
 
 
 def cases():
-    """Each run takes an operator's first dtype in a buffer. The rest are for the asking."""
+    """Each run takes an operator's first dtype. The rest are for the asking."""
     for info in INFOS:
-        for number, (dtype, storage) in enumerate(product(dtypes_of(info), ("buffer", "texture"))):
+        for number, dtype in enumerate(dtypes_of(info)):
             marks = pytest.mark.exhaustive if number else ()
-            label = f"{info.full_name}-{name_of(dtype)}-{storage}"
-            yield pytest.param(info, dtype, storage, id=label, marks=marks)
+            yield pytest.param(info, dtype, id=f"{info.full_name}-{name_of(dtype)}", marks=marks)
 
 
-@pytest.mark.parametrize(("info", "dtype", "storage"), list(cases()))
-def test_samples_agree(device, opted_in, info, dtype, storage):
-    assert_none(list(problems_of(info, dtype, storage, device, opted_in)))
+@pytest.mark.parametrize(("info", "dtype"), list(cases()))
+def test_samples_agree(device, opted_in, info, dtype):
+    assert_none(list(problems_of(info, dtype, device, opted_in)))
 
 
 @pytest.mark.parametrize("info", INFOS_WITH_ERRORS, ids=lambda info: info.full_name)
@@ -177,7 +182,6 @@ def test_under_one_sample_in_a_hundred_is_refused_and_the_manual_lists_no_more(d
             for args, kwargs in samples(info, dtype):
                 refusal = refusal_of(short_name(info), args, kwargs, device)
                 outcomes[refusal and (listed_as(short_name(info), refusal) or refusal)] += 1
-    print(outcomes)
     assert outcomes[None] >= 0.99 * outcomes.total()
     assert outcomes.keys() - {None} == set(listed_refusals())
 
