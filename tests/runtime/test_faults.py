@@ -165,13 +165,15 @@ def python(library):
         process.communicate()
 
 
-@pytest.mark.parametrize("opening", ["with Device() as device", "if device := Device()"])
-def test_ctrl_c_ends_a_wait_and_the_process(python, opening):
+@pytest.mark.parametrize("catches", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_ctrl_c_ends_a_wait_and_the_process(python, catches):
     process = python(f"""
         import signal
+        from contextlib import suppress
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        {opening}:
+        device = Device()
+        with suppress(KeyboardInterrupt) if {catches} else device:
             x = device.tensor([1.0])
             device.dispatch(scale, 1, x=x, out=x, count=1, alpha=1)
             device.wait()
@@ -186,9 +188,11 @@ def test_ctrl_c_ends_a_wait_and_the_process(python, opening):
     time.sleep(0.1)
     process.send_signal(signal.SIGINT)
     _, errors = process.communicate(timeout=15)
-    assert process.returncode == -signal.SIGINT
-    assert errors.endswith("KeyboardInterrupt\n")
-    assert errors.count("Traceback") == 1
+    if catches:
+        assert (process.returncode, errors) == (0, "")
+    else:
+        assert (process.returncode, errors.count("Traceback")) == (-signal.SIGINT, 1)
+        assert errors.endswith("KeyboardInterrupt\n")
 
 
 def test_exit_is_clean_with_work_in_flight(python):

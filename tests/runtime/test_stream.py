@@ -1,5 +1,6 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -151,6 +152,22 @@ def test_a_recording_runs_from_host_to_host_in_one_submit(device, scale, where):
             assert (after.submits - before.submits, after.dispatches - before.dispatches) == (1, 1)
             assert_array_equal(result.array.view(np.float32), 2 * (np.arange(10) + step))
             assert (seen, bystander.tolist()) == ([scale], [-1] * 10)
+
+
+def test_a_replay_costs_one_submit_and_one_wait(driver, own_device):
+    source, result = own_device.host_memory(4), own_device.host_memory(4, readback=True)
+    with own_device.recording() as recording:
+        recording.copy(source, result)
+        recording.finish()
+        for value in (1, 2):
+            driver.calls.clear()
+            source.array[:] = value
+            recording.run()
+            own_device.wait()
+            assert result.array.tolist() == [value] * 4
+    # A wait is repeated if it outlasts its slice of time.
+    calls = [name for name, _ in groupby(driver.calls)]
+    assert calls == ["vkResetFences", "vkQueueSubmit", "vkWaitForFences"]
 
 
 def test_replays_keep_their_place_in_the_stream(own_device, scale, times):

@@ -1,7 +1,7 @@
 """Matches named arguments to a kernel's interface, and refuses those that do not fit."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,13 +23,8 @@ _BY_CODE = {dtype.code: dtype for dtype in DTYPES.values()}
 _Source = tuple[Slot, str | None, frozenset[DType], set[TensorSpec]]
 """A slot, its argument (None for a uniform block given by members), the dtypes that it can hold,
 and specs that have passed every check."""
-
-
-class _Plan(NamedTuple):
-    """Where each input is found, for calls that pass one list of names."""
-
-    bindings: tuple[_Source, ...]
-    overrides: Overrides
+_Plan = tuple[list[_Source], Overrides]
+"""Where each input is found, for calls that pass one list of names."""
 
 
 class Signature:
@@ -109,7 +104,7 @@ class Signature:
             required += given or (members if parts else [binding.name])
             bindings.append((slot, given[0] if given else None, _dtypes_for(binding), set()))
         self._check_names(names, known, [*required, *binder.push_names])
-        plan = self._plans[names] = _Plan(tuple(bindings), binder.overrides(names))
+        plan = self._plans[names] = bindings, binder.overrides(names)
         return plan
 
     def _check_names(

@@ -2,7 +2,8 @@
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.registry.interface import Member
@@ -19,7 +20,8 @@ Piece = tuple[bytes, int, int, int]
 """The push constants and the workgroup counts of one `vkCmdDispatch`."""
 
 
-class Launch(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Launch:
     """A dispatch with all but its memories settled. It can be kept and used again."""
 
     binder: "Binder"
@@ -37,7 +39,8 @@ class Launch(NamedTuple):
         return self.binder.binding_names
 
 
-class Overrides(NamedTuple):
+@dataclass(slots=True)
+class Overrides:
     """Specialization constants that callers set, and the pipelines that their values have made."""
 
     names: tuple[str, ...]
@@ -80,9 +83,9 @@ class Binder:
         """Take values that include `push_names` and `overrides.names`."""
         x, y, z = (groups, 1, 1) if type(groups) is int and groups > 0 else self._counts(groups)
         packed = self._push.pack(values)
-        names, packer, pipelines = overrides
+        names, pipelines = overrides.names, overrides.pipelines
         # By their bits, which keep 0.0 from -0.0.
-        key = packer.pack(values) if names else b""
+        key = overrides.packer.pack(values) if names else b""
         pipeline = pipelines.get(key)
         if pipeline is None:
             bits = self._bits({name: values[name] for name in names})

@@ -202,13 +202,14 @@ class Device:
         return f"<Device {self.name}{', closed' if self.closed else ''}>"
 
     def _signature(self, kernel: Kernel) -> Signature:
+        try:
+            return self._signatures[kernel]
+        except (KeyError, TypeError):
+            pass
         if not isinstance(kernel, Kernel):
             raise ArgumentError(f"{kernel!r} is not a kernel. Get one from registry.lookup().")
-        signature = self._signatures.get(kernel)
-        if signature is None:
-            binder = Binder(self._context, self._engine.pipelines, kernel)
-            signature = self._signatures[kernel] = Signature(binder, self._engine.allocator)
-        return signature
+        binder = Binder(self._context, self._engine.pipelines, kernel)
+        return self._signatures.setdefault(kernel, Signature(binder, self._engine.allocator))
 
 
 def _byte_count(nbytes: Any) -> int:

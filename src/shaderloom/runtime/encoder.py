@@ -24,6 +24,7 @@ class Encoder:
         self._api, self._lib, self._null = api, api.lib, api.null
         self._sets: list[tuple[list[DescriptorSet], DescriptorSet]] = []
         self._bound: CData = None
+        self._pushed = b""
         self.dispatches = self.barriers = 0
 
         self._stages = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
@@ -86,7 +87,7 @@ class Encoder:
 
         With `stamp`, the launch runs alone, between two timestamps.
         """
-        binder, pipeline, pieces = launch
+        binder, pipeline = launch.binder, launch.pipeline
         context, lib, commands = self._context, self._lib, self.handle
         if binder.context is not context:
             raise ArgumentError(f"This launch of {binder.kernel.name} is for another device.")
@@ -113,7 +114,7 @@ class Encoder:
         handle, layout = pipeline
         if handle is not self._bound:
             lib.vkCmdBindPipeline(commands, _BIND_POINT_COMPUTE, handle)
-            self._bound = handle
+            self._bound, self._pushed = handle, b""
         for number, set_layout, part in layout.sets:
             spare = set_layout.spare
             taken = spare.pop() if spare else set_layout.grow()
@@ -127,12 +128,13 @@ class Encoder:
         if stamp:
             self.barrier()
             stamp(self)
-        for push, x, y, z in pieces:
+        for push, x, y, z in launch.pieces:
             self._hazards.admit(reads, writes, self.barrier)
-            if push:
+            if push != self._pushed:
                 lib.vkCmdPushConstants(
                     commands, layout.handle, _SHADER_STAGE_COMPUTE, 0, len(push), push
                 )
+                self._pushed = push
             lib.vkCmdDispatch(commands, x, y, z)
             self.dispatches += 1
         if stamp:

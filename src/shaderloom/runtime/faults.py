@@ -5,7 +5,6 @@ import numpy as np
 from shaderloom.core.errors import DivisionByZeroError, Error, IndexOutOfRangeError
 from shaderloom.runtime.allocator import Allocator
 from shaderloom.runtime.heaps import ALIGNMENT
-from shaderloom.runtime.host import foreign_array
 from shaderloom.runtime.memory import Memory
 
 _RECORDS = 256
@@ -18,8 +17,7 @@ class Faults:
     def __init__(self, allocator: Allocator) -> None:
         memory = allocator.host(_RECORDS * ALIGNMENT, readback=True)
         self._windows = [memory.window(n * ALIGNMENT, _RECORD_BYTES) for n in range(_RECORDS)]
-        address = memory.block.pointer + memory.offset
-        self._records = foreign_array(address, np.int32, (_RECORDS, 3), (ALIGNMENT, 4), memory)
+        self._records = memory.borrow().view(np.int32).reshape(_RECORDS, -1)[:, :3]
         self._records[:] = 0
         self._codes = self._records[:, 0]
         self._turn = 0

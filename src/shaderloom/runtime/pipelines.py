@@ -126,7 +126,10 @@ class Pipelines:
         api, adapter = self._context.api, self._context.adapter
         features, size = self._context.capabilities.features, kernel.needs.subgroup_size
         flags, chain = 0, api.null
-        if size and "computeFullSubgroups" in features and workgroup[0] % size == 0:
+        # Cooperative matrices need whole subgroups, of whatever size.
+        uses_matrices = "cooperativeMatrix" in kernel.needs.features
+        whole = size or (self._context.capabilities.subgroup_sizes[0] if uses_matrices else 0)
+        if whole and "computeFullSubgroups" in features and workgroup[0] % whole == 0:
             flags = _REQUIRE_FULL_SUBGROUPS
         if size and "subgroupSizeControl" in features and adapter.sizes_subgroups:
             if math.prod(workgroup) > size * adapter.most_subgroups:

@@ -31,19 +31,17 @@ class Hazards:
     ) -> None:
         """Note a command. If it must wait for an earlier one, call `barrier` first."""
         written, touched = self._written, self._touched
-        conflict = False
-        for start, end in reads:
-            index = bisect_right(written, start)
-            if index & 1 or written[index] < end:
-                conflict = True
         for start, end in writes:
             index = bisect_right(touched, start)
             if index & 1 or touched[index] < end:
-                conflict = True
-        if conflict:
-            barrier()
-            self.clear()
-        _cover(touched, [*reads, *writes])
+                barrier()
+                self.clear()
+        for start, end in reads:
+            index = bisect_right(written, start)
+            if index & 1 or written[index] < end:
+                barrier()
+                self.clear()
+        _cover(touched, [*writes, *reads])
         _cover(written, writes)
 
     def clear(self) -> None:
