@@ -31,6 +31,7 @@ _MALFORMED = (
     TypeError,
     LookupError,
     AttributeError,
+    AssertionError,
     ArithmeticError,
     RecursionError,
     lzma.LZMAError,

@@ -1,0 +1,186 @@
+"""Saved programs: what survives, where they run, and what damage does."""
+
+import copy
+import json
+import math
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import shaderloom as sl
+from shaderloom.core.dtypes import as_dtype
+from shaderloom.graph import carried, container
+
+STORED = Path(__file__).with_name("version-1.safetensors")
+TABLE = np.arange(24, dtype=np.float32).reshape(6, 4)
+
+
+def varied_program(device, accumulate, **options):
+    """One of each thing that a file can hold. STORED is this, saved with kernels=False."""
+    with sl.Graph(device) as graph:
+        n, k = graph.symbol("n", 0, 6), graph.symbol("k", 1, 3)
+        ids = graph.input("ids", n, "int64")
+        graph.size_input("k", k)
+        total = graph.state("total", 4, initial=np.ones(4, np.float32))
+        rows = sl.ops.embedding(ids, graph.constant(TABLE, "bfloat16", name="table"))
+        sums = rows.sum(0, dtype="float32")
+        graph.dispatch(accumulate, 1, x=sums, total=total, alpha=0.5, n=4)
+        graph.dispatch(accumulate, 0, x=graph.empty(4), total=total, alpha=0.5, n=4)
+        picked = rows[::2, ..., None, :k]
+        outputs = {"rows": [picked * -0.0, rows.T + sl.ops.zeros(4, n)], 7: (total, picked.size)}
+        return graph.compile(outputs, **options)
+
+
+def check_varied(program):
+    for total in ([11, 12, 13, 14], [21, 23, 25, 27]):
+        got = program([5, 0], 3)
+        zeros, turned = got["rows"]
+        assert (zeros.dtype, zeros.shape, np.signbit(zeros).all()) == (bfloat16, (1, 1, 3), True)
+        np.testing.assert_array_equal(turned, TABLE[[5, 0]].T, strict=True)
+        assert (got[7][0].tolist(), got[7][1]) == (total, 3)
+    assert program(np.zeros(0, np.int64), 1)["rows"][1].shape == (4, 0)
+
+
+@pytest.fixture(scope="module")
+def saved(device, accumulate, tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "varied.safetensors"
+    varied_program(device, accumulate, storage="texture").save(path)
+    return path
+
+
+def test_a_saved_program_runs_and_saves_again_on_any_device(saved, any_device, tmp_path):
+    program = sl.Program.load(saved, device=any_device)
+    assert program.options.storage == "texture"
+    check_varied(program)
+    program.save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == saved.read_bytes()
+
+
+def test_a_program_of_the_first_version_still_opens(device):
+    check_varied(sl.Program.load(STORED, device))
+
+
+def test_the_weights_are_safetensors(saved):
+    safetensors = pytest.importorskip("safetensors")
+    with safetensors.safe_open(saved, "np") as file:
+        np.testing.assert_array_equal(file.get_tensor("table"), TABLE.astype(bfloat16), strict=True)
+
+
+def test_scalars_keep_type_sign_nan_and_infinity(graph, device, tmp_path):
+    x, whole, flag = graph.input("x", 1), graph.input("i", 1, "int32"), graph.input("b", 1, "bool")
+    scalars = [0.0, -0.0, 0, False, math.nan, math.inf, -math.inf, 1e-45]
+    outputs = [[each * scalar for scalar in scalars] for each in (x, whole, flag)]
+    program = graph.compile((outputs, scalars, sl.ops.full((), 2**24 + 1, dtype="int32")))
+    program.save(tmp_path / "scalars", kernels=False)
+    for each in (program, sl.Program.load(tmp_path / "scalars", device)):
+        (floats, integers, flags), returned, large = each([1.0], [1], [True])
+        assert repr([y.item() for y in floats[:7]]) == "[0.0, -0.0, 0.0, 0.0, nan, inf, -inf]"
+        assert [y.dtype.name for y in integers[:4]] == ["float32", "float32", "int32", "int32"]
+        assert [y.dtype.name for y in flags[:4]] == ["float32", "float32", "int64", "bool"]
+        assert (repr(returned), large) == (repr(scalars), 2**24 + 1)
+
+
+BARE = """
+import sys
+for name in ("torch", "jinja2", "yaml", "shaderloom.build"):
+    sys.modules[name] = None
+import shaderloom as sl
+with sl.Device(disable=["storageBuffer16BitAccess", "shaderInt64"]) as device:
+    print(sl.Program.load(sys.argv[1], device)([5, 0], 3)[7][0].tolist())
+"""
+
+
+def test_it_runs_on_a_weaker_device_with_no_torch_compiler_or_cache(saved, tmp_path):
+    source = str(Path(sl.__file__).parents[1])
+    bare = os.environ | {"PATH": "", "SHADERLOOM_CACHE": str(tmp_path), "PYTHONPATH": source}
+    done = subprocess.run(
+        [sys.executable, "-c", BARE, saved], env=bare, capture_output=True, text=True, timeout=120
+    )
+    assert done.stdout == "[11.0, 12.0, 13.0, 14.0]\n", done.stderr
+
+
+def test_another_release_uses_its_own_standard_kernels(saved, device, monkeypatch):
+    monkeypatch.setattr(carried, "release_digest", lambda: "later")
+    with device.watch_kernels() as seen:
+        check_varied(sl.Program.load(saved, device))
+    assert {k.name for k in seen if k not in sl.Registry.standard()} == {"accumulate"}
+
+
+def test_a_failed_save_leaves_the_old_file(device, tmp_path, monkeypatch):
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    program, path = sl.Program.load(STORED, device), tmp_path / "program"
+    path.write_text("old")
+    monkeypatch.setattr(container, "convert_into", full_disk)
+    with pytest.raises(sl.Error, match="No space left"):
+        program.save(path, kernels=False)
+    assert [(each, each.read_text()) for each in tmp_path.iterdir()] == [(path, "old")]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: data.replace(b'"version":"1"', b'"version":"2"'), "format version 2"),
+        (lambda data: b"\x80\x04 a pickle", "not a saved shaderloom program"),
+        (lambda data: b"", "not a saved shaderloom program"),
+        (lambda data: data[:-1], "checksum"),
+        (lambda data: None, "cannot be read"),
+    ],
+)
+def test_what_is_not_a_program_is_named(device, tmp_path, change, message):
+    if (data := change(STORED.read_bytes())) is not None:
+        (tmp_path / "file").write_bytes(data)
+    with pytest.raises(sl.LibraryError, match=message):
+        sl.Program.load(tmp_path / "file", device)
+
+
+def test_any_damaged_byte_is_caught(device, tmp_path):
+    whole, chance, path = STORED.read_bytes(), random.Random(0), tmp_path / "damaged"
+    for _ in range(400):
+        at = chance.randrange(len(whole))
+        flipped = bytes([whole[at] ^ chance.randrange(1, 256)])
+        middle, rest = chance.choice([(flipped, at + 1), (b"", at + 1), (b"", len(whole))])
+        path.write_bytes(whole[:at] + middle + whole[rest:])
+        with pytest.raises(sl.LibraryError):
+            sl.Program.load(path, device)
+
+
+ODD_VALUES = [None, True, -1, 0, 3, 2**70, 1.5, "", "n", "texture", "kernels", "cumsum", [], {}]
+ODD_VALUES += [[[]], {"$tensor": 99}, {"$tensor": 0}, {"$size": ["//", 1, 0]}, {"$dtype": "bool"}]
+
+
+def mutate(description, chance):
+    places, pending = [], [description]
+    while pending:
+        holder = pending.pop()
+        for key in holder if isinstance(holder, dict) else range(len(holder)):
+            places.append((holder, key))
+            pending += [holder[key]] * isinstance(holder[key], dict | list)
+    (holder, key), (other, other_key) = chance.sample(places, 2)
+    if chance.random() < 0.2:
+        del holder[key]
+    else:
+        holder[key] = copy.deepcopy(chance.choice([*ODD_VALUES, *[other[other_key]] * 6]))
+
+
+@pytest.mark.parametrize("count", [200, pytest.param(4000, marks=pytest.mark.exhaustive)])
+def test_a_wrong_graph_under_a_right_checksum_gives_an_error_or_runs(device, tmp_path, count):
+    whole, arrays = container.read(STORED)
+    tensors = {name: (array, as_dtype(array.dtype)) for name, array in arrays.items()}
+    chance, refused = random.Random(count), 0
+    for _ in range(count):
+        description = json.loads(json.dumps(whole))
+        mutate(description, chance)
+        container.write(tmp_path / "mutant", description, tensors)
+        try:
+            sl.Program.load(tmp_path / "mutant", device)([5, 0], 3)
+        except sl.Error:
+            refused += 1
+    assert count / 2 < refused < count
