@@ -49,7 +49,7 @@ def _installer() -> str | None:
     return next(filter(None, map(shutil.which, names)), None)
 
 
-def _create(prefix: Path, packages: list[str]) -> None:
+def create(prefix: Path, packages: list[str]) -> None:
     installer = _installer()
     if installer is None:
         raise SetupError(
@@ -65,14 +65,14 @@ def _create(prefix: Path, packages: list[str]) -> None:
 
 
 def _install_toolchain() -> None:
-    _create(TOOLCHAIN, TOOLCHAIN_PACKAGES)
+    create(TOOLCHAIN, TOOLCHAIN_PACKAGES)
     EXPOSED.mkdir()
     for name in EXPOSED_LIBRARIES:
         (EXPOSED / name).symlink_to(Path("..", "lib", name))
 
 
 def _install_validation() -> None:
-    _create(VALIDATION, VALIDATION_PACKAGES)
+    create(VALIDATION, VALIDATION_PACKAGES)
     # The package's manifest names its library without a folder, and a search for that name finds
     # the system's older layer, silently.
     packaged = VALIDATION / "share" / "vulkan" / "explicit_layer.d" / LAYER_MANIFEST.name

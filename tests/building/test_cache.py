@@ -1,21 +1,10 @@
 import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-import shaderloom
-from kernel_projects import FILL, edit, library_files, wrapped_compiler, write_project
+from kernel_projects import FILL, edit, library_files, run_python, wrapped_compiler, write_project
 from shaderloom.build import build_project, prune_cache
-
-
-def run_python(*arguments, **environment):
-    source = str(Path(shaderloom.__file__).parents[1])
-    environment = {**os.environ, "PYTHONPATH": source, **environment}
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
 
 
 @pytest.mark.parametrize(

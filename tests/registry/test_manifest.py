@@ -1,9 +1,11 @@
 import hashlib
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
+from kernel_projects import capabilities
 from shaderloom.core.capabilities import Needs
 from shaderloom.core.dtypes import bfloat16
 from shaderloom.core.errors import Error, LibraryError
@@ -11,6 +13,7 @@ from shaderloom.registry import Registry
 from shaderloom.registry.interface import Binding, Interface, Member, SpecializationConstant
 from shaderloom.registry.manifest import Record, write_manifest
 
+JUNK = [None, -9, 99, 0.5, float("inf"), "x", [], {}, [[]], [1], {"$dtype": "x"}]
 MEMBER = Member("size", "int32", 16, (3,), (4,))
 RECORD = Record(
     name="k_bfloat16",
@@ -83,6 +86,7 @@ def test_a_manifest_cut_anywhere_is_damaged(tmp_path):
 
 def test_mangled_manifests_load_or_give_an_error(tmp_path):
     generator, refused = random.Random(0), 0
+    device = replace(capabilities("shaderInt64"), vulkan=(1, 3))
     for _ in range(1000):
         data = json.loads(write_manifest([RECORD]))
         parent, key = data, "library"
@@ -91,11 +95,14 @@ def test_mangled_manifests_load_or_give_an_error(tmp_path):
                 node,
                 generator.choice(list(node if type(node) is dict else range(len(node)))),
             )
-        parent[key] = generator.choice([None, -9, 99, 0.5, "x", [], {}, [[]], {"$dtype": "x"}])
+        parent[key] = generator.choice(JUNK)
         try:
             registry = load(tmp_path, data, reseal=True)
-            list(registry)
+            for kernel in registry:
+                device.lacks(kernel.needs)
+                hash(kernel.interface)
             registry.lookup("k", dtype="bf16")
+            registry.lookup("k", device=device)
         except Error:
             refused += 1
     assert 0 < refused < 1000

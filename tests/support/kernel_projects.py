@@ -2,9 +2,12 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
+import shaderloom
 from shaderloom.build.compiler import COMPILER_NAMES
 from shaderloom.core.capabilities import Capabilities
 
@@ -56,6 +59,21 @@ def library_files(folder):
     """What a library consists of, by relative name."""
     paths = (p for p in Path(folder).rglob("*") if p.is_file() and p.suffix != ".lock")
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def python_environment(**variables):
+    return {**os.environ, "PYTHONPATH": str(Path(shaderloom.__file__).parents[1]), **variables}
+
+
+def run_python(*arguments, **variables):
+    """Start a process, whose errors join its output."""
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        env=python_environment(**variables),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
 
 
 def installed_compilers():

@@ -74,6 +74,11 @@ class Cache:
         code = _read(self._path("modules", digest))
         return code if digest_of(code) == digest else None
 
+    def require_module(self, digest: str) -> bytes:
+        if (code := self.get_module(digest)) is None:
+            raise BuildError(f"The cache in {self.root} was emptied during the build. Build again.")
+        return code
+
     def put_module(self, code: bytes) -> str:
         digest = digest_of(code)
         if self.get_module(digest) is None:

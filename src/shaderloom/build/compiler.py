@@ -49,7 +49,8 @@ class Compiler:
     def command(self, flags: Sequence[str], files: Sequence[str]) -> list[str]:
         """The command that compiles each `NAME.comp` of its folder to `NAME.comp.spv`."""
         if self.is_glslc:
-            return [str(self.path), "-c", *flags, *files]
+            # Unless it is told the stage, glslc preprocesses each source twice to look for one.
+            return [str(self.path), "-c", "-fshader-stage=compute", *flags, *files]
         (file,) = files
         return [str(self.path), "-V", *flags, "-o", f"{file}.spv", file]
 

@@ -85,10 +85,16 @@ class NativeBuild:
         def sources() -> Iterator[Source]:
             from shaderloom.build.rendering import RenderError
 
+            # Reaching a limit takes a while, and a template may have thousands of variants.
+            runaways = set()
             for key in stale:
+                if (template := groups[key][0].settings.template) in runaways:
+                    continue
                 try:
                     rendering = self._renderer.render(groups[key][0])
                 except RenderError as error:
+                    if error.over_limit:
+                        runaways.add(template)
                     self._problems.add(error.message, *error.place, _names(groups[key]))
                 else:
                     stamps[key] = rendering.stamps

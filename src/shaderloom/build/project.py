@@ -1,23 +1,42 @@
 """Building a kernel project."""
 
 import fnmatch
+import re
+import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from shaderloom.build import validation
 from shaderloom.build.cache import Cache, code_key, digest_of, key_of
 from shaderloom.build.compiler import Compiler, find_compiler
 from shaderloom.build.dependencies import Dependencies
+from shaderloom.build.embedding.c_source import emit_c
+from shaderloom.build.embedding.depfile import write_depfile
 from shaderloom.build.progress import Report, reporter
-from shaderloom.build.publishing import intact_library, publish
+from shaderloom.build.publishing import holds, intact_library, publish
 from shaderloom.build.sources import STANDARD_ROOT, Sources
+from shaderloom.build.targets import for_targets
+from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import ArgumentError, did_you_mean
+from shaderloom.core.profiles import format_profiles, read_profiles
 from shaderloom.registry import Registry
-from shaderloom.registry.manifest import Manifest, write_manifest
+from shaderloom.registry.manifest import MANIFEST_NAME, Manifest, Record, write_manifest
 from shaderloom.variants import Variant
 from shaderloom.variants.project import parse_project, require_project
+
+DEFAULT_PREFIX = "kernels"
+Target = str | PathLike | Capabilities  # type: ignore[type-arg]
+"""A device, or a file that `shaderloom devices --json` wrote."""
+
+
+class FamilySize(NamedTuple):
+    variants: int
+    modules: int
+    nbytes: int
 
 
 @dataclass(frozen=True)
@@ -30,6 +49,8 @@ class BuildResult:
     """How many distinct SPIR-V modules the library has."""
     compiled: int
     """How many sources went to the compiler. The cache had the rest."""
+    sizes: Mapping[str, FamilySize]
+    """By family. A module that two families share counts in both."""
 
     @property
     def variants(self) -> int:
@@ -49,48 +70,96 @@ def build_project(
     *,
     jobs: int | None = None,
     only: str | Sequence[str] | None = None,
+    target: Target | Sequence[Target] = (),
     compiler: str | PathLike[str] | None = None,
     progress: bool | Report | None = None,
     validate: bool = False,
+    emit: Literal["c"] | None = None,
+    prefix: str = DEFAULT_PREFIX,
+    depfile: str | PathLike[str] | None = None,
 ) -> BuildResult:
     """Build the project in `folder` into `out`, by default `folder/build`.
 
-    `only` keeps the variants whose name or family matches a glob. `progress` is True for a bar
-    on a terminal, or a function that takes the modules done and their total. `validate` checks
-    every module with spirv-val first. The standard library goes by default into the cache, in
-    a folder named after all that it depends on.
+    `only` keeps the variants whose name or family matches a glob, and `target` those that one of
+    its devices can run. `progress` is True for a bar on a terminal, or a function that takes the
+    modules done and their total. `validate` checks every module with spirv-val first. `emit="c"`
+    also writes `prefix.h` and `prefix.c`. The standard library goes by default into the cache,
+    in a folder named after all that it depends on.
     """
-    if jobs is not None and jobs < 1:
-        raise ArgumentError(f"jobs must be at least 1, not {jobs}.")
+    _check_options(jobs, emit, prefix)
+    started_ns = time.time_ns()
     globs = [only] if isinstance(only, str) else list(only or ())
+    targets = [target] if isinstance(target, Target) else list(target)
+    devices = [device for each in targets for device in _devices(each)]
     sources = Sources(Path(folder).expanduser().resolve())
     require_project(sources.root, sources.variant_files[sources.root])
     tool, cache = find_compiler(compiler), Cache()
-    key = key_of(code_key(), tool.identity, sources.key, *globs)
+    options = repr((globs, format_profiles(devices), emit and prefix))
+    key = key_of(code_key(), tool.identity, sources.key, options)
     if out is not None:
-        target = Path(out).expanduser().absolute()
+        place = Path(out).expanduser().absolute()
     elif sources.root == STANDARD_ROOT:
-        target = cache.root / "libraries" / key[:32]
+        place = cache.root / "libraries" / key[:32]
     else:
-        target = sources.root / "build"
+        place = sources.root / "build"
 
-    def up_to_date() -> Manifest | None:
-        return None if validate else intact_library(target, cache.get("built", key))
+    def up_to_date() -> tuple[Manifest, dict[str, Any]] | None:
+        built = None if validate else cache.get("built", key)
+        manifest = built and intact_library(place, built["manifest"])
+        return (manifest, built) if manifest and holds(place, built["emitted"]) else None
 
     compiled = 0
-    manifest = up_to_date()
-    if manifest is None:
+    if (found := up_to_date()) is None:
         with cache.lock(key):
-            manifest = up_to_date()
-            if manifest is None:
+            if (found := up_to_date()) is None:
                 with reporter(progress) as report:
-                    content, compiled = _build(sources, globs, tool, cache, jobs, report)
-                manifest = Manifest(target, content)
+                    records, compiled = _build(sources, globs, tool, cache, jobs, report)
+                content = write_manifest(for_targets(records, devices))
+                manifest = Manifest(place, content)
                 if validate:
                     validation.validate(manifest, cache, jobs)
-                publish(target, content, cache)
-                cache.put("built", key, digest_of(content))
-    return BuildResult(target, Registry([manifest]), len(manifest.digests), compiled)
+                emitted = emit_c(manifest, prefix, cache.require_module) if emit else {}
+                publish(place, content, cache, emitted)
+                found = manifest, _summary(manifest, content, emitted, cache)
+                cache.put("built", key, found[1])
+    manifest, summary = found
+    if depfile is not None:
+        product = place / (f"{prefix}.c" if emit else MANIFEST_NAME)
+        profiles = [Path(each) for each in targets if not isinstance(each, Capabilities)]
+        write_depfile(Path(depfile), product, sources, [tool.path, *profiles], started_ns)
+    sizes = {family: FamilySize(*size) for family, size in summary["sizes"].items()}
+    return BuildResult(place, Registry([manifest]), len(manifest.digests), compiled, sizes)
+
+
+def _summary(
+    manifest: Manifest, content: bytes, emitted: Mapping[str, bytes], cache: Cache
+) -> dict[str, Any]:
+    """What a later build needs, to find that it has nothing to do and still report."""
+    sizes = {}
+    for family, variants in Counter(manifest.names.values()).items():
+        digests = manifest.modules(family)
+        sizes[family] = variants, len(digests), sum(len(cache.require_module(d)) for d in digests)
+    digests_of_files = {name: digest_of(text) for name, text in emitted.items()}
+    return {"manifest": digest_of(content), "emitted": digests_of_files, "sizes": sizes}
+
+
+def _check_options(jobs: int | None, emit: str | None, prefix: str) -> None:
+    if jobs is not None and jobs < 1:
+        raise ArgumentError(f"jobs must be at least 1, not {jobs}.")
+    if emit not in (None, "c"):
+        raise ArgumentError(f"emit must be 'c' or None, not {emit!r}.")
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", prefix):
+        raise ArgumentError(
+            f"'{prefix}' cannot be the prefix of C names: use up to 64 letters, digits and "
+            "underscores, and start with a letter."
+        )
+
+
+def _devices(target: Target) -> list[Capabilities]:
+    devices = [target] if isinstance(target, Capabilities) else read_profiles(target)
+    if not devices:
+        raise ArgumentError(f"{target} lists no device.")
+    return devices
 
 
 def render_variant(folder: str | PathLike[str], name: str) -> str:
@@ -104,7 +173,7 @@ def render_variant(folder: str | PathLike[str], name: str) -> str:
         raise ArgumentError(
             f"{sources.root} has no variant '{name}'.{did_you_mean(name, variants)}"
         )
-    return Renderer(Dependencies(sources, project)).render(variants[name]).text
+    return Renderer(Dependencies(sources, project)).whole_text(variants[name])
 
 
 def _build(
@@ -114,7 +183,7 @@ def _build(
     cache: Cache,
     jobs: int | None,
     report: Report,
-) -> tuple[bytes, int]:
+) -> tuple[list[Record], int]:
     # Imported late, to keep a build with nothing to do quick.
     from shaderloom.build.modules import ModuleCompiler
     from shaderloom.build.native import NativeBuild
@@ -123,7 +192,7 @@ def _build(
     modules = ModuleCompiler(compiler, cache, jobs)
     build = NativeBuild(Dependencies(sources, project), modules)
     records = build.records(_selected(project.variants, globs), report)
-    return write_manifest(records), modules.compiled
+    return records, modules.compiled
 
 
 def _selected(variants: Sequence[Variant], globs: list[str]) -> Sequence[Variant]:

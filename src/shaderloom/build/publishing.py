@@ -8,7 +8,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from shaderloom.build.cache import Cache, digest_of
@@ -23,16 +23,27 @@ from shaderloom.registry.manifest import (
     module_path,
 )
 
-_PARTIAL = re.compile(rf"\.({DIGEST.pattern}\.spv|{MANIFEST_NAME})\.[0-9a-f]{{12}}\.partial")
+EMITTED_MARK = b"/* Written by shaderloom. Do not edit. */\n"
+_PARTIAL = re.compile(
+    rf"\.({DIGEST.pattern}\.spv|{MANIFEST_NAME}|\w+\.[ch])\.[0-9a-f]{{12}}\.partial"
+)
 
 
-def publish(out: Path, manifest: bytes, cache: Cache) -> None:
-    """Make `out` the library that `manifest` describes. Its modules must be in `cache`."""
+def publish(
+    out: Path, manifest: bytes, cache: Cache, emitted: Mapping[str, bytes] | None = None
+) -> None:
+    """Make `out` the library that `manifest` describes. Its modules must be in `cache`.
+
+    `emitted` holds C files to go beside it, by name.
+    """
     import filelock
 
     digests = Manifest(out, manifest).digests
     try:
         _refuse_foreign_manifest(out)
+        for path in (out / name for name in emitted or ()):
+            if (content := _content(path)) and not content.startswith(EMITTED_MARK.strip()):
+                raise _foreign(path)
         (out / MODULE_FOLDER).mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(out / ".shaderloom.lock"):
             previous = _published_digests(out)
@@ -40,8 +51,9 @@ def publish(out: Path, manifest: bytes, cache: Cache) -> None:
                 for digest in digests:
                     if not _is_whole(out, digest):
                         _place_module(out, digest, cache)
-                if _content(out / MANIFEST_NAME) != manifest:
-                    write_atomically(out / MANIFEST_NAME, manifest)
+                with _staged(out, emitted or {}):
+                    if _content(out / MANIFEST_NAME) != manifest:
+                        write_atomically(out / MANIFEST_NAME, manifest)
             finally:
                 _sweep(out, previous)
     except OSError as error:
@@ -62,6 +74,30 @@ def intact_library(out: Path, manifest_digest: str) -> Manifest | None:
     return None
 
 
+def holds(out: Path, digests: Mapping[str, str]) -> bool:
+    """Whether the files of these names have these digests."""
+    return all(digest_of(_content(out / name)) == digest for name, digest in digests.items())
+
+
+@contextlib.contextmanager
+def _staged(out: Path, files: Mapping[str, bytes]) -> Iterator[None]:
+    """Write the files first and rename them last, so that a full disk changes none of them."""
+    partials = {
+        name: out / f".{name}.{os.urandom(6).hex()}.partial"
+        for name, content in files.items()
+        if _content(out / name) != content
+    }
+    try:
+        for name, partial in partials.items():
+            partial.write_bytes(files[name])
+        yield
+        for name, partial in partials.items():
+            partial.replace(out / name)
+    finally:
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
+
+
 def _content(path: Path) -> bytes:
     try:
         return path.read_bytes()
@@ -75,9 +111,7 @@ def _is_whole(out: Path, digest: str) -> bool:
 
 def _place_module(out: Path, digest: str, cache: Cache) -> None:
     path = module_path(out, digest)
-    code = cache.get_module(digest)
-    if code is None:
-        raise BuildError(f"The cache in {cache.root} was emptied during the build. Build again.")
+    code = cache.require_module(digest)
     if out.is_relative_to(cache.root):
         # The cache's own libraries share its files. A user's must not: they may be edited.
         with contextlib.suppress(OSError):
@@ -95,10 +129,14 @@ def _refuse_foreign_manifest(out: Path) -> None:
         is_ours = not content or FORMAT.encode() in content[:32]
     has_modules = any(DIGEST.fullmatch(path.stem) for path in (out / MODULE_FOLDER).glob("*.spv"))
     if not is_ours and not has_modules:
-        raise BuildError(
-            f"{out / MANIFEST_NAME} was not written by shaderloom, and would be overwritten. "
-            "Choose another output folder."
-        )
+        raise _foreign(out / MANIFEST_NAME)
+
+
+def _foreign(path: Path) -> BuildError:
+    return BuildError(
+        f"{path} was not written by shaderloom, and would be overwritten. "
+        "Choose another output folder."
+    )
 
 
 def _published_digests(out: Path) -> set[str] | None:

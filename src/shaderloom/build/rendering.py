@@ -15,8 +15,9 @@ from jinja2.lexer import TOKEN_DATA, Token, TokenStream
 
 from shaderloom.build.dependencies import Dependencies
 from shaderloom.build.includes import IncludeError, IncludeResolver, Origin, Resolved
-from shaderloom.build.sandbox import Sandbox
+from shaderloom.build.sandbox import LimitError, Sandbox
 from shaderloom.build.sources import normalized
+from shaderloom.build.trimming import trimmed
 from shaderloom.core.dtypes import DTYPES
 from shaderloom.core.errors import ArgumentError, SourceError, did_you_mean
 from shaderloom.variants import Variant
@@ -27,10 +28,11 @@ _MARK = re.compile("\ue000([^\ue001]*)\ue001(\\d+)\ue002")
 
 
 class RenderError(SourceError):
-    def __init__(self, message: str, place: Place) -> None:
+    def __init__(self, message: str, place: Place, *, over_limit: bool = False) -> None:
         super().__init__(message, *place)
         self.message = message
         self.place = place
+        self.over_limit = over_limit
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ class _Templates(Sandbox):
         for template in self._used.values():
             template._module = None
         self._used.clear()
-        self.steps = 0
+        self.steps = self.characters = 0
 
 
 class Renderer:
@@ -169,9 +171,14 @@ class Renderer:
             raise self._explain(error, variant) from None
 
     def render(self, variant: Variant) -> Rendering:
-        text = self._resolve(variant).text
+        is_standard = self._sources.is_standard
+        text = trimmed([(t, is_standard(o.file)) for t, o in self._resolve(variant).pieces])
         stamps = {label: self._dependencies.stamp(label) for label in sorted(self._labels)}
         return Rendering(text, stamps)
+
+    def whole_text(self, variant: Variant) -> str:
+        """The GLSL with even the standard functions that it never calls."""
+        return self._resolve(variant).text
 
     def trace(self, variant: Variant, line: int | None) -> tuple[Place, str]:
         """Return where a line of the rendered GLSL came from, and its text."""
@@ -223,7 +230,8 @@ class Renderer:
                 )
         if places and places[0][0] != places[-1][0]:
             message += "\n  called from {}:{}".format(*places[0])
-        return RenderError(message, places[-1] if places else (variant.path, variant.line))
+        place = places[-1] if places else (variant.path, variant.line)
+        return RenderError(message, place, over_limit=isinstance(error, LimitError | MemoryError))
 
 
 def _fail(message: object) -> NoReturn:

@@ -39,6 +39,19 @@ class Sources:
         """The digest of a template or an include, or None where there is no such file."""
         return self._digests.get(name)
 
+    def is_standard(self, name: str | None) -> bool:
+        return name is not None and self._templates[name][0] is STANDARD_ROOT
+
+    @property
+    def paths(self) -> list[Path]:
+        """Every file that was read."""
+        variants = [
+            folder / "variants" / name
+            for folder, files in self.variant_files.items()
+            for name in files
+        ]
+        return [*variants, *map(self.path, self._templates)]
+
     def path(self, name: str) -> Path:
         return self._templates[name][0] / "shader_templates" / name
 

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from shaderloom.core.errors import ArgumentError
+from shaderloom.variants.files import JSON_SCHEMA
 
 _STARTER = Path(__file__).parent.parent / "starter" / "axpy"
 _FILES = (
@@ -26,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     folder = Path(args.name).expanduser()
     _write_starter(folder)
     print(f"Wrote a kernel project in {folder}:")
-    print(*(f"  {name}" for name in _FILES), sep="\n")
+    print(*(f"  {name}" for name in (*_FILES, JSON_SCHEMA.name)), sep="\n")
     print(f"\nNext:\n  cd {shlex.quote(str(folder))}")
     print("  shaderloom build .\n  shaderloom test .\n  python main.py")
     return 0
@@ -40,7 +41,9 @@ def _write_starter(folder: Path) -> None:
         if any(not path.name.startswith(".") for path in folder.glob("*")):
             raise ArgumentError(f"{folder} already exists, and is not empty. Choose another name.")
         contents = {name: (_STARTER / name).read_bytes() for name in _FILES}
-        for name, content in {**contents, ".gitignore": b"build/\n__pycache__/\n"}.items():
+        contents[JSON_SCHEMA.name] = JSON_SCHEMA.read_bytes()
+        contents[".gitignore"] = b"build/\n__pycache__/\n"
+        for name, content in contents.items():
             path = folder / name
             if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,17 +1,20 @@
 """Records as JSON data, and back."""
 
+import functools
 import math
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import is_dataclass
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from shaderloom.core.capabilities import Needs
 from shaderloom.core.dtypes import DTYPES, DType
-from shaderloom.registry.interface import Binding, Interface, Member, SpecializationConstant
+from shaderloom.registry.interface import Interface
 
 
 def encode(value: Any) -> Any:
     """Turn values and records into strict JSON data. `$` keys mark what JSON lacks."""
+    if type(value) in (str, int, bool):
+        return value
     if isinstance(value, DType):
         return {"$dtype": value.name}
     if isinstance(value, float) and not math.isfinite(value):
@@ -44,26 +47,34 @@ def decode(data: Any) -> Any:
     return {key: decode(item) for key, item in data.items()}
 
 
-def _fields(data: dict[str, Any]) -> dict[str, Any]:
-    return {k: tuple(v) if isinstance(v, list) else decode(v) for k, v in data.items()}
+def decode_needs(data: Any) -> Needs:
+    needs: Needs = _decoder(Needs)(data)
+    return needs
 
 
-def _members(data: Any) -> tuple[Member, ...]:
-    return tuple(Member(**_fields(member)) for member in data)
+def decode_interface(data: Any) -> Interface:
+    interface: Interface = _decoder(Interface)(data)
+    return interface
 
 
-def decode_needs(data: dict[str, Any]) -> Needs:
-    return Needs(**_fields(data))
+@functools.cache
+def _decoder(kind: Any) -> Callable[[Any], Any]:
+    """Return what decodes a value of this annotation, and raises if the data does not fit it."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if is_dataclass(kind):
+        fields = {name: _decoder(hint) for name, hint in get_type_hints(kind).items()}
+        make: Any = kind
+        return lambda data: make(**{name: fields[name](item) for name, item in data.items()})
+    if origin is tuple and parts[-1] is ...:
+        return lambda data: tuple(map(_decoder(parts[0]), _fitting(data, type(data) is list)))
+    if origin is tuple:
+        return lambda data: tuple(_decoder(p)(item) for p, item in zip(parts, data, strict=True))
+    if origin is Literal:
+        return lambda data: _fitting(data, data in parts)
+    return lambda data: _fitting(value := decode(data), isinstance(value, kind))
 
 
-def decode_interface(data: dict[str, Any]) -> Interface:
-    fields = _fields(data)
-    fields["bindings"] = tuple(
-        replace(Binding(**_fields(binding)), members=_members(binding.get("members", ())))
-        for binding in data.get("bindings", ())
-    )
-    fields["push_constants"] = _members(data.get("push_constants", ()))
-    fields["constants"] = tuple(
-        SpecializationConstant(**_fields(constant)) for constant in data.get("constants", ())
-    )
-    return Interface(**fields)
+def _fitting(value: Any, fits: bool) -> Any:
+    if not fits:
+        raise TypeError(f"{value!r:.40} is out of place")
+    return value

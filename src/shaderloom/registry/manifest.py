@@ -27,6 +27,7 @@ DIGEST = re.compile(r"[0-9a-f]{64}")
 
 _TABLES = ("values", "needs", "interfaces", "modules")
 _BODY = b'"library":'
+_SIGNS_OF_DAMAGE = ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError
 
 
 def module_path(folder: Path, digest: str) -> Path:
@@ -145,7 +146,7 @@ class Manifest:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        except _SIGNS_OF_DAMAGE as error:
             raise LibraryError(
                 f"{self.folder / MANIFEST_NAME} is damaged ({error}). Build it again."
             ) from None
@@ -191,6 +192,11 @@ class Manifest:
                 rows = self._library["families"].get(family, ())
                 self._entries[family] = [self._entry(row) for row in rows]
         return self._entries[family]
+
+    def modules(self, family: str) -> set[str]:
+        """The digests of a family's modules."""
+        with self._reading():
+            return {self.digests[row[7]] for row in self._library["families"][family]}
 
     def needs(self, entry: Entry) -> Needs:
         with self._reading():

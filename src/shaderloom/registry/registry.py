@@ -174,7 +174,7 @@ class Registry:
 
     @property
     def skipped(self) -> Mapping[str, str]:
-        """The optional variants that the compiler could not build, each with the reason."""
+        """The variants that the compiler or the target had no support for, with the reasons."""
         return {
             skip.entry.name: skip.reason
             for manifest in self._manifests

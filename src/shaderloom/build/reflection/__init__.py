@@ -48,7 +48,12 @@ class Reflection:
         )
 
     def encode(self) -> list[Any]:
-        return [encode(self.interface), self.features, self.shared_bytes, self.workgroup_size]
+        return [
+            _canonical(self.interface)[1],
+            self.features,
+            self.shared_bytes,
+            self.workgroup_size,
+        ]
 
     @classmethod
     def decode(cls, data: list[Any]) -> Reflection:
@@ -61,6 +66,17 @@ def _shared_interface(text: str) -> Interface:
     return decode_interface(json.loads(text))
 
 
+def _canonical(interface: Interface) -> tuple[Interface, Any]:
+    """The first equal interface that was seen, and its encoding."""
+    # 0.0 and -0.0 are equal, and are different defaults.
+    return _encoded(interface, repr([constant.default for constant in interface.constants]))
+
+
+@functools.lru_cache(maxsize=1024)
+def _encoded(interface: Interface, defaults: str) -> tuple[Interface, Any]:
+    return interface, encode(interface)
+
+
 def reflect(code: bytes, source: str = "") -> Reflection:
     """Reflect a compute module.
 
@@ -71,7 +87,7 @@ def reflect(code: bytes, source: str = "") -> Reflection:
         module = Spirv(code)
         workgroup = workgroup_of(module)
         return Reflection(
-            interface_of(module, workgroup, source),
+            _canonical(interface_of(module, workgroup, source))[0],
             features_of(module),
             shared_bytes_of(module),
             workgroup,

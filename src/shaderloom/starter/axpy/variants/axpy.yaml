@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../variants.schema.json
 axpy:
   description: out = alpha * x + y
   template: axpy.glsl

@@ -1,0 +1,68 @@
+# find_package(Shaderloom) gives one function:
+#
+#   shaderloom_add_library(<name> [PROJECT <folder>] [PREFIX <prefix>] [ONLY <glob>...]
+#                          [TARGET <profile>...] [COMPILER <path>] [VALIDATE])
+#
+# It adds a static library that holds a kernel project, or else the standard library. Targets that
+# link to it can include "<prefix>.h". The prefix is <name> unless one is given.
+
+if(CMAKE_VERSION VERSION_LESS 3.20)
+  message(FATAL_ERROR "shaderloom needs CMake 3.20 or newer, for depfiles.")
+endif()
+
+# A list is allowed, such as "python3;-m;shaderloom".
+if(NOT SHADERLOOM_COMMAND)
+  find_program(SHADERLOOM_COMMAND shaderloom REQUIRED)
+endif()
+
+cmake_policy(PUSH)
+cmake_policy(VERSION 3.20...3.31)
+
+function(shaderloom_add_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "VALIDATE" "PROJECT;PREFIX;COMPILER" "ONLY;TARGET")
+  if(arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES)
+    message(FATAL_ERROR "shaderloom_add_library cannot use: "
+      "${arg_UNPARSED_ARGUMENTS} ${arg_KEYWORDS_MISSING_VALUES}")
+  endif()
+  if(NOT CMAKE_C_COMPILER_LOADED)
+    message(FATAL_ERROR "shaderloom_add_library needs C among the project's languages.")
+  endif()
+  if(NOT arg_PREFIX)
+    string(MAKE_C_IDENTIFIER "${name}" arg_PREFIX)
+  endif()
+
+  set(out "${CMAKE_CURRENT_BINARY_DIR}/${name}.shaderloom")
+  set(stem "${out}/${arg_PREFIX}")
+  set(options "--out=${out}" --emit=c "--prefix=${arg_PREFIX}" "--depfile=${stem}.d")
+  if(arg_PROJECT)
+    cmake_path(ABSOLUTE_PATH arg_PROJECT NORMALIZE)
+    list(PREPEND options "${arg_PROJECT}")
+  endif()
+  foreach(glob IN LISTS arg_ONLY)
+    list(APPEND options "--only=${glob}")
+  endforeach()
+  foreach(profile IN LISTS arg_TARGET)
+    cmake_path(ABSOLUTE_PATH profile NORMALIZE)
+    list(APPEND options "--target=${profile}")
+  endforeach()
+  if(arg_COMPILER)
+    list(APPEND options "--compiler=${arg_COMPILER}")
+  endif()
+  if(arg_VALIDATE)
+    list(APPEND options --validate)
+  endif()
+
+  add_custom_command(
+    OUTPUT "${stem}.c"
+    BYPRODUCTS "${stem}.h"
+    COMMAND ${SHADERLOOM_COMMAND} build ${options}
+    DEPFILE "${stem}.d"
+    COMMENT "Building the kernels of ${name}"
+    VERBATIM)
+  add_library(${name} STATIC "${stem}.c")
+  target_include_directories(${name} PUBLIC "$<BUILD_INTERFACE:${out}>")
+  target_compile_features(${name} PRIVATE c_std_99)
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+endfunction()
+
+cmake_policy(POP)

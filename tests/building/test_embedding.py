@@ -1,0 +1,196 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from kernel_projects import FILL, edit, library_files, python_environment, write_project
+from shaderloom import standard
+from shaderloom.build import build_project
+from shaderloom.core.errors import ArgumentError, BuildError
+
+STRICT_C = ("cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror")
+AWKWARD = 'a"*/\\\n??/ é'
+PROBE = {
+    "variants/k.yaml": f"""\
+        k:
+          template: k.glsl
+          priority: -2
+          vulkan: 1.2
+          axes: {{label: [plain, {json.dumps(AWKWARD)}]}}
+          constants: {{shift: -3, alpha: [-0.0, 1e39], flag: on, big: 4294967296}}
+        """,
+    "shader_templates/k.glsl": """\
+        #version 450
+        #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+        layout(local_size_x = 8) in;
+        layout(constant_id = 1) const int shift = 5;
+        layout(constant_id = 2) const float alpha = 1;
+        layout(constant_id = 3) const bool flag = false;
+        layout(constant_id = 4) const int64_t big = 0;
+        layout(push_constant) uniform Push { uint n; ivec2 sizes[3]; };
+        layout(binding = 2) uniform Box { vec4 low; } box;
+        layout(binding = 3, rgba16f) writeonly uniform image3D out_;
+        void main() { if (flag) imageStore(out_, ivec3(shift, n, big), alpha * box.low); }
+        """,
+}
+READER = r"""
+#include <assert.h>
+#include <stdio.h>
+#include "probe.h"
+#include "kernels.h"
+int main(void) {
+    const char *wanted[] = {"alpha=1e+39", "flag=true", NULL}, *absent[] = {"alpha=2", NULL};
+    const shaderloom_kernel *k = probe_lookup("k", wanted);
+    const shaderloom_interface *r = k->reflected;
+    assert(probe_count() == 4 && kernels_count() == 4 && k == probe_at(1) && !probe_at(4));
+    assert(probe_lookup(k->name, NULL) == k && probe_lookup("k", NULL) == probe_at(0));
+    assert(!probe_lookup("k", absent) && !probe_lookup("fill", NULL) && !probe_lookup(NULL, NULL));
+    assert(k->priority == -2 && k->workgroup_size[0] == 8 && k->api_version == 0x402000);
+    assert(k->constants[0].bits.u32 == (uint32_t)-3 && r->constants[0].bits.u32 == 5);
+    assert(k->constants[1].bits.u32 == 0x7f800000 && k->constants[2].bits.u32 == 1);
+    assert(probe_at(0)->constants[1].bits.u32 == 0x80000000);
+    assert(k->constants[3].size == 8 && k->constants[3].bits.u64 == (uint64_t)1 << 32);
+    assert(r->push_bytes == 32 && r->push_constants[1].offset == 8);
+    assert(r->push_constants[1].shape[0] == 3 && r->push_constants[1].strides[0] == 8);
+    assert(r->binding_count == 2 && r->bindings[0].descriptor_type == 6);
+    assert(r->bindings[1].descriptor_type == 3 && !r->bindings[1].reads && r->bindings[1].writes);
+    printf("%s|%s|%s|", probe_at(3)->selectors[0], k->features[0], r->bindings[0].members[0].name);
+    printf("%s|%s|", r->bindings[1].name, r->bindings[1].image_format);
+    fwrite(k->code, 1, k->code_size, stdout);
+    return 0;
+}
+"""
+APPLICATION = {
+    "CMakeLists.txt": """\
+        cmake_minimum_required(VERSION 3.20)
+        project(application LANGUAGES C)
+        find_package(Shaderloom REQUIRED)
+        shaderloom_add_library(my-kernels PROJECT "my kernels" ONLY "*unroll1")
+        add_executable(count count.c)
+        target_link_libraries(count PRIVATE my-kernels)
+        """,
+    "count.c": """\
+        #include <stdio.h>
+        #include "my_kernels.h"
+        int main(void) { printf("%d", (int)my_kernels_count()); }
+        """,
+}
+
+
+def needs(*tools):
+    return pytest.mark.skipif(not all(map(shutil.which, tools)), reason=f"needs {tools}")
+
+
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, env=python_environment(), capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@needs("cc")
+def test_c_holds_the_module_and_its_interface_and_names_stay_text(project, tmp_path):
+    out = tmp_path / "out"
+    other = build_project(project, emit="c").out
+    result = build_project(write_project(tmp_path / "p", PROBE), out, emit="c", prefix="probe")
+    (out / "main.c").write_text(READER)
+    run(*STRICT_C, f"-I{other}", "main.c", "probe.c", other / "kernels.c", cwd=out)
+    texts = f"label={AWKWARD}|shaderInt64|low|out|rgba16f|".encode()
+    assert run("./a.out", cwd=out) == texts + result.registry.kernels()[0].spirv()
+
+
+def test_c_is_the_same_everywhere_and_is_mended(project, tmp_path):
+    expected = library_files(build_project(project, emit="c"))
+    elsewhere = write_project(tmp_path / "elsewhere", FILL)
+    assert library_files(build_project(elsewhere, emit="c")) == expected
+    (project / "build/kernels.c").write_bytes(expected["kernels.c"][:-9])
+    (project / "build/kernels.h").unlink()
+    assert library_files(build_project(project, emit="c")) == expected
+
+
+def test_someone_elses_c_file_is_not_overwritten(project, tmp_path):
+    out = write_project(tmp_path / "out", {"kernels.c": "int mine;"})
+    with pytest.raises(BuildError, match=r"kernels\.c was not written by shaderloom"):
+        build_project(project, out, emit="c")
+    assert library_files(out) == {"kernels.c": b"int mine;"}
+
+
+@pytest.mark.parametrize("prefix", ["../up", "a;b", "1st", "", "a\n"])
+def test_a_prefix_is_a_c_name(project, prefix):
+    with pytest.raises(ArgumentError, match="cannot be the prefix"):
+        build_project(project, emit="c", prefix=prefix)
+
+
+@needs("make")
+def test_make_follows_the_depfile(tmp_path):
+    project = write_project(tmp_path / "a $b #c", FILL)
+    (tmp_path / "Makefile").write_text(f"{tmp_path}/out/manifest.json:\n\ttrue\ninclude k.d\n")
+
+    def is_stale():
+        status = subprocess.run(["make", "--question"], cwd=tmp_path).returncode
+        assert status in (0, 1)
+        return bool(status)
+
+    for change in (
+        lambda: edit(project / "shader_templates/own/inner.glsl", "1.0", "1.00"),
+        lambda: write_project(project, {"variants/new.yaml": ""}),
+        (project / "variants/new.yaml").unlink,
+    ):
+        build_project(project, tmp_path / "out", depfile=tmp_path / "k.d")
+        assert not is_stale()
+        change()
+        assert is_stale()
+
+
+@needs("cmake", "cc")
+@pytest.mark.parametrize(
+    "generator",
+    [
+        pytest.param("Unix Makefiles", marks=needs("make")),
+        pytest.param("Ninja", marks=[needs("ninja"), pytest.mark.exhaustive]),
+    ],
+)
+def test_cmake_builds_again_only_after_a_change(tmp_path, generator):
+    root = write_project(tmp_path / "application", APPLICATION)
+    project = write_project(root / "my kernels", FILL)
+    command = f"-DSHADERLOOM_COMMAND={sys.executable};-m;shaderloom"
+    run(
+        "cmake",
+        "-Bb",
+        "-G",
+        generator,
+        f"-DShaderloom_DIR={standard.ROOT}/cmake",
+        command,
+        cwd=root,
+    )
+
+    def build():
+        return b"Built 2 variants" in run("cmake", "--build", "b", cwd=root)
+
+    assert build()
+    assert not build()
+    assert run("b/count", cwd=root) == b"2"
+    write_project(
+        project, {"variants/more.yaml": "unroll1: {template: fill.glsl, axes: {value: 7}}"}
+    )
+    build()
+    assert run("b/count", cwd=root) == b"3"
+    (project / "variants/more.yaml").unlink()
+    assert build()
+    assert not build()
+
+
+@needs("cc")
+@pytest.mark.exhaustive
+def test_a_thousand_shaders_compile_within_a_gigabyte(tmp_path):
+    result = build_project(standard.ROOT, tmp_path, emit="c")
+    share = min(1, result.modules / 1000)
+    assert share > 0.9
+    compiler = subprocess.Popen([*STRICT_C, "-O2", "-c", "kernels.c"], cwd=tmp_path)
+    _, status, usage = os.wait4(compiler.pid, 0)
+    compiler.wait()
+    assert status == 0
+    assert usage.ru_maxrss * 1024 < share * 1e9
+    assert result.registry.kernels()[0].spirv() in (tmp_path / "kernels.o").read_bytes()
