@@ -173,8 +173,9 @@ class _Widening(_Rewrite):
         kept = {name: arguments[name] for name in ("weight", "mat2") if name in arguments}
         wide = {name: self._widened(each) for name, each in arguments.items() if name not in kept}
         if kept:
+            mixed = {"mixed": True} if "mixed" in wide else {}
             with suppress(Error):
-                return self.call(node.op, wide | kept | ({"mixed": True} if "mixed" in wide else {}))
+                return self.call(node.op, wide | kept | mixed)
         return self.call(node.op, wide | self._widened(kept))
 
     def _widened(self, data: Any) -> Any:

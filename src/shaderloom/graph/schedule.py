@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from shaderloom.core.errors import Error, UnsupportedError
 from shaderloom.core.specs import TensorSpec, dense_spec
-from shaderloom.graph.ir import EMPTY, IR, Node, Ref, exact_key, map_leaves
+from shaderloom.graph.ir import EMPTY, IR, Node, Ref, exact_key, leaves, map_leaves
 from shaderloom.graph.kernels import open_bindings, storage_of, written_names
 from shaderloom.graph.operators import (
     blank,
@@ -20,7 +20,7 @@ from shaderloom.graph.operators import (
     internal_operator,
 )
 from shaderloom.graph.sizes import evaluate
-from shaderloom.ops import indexing
+from shaderloom.ops import slices
 from shaderloom.ops.maps import copy
 from shaderloom.ops.plan import Dispatch, Plan, Value
 from shaderloom.ops.shapes import wrap_dim
@@ -109,7 +109,7 @@ def dense_copy(input: Value, storage: str) -> Value:
 
 @internal_operator
 def index_copy_in_place(input: Value, dim: int, index: Value, source: Value) -> Value:
-    scatter.write_slices(input, wrap_dim(dim, input.ndim), index, source)
+    slices.write_slices(input, wrap_dim(dim, input.ndim), index, source)
     return input
 
 
@@ -169,10 +169,10 @@ class Scheduler:
             self._name(ref, View(known[id(tensor.memory)], tensor.spec))
             if ref not in states:
                 self._needed_until[known[id(tensor.memory)]] = math.inf
-        for _, ref, storage in self.ir.inputs:
-            if isinstance(ref, Ref):
-                shape = concrete(ref.shape, self._made.binding, {})
-                self._name(ref, self._upload(shape, ref, storage or self._storage))
+        for _, given, storage in self.ir.inputs:
+            if isinstance(given, Ref):
+                shape = concrete(given.shape, self._made.binding, {})
+                self._name(given, self._upload(shape, given, storage or self._storage))
 
     def _run(self, node: Node, arguments: dict[str, Any], position: int) -> list[View]:
         if node.kernel:
@@ -187,7 +187,7 @@ class Scheduler:
             return [self._allocate(arguments["size"], node.outputs[0], arguments["storage"])]
         if node.op == "index_copy":
             target, others = arguments["input"], (arguments["index"], arguments["source"])
-            if target.spec.storage == "buffer" and self._may_write(target, others, position):
+            if self._may_write(target, others, position):
                 return self._call("index_copy_in_place", arguments)
         return self._call(node.op, arguments)
 
@@ -225,8 +225,8 @@ class Scheduler:
         )
 
     def _call(self, name: str, arguments: Mapping[str, Any]) -> list[View]:
-        slots, given = self._made.slots, []
-        map_leaves(arguments, lambda leaf: isinstance(leaf, View) and given.append(leaf.slot))
+        slots = self._made.slots
+        given = [leaf.slot for leaf in leaves(arguments) if isinstance(leaf, View)]
         key = (name, exact_key(arguments), *[slots[slot].nbytes for slot in given])
         fragment = self._fragments.get(key)
         if fragment is None:

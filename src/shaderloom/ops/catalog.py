@@ -14,12 +14,13 @@ _MODULES = (
     "creation",
     "elementwise",
     "indexing",
-    "matmul",
     "movement",
     "normalization",
     "pooling",
+    "products",
+    "quantized",
     "reductions",
-    "scatter",
+    "slices",
     "views",
 )
 

@@ -15,16 +15,14 @@ _SHAPE = (4, 4)
 # Operators whose tensors cannot be matrices.
 _SHAPES: dict[str, Shape] = {
     "bmm": (4, 4, 4),
-    "baddbmm": (4, 4, 4),
-    "conv1d": (4, 4, 4),
-    "conv2d": (4, 4, 4, 4),
-    "scaled_dot_product_attention": (4, 4, 4, 4),
+    **dict.fromkeys(("adaptive_avg_pool2d", "avg_pool2d", "conv2d", "max_pool2d"), (4, 4, 4, 4)),
 }
 # What suits those tensors, by parameter name. Any other required parameter gets a tensor.
 _ARGUMENTS: dict[str, Any] = {
     **dict.fromkeys(("dim", "dim0", "dim1"), 0),
     **dict.fromkeys(("fill_value", "num_groups", "s", "split_size_or_sections"), 1),
     **dict.fromkeys(("repeats", "shape", "size"), _SHAPE),
+    **dict.fromkeys(("kernel_size", "output_size"), 2),
     "dims": (1, 0),
     "normalized_shape": _SHAPE[1:],
     "pad": (1, 1),
@@ -59,6 +57,7 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
     x, positions = tensor(), tensor(int64)
     special: dict[str, dict[str, Any]] = {
         "arange": {"end": 4},
+        "batch_norm": dict.fromkeys(("running_mean", "running_var"), tensor(shape=shape[:1])),
         "cat": {"tensors": (x, x)},
         "clamp": {"min": x},
         "embedding": {"input": positions},
@@ -66,6 +65,7 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
         "getitem": {"key": (positions,)},
         "hardtanh": {"min_val": 0},
         "index": {"indices": (positions,)},
+        "index_copy": {"index": tensor(int64, shape[:1])},
         "index_select": {"index": tensor(int64, shape[:1])},
         "masked_fill": {"mask": tensor(bool_), "value": 1},
         "select": {"index": 0},

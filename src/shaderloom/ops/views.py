@@ -38,11 +38,11 @@ def reshape(input: Value, shape: Dims) -> Value:
     _require_supported(sizes)
     if input.spec.is_contiguous:
         return input.strided(sizes)
-    strides = _reshaped_strides(input, sizes)
+    strides = reshaped_strides(input, sizes)
     return copy(input).strided(sizes) if strides is None else input.strided(sizes, strides)
 
 
-def _reshaped_strides(x: Value, shape: Shape) -> list[int] | None:
+def reshaped_strides(x: Value, shape: Shape) -> list[int] | None:
     """Split each evenly strided run of x among the new dimensions, if none spans two runs."""
     sizes, (steps,) = coalesce(x.shape, [x.spec.strides])
     runs = zip(sizes, steps, strict=True)

@@ -14,3 +14,10 @@ gather:
   defaults: {max_rank: 6}
   axes: *every_dtype
   test: {cases: "shaderloom.testing.standard.movement:gather"}
+
+scatter:
+  template: movement/scatter.glsl
+  description: Writes slices in place, where an int32 or int64 index says.
+  defaults: {max_rank: 6}
+  axes: *every_dtype
+  test: {cases: "shaderloom.testing.standard.movement:scatter"}

@@ -73,3 +73,15 @@ def sum_bound(terms: Array, axis: Any, keepdims: bool = False) -> Array:
     """How far a float32 sum may be from the exact one: 8 steps of the sum of the magnitudes."""
     magnitudes = np.nan_to_num(abs(wide(terms)), posinf=0)
     return np.asarray(8 * FLOAT32_STEP * magnitudes.sum(axis, keepdims=keepdims))
+
+
+def product_bound(a: Array, b: Array, *terms: Array) -> Array:
+    """`sum_bound` for a @ b plus some terms, without the products written out."""
+    a, b, *rest = (np.nan_to_num(abs(wide(each)), posinf=0) for each in (a, b, *terms))
+    return np.asarray(8 * FLOAT32_STEP * sum(rest, a @ b))
+
+
+def attention_bound(magnitudes: Array, dtype: object) -> Array:
+    """Given the attention of |value|. Matrix hardware takes the weights rounded to 16 bits."""
+    step = {"float16": 2.0**-11, "bfloat16": 2.0**-8}.get(as_dtype(dtype), 32 * FLOAT32_STEP)
+    return np.asarray(step * np.nan_to_num(magnitudes))

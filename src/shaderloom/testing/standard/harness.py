@@ -12,6 +12,8 @@ from shaderloom.registry import Kernel, Registry
 from shaderloom.testing.compare import Array
 from shaderloom.testing.trial import Trial
 
+_PREFERENCES = ("size_class",)
+
 
 @dataclass(frozen=True, eq=False)
 class _Widening(Capabilities):
@@ -30,7 +32,9 @@ class _PinnedPlan(Plan):
 
     def kernel(self, family: str, **selectors: Any) -> Kernel:
         own = {**self.pinned.axes, **self.pinned.constants}
-        if family == self.pinned.family and selectors.items() <= own.items():
+        # Every path and tile is right for every shape, so small cases serve them all.
+        decisive = {key: each for key, each in selectors.items() if key not in _PREFERENCES}
+        if family == self.pinned.family and decisive.items() <= own.items():
             return self.pinned
         return super().kernel(family, **selectors)
 
@@ -39,6 +43,11 @@ class Harness:
     def __init__(self, trial: Trial) -> None:
         self.trial, real = trial, trial.device.capabilities
         members = {each.name: getattr(real, each.name) for each in fields(real)}
+        # Without the hardware of the faster paths, operators take the variant's.
+        needs = trial.kernel.needs.features
+        if "cooperativeMatrix" not in needs:
+            members["cooperative_matrices"] = ()
+        members["features"] -= {"shaderIntegerDotProduct"} - set(needs)
         self._capabilities = _Widening(**members, held={trial.dtype: trial.physical})
 
     def runner(self, operation: Callable[..., Any], *arrays: Array, **placing: Any) -> Any:

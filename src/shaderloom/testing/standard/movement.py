@@ -8,6 +8,7 @@ import torch
 
 from shaderloom.core.dtypes import as_dtype, int32, int64
 from shaderloom.ops import creation, indexing, maps, views
+from shaderloom.ops.slices import index_copy
 from shaderloom.ops.plan import Plan, Value
 from shaderloom.testing.compare import as_array
 from shaderloom.testing.standard.contract import to_torch, torch_dtype
@@ -109,3 +110,17 @@ def gather(trial: Trial) -> Iterator[Case]:
     expected = as_array(torch.gather(to_torch(x), 1, to_torch(index)))
     run = harness.runner(lambda x, index: indexing.gather(x, 1, index), x, index)
     yield Case({"x": x, "index": index}, expected, run=run, ulp=0)
+
+
+def scatter(trial: Trial) -> Iterator[Case]:
+    ragged = [((5, 9), 1), ((9, 7), 0)] if trial.storage == "buffer" else []
+    for shape, dim in (((3, 9, 8), 1), ((9, TILE + 4), 0), *ragged):
+        x, index = trial.values(shape), trial.rng.permutation(9)[:4]
+        source = trial.values((*shape[:dim], 4, *shape[dim + 1 :]))
+        expected = as_array(to_torch(x).index_copy(dim, to_torch(index), to_torch(source)))
+
+        def write(x: Value, index: Value, source: Value, dim: int = dim) -> Value:
+            return index_copy(x, dim, index, source)
+
+        run = Harness(trial).runner(write, x, index, source)
+        yield Case({"x": x, "index": index}, expected, run=run, ulp=0)

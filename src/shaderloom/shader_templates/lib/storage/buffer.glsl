@@ -11,13 +11,18 @@
     "uint16": ("uint16_t", "u16vec4"),
 } %}
 
-{% macro declare(name, dtype, access) %}
+{# `runs` adds NAME_runs, the raw bits of sixteen bytes at a time, and NAME_pairs, of eight. #}
+{% macro declare(name, dtype, access, runs=false) %}
 {% set layout = "layout(std430, binding = %d) %s buffer" % (next_binding(), access) %}
 {% if dtype.itemsize == 1 %}
 {{ layout }} {{ name }}_words { uint {{ name }}_[]; };
 {% else %}
 {{ layout }} {{ name }}_by_element { {{ VIEWS[dtype][0] }} {{ name }}_[]; };
 {{ layout }} {{ name }}_by_texel { {{ VIEWS[dtype][1] }} {{ name }}_texels[]; };
+{% endif %}
+{% if runs %}
+{{ layout }} {{ name }}_by_pair { uvec2 {{ name }}_pairs[]; };
+{{ layout }} {{ name }}_by_run { uvec4 {{ name }}_runs[]; };
 {% endif %}
 {% endmacro %}
 

@@ -1,0 +1,166 @@
+"""conv2d, on the matrix product or depthwise; and inference batch_norm."""
+
+import math
+from typing import Any
+
+from shaderloom.core.dtypes import float32
+from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.core.specs import Shape, ceil_div
+from shaderloom.ops import views
+from shaderloom.ops.creation import filled
+from shaderloom.ops.epilogue import Epilogue, stand_ins, takes_epilogue
+from shaderloom.ops.factors import Factor, Patches
+from shaderloom.ops.gemm import (
+    in_storage_of,
+    multiply,
+    output_selectors,
+    require_floats,
+    rounds_to_bfloat16,
+)
+from shaderloom.ops.maps import convert, dense
+from shaderloom.ops.plan import Value
+from shaderloom.ops.shapes import Dims, broadcast_to
+from shaderloom.ops.table import operator
+from shaderloom.ops.windows import Window, pair
+
+_DEPTHWISE_GROUP = 128
+_MOST_DEPTHWISE_TAPS = 1 << 12
+
+
+@operator
+@takes_epilogue
+def conv2d(
+    input: Value,
+    weight: Value,
+    bias: Value | None = None,
+    stride: Dims = 1,
+    padding: Dims | str = 0,
+    dilation: Dims = 1,
+    groups: int = 1,
+    *,
+    fp32_precision: str = "ieee",
+    **epilogue: Any,
+) -> Value:
+    """Slide weight, [out channels, channels / groups, h, w], over [batch, channels, h, w]."""
+    dtype = require_floats(input, weight, *([] if bias is None else [bias]))
+    rounds = rounds_to_bfloat16(fp32_precision, dtype)
+    _require_shapes(input, weight, bias, groups)
+    window, out_size = _window(input.shape[-2:], weight.shape[2:], stride, padding, dilation)
+    shape = (*input.shape[:-3], weight.shape[0], *out_size)
+    by_channel = None if bias is None else views.reshape(bias, (bias.size, 1, 1))
+    fused = Epilogue(**epilogue, bias=by_channel).spread(shape, dtype)
+    if not math.prod(shape):
+        return input.device.empty(shape, dtype, input.storage)
+    if not input.size:
+        raise ArgumentError(f"Only the batch of an input may be empty, and it is {input.shape}.")
+    x = input if input.ndim == 4 else views.unsqueeze(input, 0)
+    if weight.shape[1] == 1 and groups > 1 and math.prod(window.size) <= _MOST_DEPTHWISE_TAPS:
+        return in_storage_of(input, depthwise(x, weight, window, shape, fused, rounds))
+
+    images, height, width = x.shape[0], *x.shape[2:]
+    filters = views.reshape(weight, (1, groups, weight.shape[0] // groups, -1))
+    left = Factor(broadcast_to(filters, (images, *filters.shape[1:])))
+    if window.size == window.stride == (1, 1) and out_size == (height, width):
+        planes = views.reshape(x, (images, groups, -1, height * width))
+        right = Factor(views.transpose(planes, 2, 3))
+    else:
+        arguments = {**window.arguments(), "image_sizes": [height, width, out_size[1]]}
+        right = Patches(
+            views.reshape(dense(x), (images, groups, 1, -1)), math.prod(out_size), arguments
+        )
+    return in_storage_of(input, multiply(left, right, shape, fused, rounds))
+
+
+def _require_shapes(x: Value, weight: Value, bias: Value | None, groups: int) -> None:
+    if x.ndim not in (3, 4) or weight.ndim != 4:
+        raise ArgumentError(
+            "It takes an input of 3 or 4 dimensions and a weight of 4, "
+            f"not {x.shape} and {weight.shape}."
+        )
+    filters, channels = weight.shape[:2]
+    if groups < 1 or not filters or filters % groups or channels * groups != x.shape[-3]:
+        raise ArgumentError(
+            f"A weight of {weight.shape} does not suit an input of {x.shape} in {groups} groups."
+        )
+    if bias is not None and bias.shape != (filters,):
+        raise ArgumentError(f"bias must have the shape {(filters,)}, not {bias.shape}.")
+
+
+def _window(
+    image: Shape, size: Shape, stride: Dims, padding: Dims | str, dilation: Dims
+) -> tuple[Window, Shape]:
+    if padding == "same":
+        window = Window.of(size, stride, 0, dilation)
+        if window.stride != (1, 1):
+            raise ArgumentError("padding='same' needs a stride of 1.")
+        # An odd amount puts the extra element last, where the kernel finds it by itself.
+        halves = [(reach - 1) // 2 for reach in window.reach]
+        return window._replace(padding=pair(halves, "padding", 0)), image
+    if isinstance(padding, str) and padding != "valid":
+        raise ArgumentError(f"padding is 'same', 'valid' or sizes, not {padding!r}.")
+    window = Window.of(size, stride, 0 if isinstance(padding, str) else padding, dilation)
+    return window, window.positions(image)
+
+
+def depthwise(
+    x: Value, weight: Value, window: Window, shape: Shape, epilogue: Epilogue, rounds: bool = False
+) -> Value:
+    plan, channels, pixels = x.device, weight.shape[0], math.prod(shape[-2:])
+    out = plan.empty(shape, x.dtype, epilogue.storage(shape, pixels, x, weight))
+    source = dense(x, out.storage)
+    texels = x.shape[0] * channels * ceil_div(pixels, 4)
+    plan.dispatch(
+        epilogue.kernel(plan.kernel("depthwise", **output_selectors(out))),
+        ceil_div(texels, _DEPTHWISE_GROUP),
+        x=source,
+        weight=dense(weight, out.storage),
+        texels=texels,
+        image_sizes=[*x.shape[2:], shape[-1]],
+        multiplier=channels // x.shape[1],
+        rounds_operands=rounds,
+        **window.arguments(),
+        **stand_ins(source) | epilogue.arguments(out, (x.shape[0], 1, channels, pixels)),
+    )
+    return out
+
+
+@operator
+def batch_norm(
+    input: Value,
+    running_mean: Value | None,
+    running_var: Value | None,
+    weight: Value | None = None,
+    bias: Value | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Value:
+    """Normalize each channel of [batch, channels, ...] by its running statistics."""
+    if training:
+        raise UnsupportedError("batch_norm runs in inference mode only.")
+    if running_mean is None or running_var is None:
+        raise ArgumentError("Inference needs running_mean and running_var.")
+    dtype = require_floats(input)
+    if input.ndim < 2 or eps < 0:
+        raise ArgumentError(f"It needs channels and an eps of 0 or more, not {input.shape}, {eps}.")
+    channels = input.shape[1]
+    for each in (running_mean, running_var, weight, bias):
+        if each is not None and (each.size != channels or each.dtype not in (dtype, float32)):
+            raise ArgumentError(
+                f"Each statistic must be {channels} elements of {dtype} or float32, "
+                f"not {each.shape} of {each.dtype}."
+            )
+    if not input.size:
+        return input.device.empty(input.shape, dtype, input.storage)
+
+    def per_channel(x: Value | None, default: float = 0.0) -> Value:
+        if x is None:
+            return filled(input.device, (channels, 1, 1), default, float32, input.storage)
+        return views.reshape(convert(x, float32), (channels, 1, 1))
+
+    scale = per_channel(weight, 1.0) / (per_channel(running_var) + eps).sqrt()
+    shift = per_channel(bias) - per_channel(running_mean) * scale
+    x = views.reshape(convert(input, float32), (input.shape[0], channels, 1, -1))
+    fused = Epilogue(bias=shift).spread(x.shape, float32)
+    out = depthwise(x, views.unsqueeze(scale, 1), Window.of(1, 1, 0, 1), x.shape, fused)
+    return in_storage_of(input, convert(views.reshape(out, input.shape), dtype))

@@ -1,0 +1,177 @@
+"""What is fused after a product, and the arguments with which gemm/epilogue.glsl does it."""
+
+import inspect
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from shaderloom.core.dtypes import DType, float32
+from shaderloom.core.errors import ArgumentError, did_you_mean
+from shaderloom.core.specs import Shape
+from shaderloom.ops import views
+from shaderloom.ops.maps import convert, copy, fitting_storage
+from shaderloom.ops.plan import Number, Plan, Value
+from shaderloom.ops.promotion import cast_scalar, promote_types
+from shaderloom.ops.rows import Row, rows_of, unary_scalars
+from shaderloom.ops.shapes import broadcast_to
+from shaderloom.ops.table import Definition
+from shaderloom.registry import Kernel
+from shaderloom.registry.rebuilding import rebuilt
+
+_ABSENT, _SCALAR, _BY_TEXEL, _BY_ELEMENT, _BY_CHANNEL = range(5)
+_OPERANDS = ("bias", "mul", "add")
+
+
+def activations(plan: Plan) -> dict[str, Row]:
+    """The rows of the `unary` family that the products were built with."""
+    kernel = plan.kernel("gemm_merge", dtype=float32, storage="buffer")
+    built = {constant.name for constant in kernel.interface.constants}
+    rows = rows_of(plan.registry, "unary")
+    return {name: row for name, row in rows.items() if f"applies_{name}" in built}
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """expression(activation(alpha * product + beta * bias) * mul + add)."""
+
+    activation: str | None = None
+    activation_args: Sequence[Number] = ()
+    mul: Value | Number | None = None
+    add: Value | Number | None = None
+    expression: str | None = None
+    rounding: str = "boundary"
+    bias: Value | None = None
+    alpha: Number = 1
+    beta: Number = 1
+
+    def __post_init__(self) -> None:
+        if self.rounding not in ("eager", "boundary"):
+            raise ArgumentError(f"rounding is 'eager' or 'boundary', not {self.rounding!r}.")
+
+    @property
+    def tensors(self) -> dict[str, Value]:
+        operands = {name: getattr(self, name) for name in _OPERANDS}
+        return {name: each for name, each in operands.items() if isinstance(each, Value)}
+
+    def spread(self, shape: Shape, dtype: DType) -> Self:
+        """Broadcast the tensors to the result, which they may not enlarge or promote."""
+        spread: dict[str, Any] = {}
+        for name, each in self.tensors.items():
+            if each.ndim and promote_types(dtype, each.dtype) is not dtype:
+                raise ArgumentError(f"{name} is {each.dtype}, and would promote a {dtype} result.")
+            spread[name] = broadcast_to(convert(each, dtype), shape)
+        return replace(self, **spread)
+
+    def columns(self, start: int, end: int) -> Self:
+        cut: dict[str, Any] = {k: views.slice(v, -1, start, end) for k, v in self.tensors.items()}
+        return replace(self, **cut)
+
+    def storage(self, shape: Shape, columns: int, *operands: Value) -> str:
+        """A texture if the first operand is one, rows are whole texels, and everything fits."""
+        first = operands[0]
+        if first.storage == "buffer" or columns % 4:
+            return "buffer"
+        shapes = (shape, *(each.shape for each in operands))
+        fits = {fitting_storage(first.device, each, first.dtype, "texture") for each in shapes}
+        return "buffer" if "buffer" in fits else "texture"
+
+    def kernel(self, kernel: Kernel) -> Kernel:
+        if self.expression is None:
+            return kernel
+        return rebuilt(kernel.name, expression=self.expression)
+
+    def arguments(self, out: Value, sizes: Shape) -> dict[str, Any]:
+        """`sizes` reads the result as (outer batches, inner batches, rows, columns)."""
+        _, inner, rows, columns = sizes
+        arguments: dict[str, Any] = {
+            "out": out,
+            "rows": rows,
+            "columns": columns,
+            "inner_batches": inner,
+            "whole_texels": columns % 4 == 0,
+            "rounds_steps": self.rounding == "eager" and out.dtype is not float32,
+            "alpha": cast_scalar(self.alpha, float32),
+            "beta": cast_scalar(self.beta, float32),
+            **self._activation(out.device, out.dtype),
+        }
+        for name in _OPERANDS:
+            operand, access, offset, stride = getattr(self, name), _ABSENT, 0, 0
+            if isinstance(operand, Value):
+                arguments[name], access, stride = _reach(operand, out.storage, sizes)
+                offset = arguments[name].spec.offset
+            elif operand is not None:
+                # As in ATen, a factor keeps float32's precision and a term is rounded first.
+                number = cast_scalar(operand, float32 if name == "mul" else out.dtype)
+                access, (offset,) = _SCALAR, struct.unpack("I", struct.pack("f", number))
+            arguments |= {
+                f"{name}_access": access,
+                f"{name}_offset": offset,
+                f"{name}_stride": stride,
+            }
+        return arguments
+
+    def _activation(self, plan: Plan, dtype: DType) -> dict[str, Any]:
+        if self.activation is None:
+            return {"activation_scalars": [0.0, 0.0]}
+        rows = activations(plan)
+        if not (row := rows.get(self.activation)):
+            raise ArgumentError(
+                f"'{self.activation}' is not an activation.{did_you_mean(self.activation, rows)} "
+                f"There are {', '.join(rows)}; pass any other as expression=."
+            )
+        names, given = list(row.parameters["scalars"]), self.activation_args
+        if len(given) > len(names):
+            raise ArgumentError(f"activation_args of {self.activation} are {names}, not {given}.")
+        scalars = unary_scalars(row, dtype, dict(zip(names, given, strict=False)))
+        padded = [*scalars.values(), 0.0, 0.0][:2]
+        return {f"applies_{self.activation}": True, "activation_scalars": padded}
+
+
+def takes_epilogue(definition: Definition) -> Definition:
+    """Spell an operator's `**epilogue` out in its signature, which checks and documents them."""
+    signature = inspect.signature(definition)
+    fused = [
+        inspect.Parameter(
+            each.name, inspect.Parameter.KEYWORD_ONLY, default=each.default, annotation=each.type
+        )
+        for each in fields(Epilogue)
+        if each.name not in ("bias", "alpha", "beta")
+    ]
+    own = list(signature.parameters.values())[:-1]
+    definition.__signature__ = signature.replace(parameters=own + fused)  # type: ignore[attr-defined]
+    return definition
+
+
+def stand_ins(unread: Value) -> dict[str, Value]:
+    """Memory for the bindings of absent operands, which are never read."""
+    return dict.fromkeys(_OPERANDS, unread)
+
+
+def without_repeats(x: Value) -> Value:
+    """The view with each broadcast dimension back at size 1."""
+    strides = x.spec.strides
+    return x.strided([n if step else 1 for n, step in zip(x.shape, strides, strict=True)], strides)
+
+
+def in_storage(x: Value, storage: str) -> Value:
+    if x.storage == storage:
+        return x
+    return broadcast_to(convert(without_repeats(x), x.dtype, storage), x.shape)
+
+
+def _reach(x: Value, storage: str, sizes: Shape) -> tuple[Value, int, int]:
+    """Return the operand to bind, its access and its stride."""
+    outer, inner, rows, columns = sizes
+    x = in_storage(x, storage)
+    by_channel = views.reshaped_strides(x, (outer, inner * rows, columns))
+    if by_channel and (outer == 1 or not by_channel[0]) and (columns == 1 or not by_channel[2]):
+        return x.bindable(), _BY_CHANNEL, by_channel[1]
+    lines = math.prod(sizes[:3])
+    strides = views.reshaped_strides(x, (lines, columns))
+    if strides is None or (columns > 1 and strides[1] != 1):
+        x, strides = copy(x), [columns, 1]
+    stride = strides[0] if lines > 1 else 0
+    aligned = columns % 4 == stride % 4 == x.spec.offset % 4 == 0
+    return x.bindable(), _BY_TEXEL if aligned else _BY_ELEMENT, stride

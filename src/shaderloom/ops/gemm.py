@@ -1,0 +1,177 @@
+"""The launcher of gemm/gemm.glsl: it picks a path and a tile, and splits k where that pays."""
+
+import math
+from contextlib import suppress
+from typing import Any
+
+from shaderloom.core.dtypes import DType, bfloat16, float32
+from shaderloom.core.errors import ArgumentError, KernelLookupError, UnsupportedError
+from shaderloom.core.specs import Shape, ceil_div
+from shaderloom.ops.epilogue import Epilogue, stand_ins
+from shaderloom.ops.factors import Codes, Factor
+from shaderloom.ops.maps import convert
+from shaderloom.ops.matrix_hardware import holds_subgroups, matrix_arguments, matrix_for
+from shaderloom.ops.plan import Plan, Value
+from shaderloom.registry import Kernel
+
+FEW_ROWS, FEW_ROWS_ACROSS, FEW_ROWS_SHALLOW, SMALL, MEDIUM, LARGE = range(6)
+"""The size classes of variants/gemm.yaml."""
+
+_MOST_FEW_ROWS = 8
+# Vulkan does not say how many workgroups fill a device. This many fill a large GPU.
+_ENOUGH_TILES = 128
+_MERGE_GROUP = 64
+
+
+def rounds_to_bfloat16(fp32_precision: str, dtype: DType) -> bool:
+    if fp32_precision not in ("ieee", "bf16"):
+        raise ArgumentError(f"fp32_precision is 'ieee' or 'bf16', not {fp32_precision!r}.")
+    return fp32_precision == "bf16" and dtype is float32
+
+
+def require_floats(*tensors: Value) -> DType:
+    first = tensors[0].dtype
+    if any(each.dtype is not first for each in tensors):
+        dtypes = " and ".join(each.dtype for each in tensors)
+        raise ArgumentError(f"The operands must have one dtype, and are {dtypes}.")
+    if not first.is_floating_point:
+        raise UnsupportedError(f"It takes float32, float16 or bfloat16, but not {first}.")
+    return first
+
+
+def multiply(
+    a: Factor, b: Factor, shape: Shape, epilogue: Epilogue, rounds_operands: bool = False
+) -> Value:
+    """Return the products of a's lines with b's, as a dense tensor of `shape`."""
+    plan, (outer, inner, rows, depth) = a.view.device, a.view.shape
+    dtype = a.view.dtype if a.view.dtype.is_floating_point else float32
+    sizes = (outer, inner, rows, b.lines)
+    operands = _operands(a, b)
+    storage = epilogue.storage(shape, b.lines, a.view, b.view) if operands == "alike" else "buffer"
+    out = plan.empty(shape, dtype, storage)
+
+    size_class = _size_class(sizes, depth, b.along_k)
+    kernel = None
+    if rounds_operands and size_class >= SMALL and storage == "buffer" and type(b) is not Codes:
+        kernel = _cooperative_kernel(out, "bfloat16_products", bfloat16, size_class)
+    if kernel:
+        a, b = a.held_as(bfloat16, storage), b.held_as(bfloat16, storage)
+    else:
+        kernel = _kernel(out, operands, size_class)
+        a = a.held_as(a.view.dtype, storage)
+        b = b.held_as(dtype if operands == "alike" else b.view.dtype, storage)
+
+    tile: dict[str, Any] = dict(kernel.constants)
+    arguments: dict[str, Any] = {"image_sizes": [1, 1, 1]}
+    if kernel.axes["path"] == "few_rows":
+        a = a.laid_along_k()
+        tile["tile_m"] = arguments["tile_m"] = min(1 << (rows - 1).bit_length(), _MOST_FEW_ROWS)
+    if kernel.axes["path"] == "cooperative":
+        matrix = matrix_for(plan.capabilities, a.view.dtype)
+        assert matrix
+        arguments |= matrix_arguments(plan.capabilities, matrix, _subgroups(kernel))
+    elif rounds_operands:
+        arguments["rounds_operands"] = True
+    arguments |= a.arguments("a") | b.arguments("b")
+    if kernel.axes["path"] == "few_rows" and not arguments["a_along_k"]:
+        # k is a single element, so the rows lie either way.
+        arguments |= {"a_along_k": True, "a_run": 1, "a_stride": 1}
+
+    tiles = outer * inner * ceil_div(rows, tile["tile_m"]) * ceil_div(b.lines, tile["tile_n"])
+    depth_each = tile["tile_k"] * _steps_each(tiles, ceil_div(depth, tile["tile_k"]), size_class)
+    splits = ceil_div(depth, depth_each)
+    texels = outer * inner * rows * ceil_div(b.lines, 4)
+    partials = plan.empty((splits * texels if splits > 1 else 1, 4), float32, "buffer")
+    unread = arguments["a"]
+    finishing = stand_ins(unread) | epilogue.arguments(out, sizes)
+    plan.dispatch(
+        epilogue.kernel(kernel) if splits == 1 else kernel,
+        tiles * splits,
+        partials=partials,
+        depth=depth,
+        depth_each=depth_each,
+        batches=outer * inner,
+        ragged_k=depth % tile["tile_k"] != 0,
+        splits_k=splits > 1,
+        **arguments,
+        **finishing,
+    )
+    if splits > 1:
+        merge = plan.kernel("gemm_merge", **output_selectors(out))
+        groups = ceil_div(texels, _MERGE_GROUP)
+        plan.dispatch(
+            epilogue.kernel(merge),
+            groups,
+            partials=partials,
+            texels=texels,
+            splits=splits,
+            **finishing,
+        )
+    return out
+
+
+def output_selectors(out: Value) -> dict[str, Any]:
+    return {"dtype": out.spec.physical, "logical_dtype": out.dtype, "storage": out.storage}
+
+
+def in_storage_of(x: Value, out: Value) -> Value:
+    """Give a result that had to be made in a buffer the storage of the input."""
+    return out if x.storage == "buffer" else convert(out, out.dtype, "texture")
+
+
+def _operands(a: Factor, b: Factor) -> str:
+    if isinstance(b, Codes):
+        return b.operands
+    held = b.view.spec.physical
+    return "alike" if held is a.view.spec.physical else f"{held}_weights"
+
+
+def _size_class(sizes: Shape, depth: int, along_k: bool) -> int:
+    outer, inner, rows, columns = sizes
+    if rows <= _MOST_FEW_ROWS:
+        return FEW_ROWS_ACROSS if not along_k else FEW_ROWS if depth >= 2048 else FEW_ROWS_SHALLOW
+    for size_class, side in ((LARGE, 128), (MEDIUM, 64)):
+        tiles = outer * inner * ceil_div(rows, side) * ceil_div(columns, side)
+        if tiles >= _ENOUGH_TILES and min(rows, columns) > side // 2:
+            return size_class
+    return SMALL
+
+
+def _subgroups(kernel: Kernel) -> int:
+    return math.prod(int(kernel.constants[f"subgroups_{axis}"]) for axis in "mnk")
+
+
+def _nearest_kernel(plan: Plan, size_class: int, **selectors: Any) -> Kernel:
+    """Rarer operands have one tile for few rows and one for many, and so do weaker devices."""
+    with suppress(KernelLookupError):
+        return plan.kernel("gemm", size_class=size_class, **selectors)
+    return plan.kernel("gemm", size_class=MEDIUM if size_class >= SMALL else FEW_ROWS, **selectors)
+
+
+def _cooperative_kernel(out: Value, operands: str, dtype: DType, size_class: int) -> Kernel | None:
+    plan = out.device
+    if matrix_for(plan.capabilities, dtype) and plan.capabilities.physical_dtype(dtype) is dtype:
+        # The compiler may have been too old to build it.
+        with suppress(KernelLookupError):
+            selectors = {"path": "cooperative", "operands": operands, **output_selectors(out)}
+            kernel = _nearest_kernel(plan, size_class, **selectors)
+            return kernel if holds_subgroups(plan.capabilities, _subgroups(kernel)) else None
+    return None
+
+
+def _kernel(out: Value, operands: str, size_class: int) -> Kernel:
+    suits_matrices = size_class >= SMALL and out.storage == "buffer"
+    if suits_matrices and (kernel := _cooperative_kernel(out, operands, out.dtype, size_class)):
+        return kernel
+    path = "tiled" if size_class >= SMALL else "few_rows"
+    return _nearest_kernel(
+        out.device, size_class, path=path, operands=operands, **output_selectors(out)
+    )
+
+
+def _steps_each(tiles: int, steps: int, size_class: int) -> int:
+    """How many tiles of k one workgroup takes. Splitting costs a second dispatch."""
+    wanted = _ENOUGH_TILES * (2 if size_class >= SMALL else 8)
+    splits = min(wanted // tiles, steps // 4) if steps >= 16 else 1
+    # lavapipe ends a shader's loops after 65,535 turns in all.
+    return min(ceil_div(steps, max(splits, 1)), 1 << 15)

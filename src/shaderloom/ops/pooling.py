@@ -1,0 +1,123 @@
+"""Max, average and adaptive average pooling over the last two dimensions."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from shaderloom.core.dtypes import float32
+from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.core.specs import Shape, ceil_div
+from shaderloom.ops.gemm import output_selectors, require_floats
+from shaderloom.ops.maps import convert, dense, fitting_storage
+from shaderloom.ops.plan import Value
+from shaderloom.ops.reductions import mean
+from shaderloom.ops.shapes import Dims
+from shaderloom.ops.table import operator
+from shaderloom.ops.windows import Window, pair
+
+_GROUP = 128
+# A larger window is pooled along rows and then down columns, which is quicker, and keeps within
+# the 65,535 turns after which lavapipe ends a shader's loops.
+_MOST_TAPS = 1 << 12
+_POINT = Window.of(1, 1, 0, 1)
+
+
+def _require_image(x: Value) -> None:
+    require_floats(x)
+    if x.ndim not in (3, 4) or 0 in x.shape[-3:]:
+        raise ArgumentError(
+            f"It takes [channels, h, w], none empty, or a batch of those, not {x.shape}."
+        )
+
+
+def _launch(op: str, x: Value, window: Window, size: Shape, divisor: int, **flags: Any) -> Value:
+    plan, shape = x.device, (*x.shape[:-2], *size)
+    out = plan.empty(shape, x.dtype, fitting_storage(plan, shape, x.dtype, x.storage))
+    if out.size:
+        plan.dispatch(
+            plan.kernel("pool", op=op, **output_selectors(out)),
+            ceil_div(out.size, 4 * _GROUP),
+            x=dense(x, out.storage),
+            out=out,
+            count=out.size,
+            size=x.shape[:-3:-1],
+            out_size=size[::-1],
+            divisor=float(divisor),
+            **window.arguments(),
+            **flags,
+        )
+    return out
+
+
+def _pool(op: str, x: Value, window: Window, size: Shape, divisor: int = 0, **flags: Any) -> Value:
+    spans = map(ceil_div, x.shape[-2:], size) if flags.get("adaptive") else window.size
+    if math.prod(spans) <= _MOST_TAPS or not x.size:
+        return _launch(op, x, window, size, divisor, **flags)
+    along = Window(*((one[0], own[1]) for one, own in zip(_POINT, window, strict=True)))
+    down = Window(*((own[0], one[1]) for one, own in zip(_POINT, window, strict=True)))
+    wide = convert(x, float32)
+    rows = _launch(op, wide, along, (x.shape[-2], size[1]), int(divisor != 0), **flags)
+    return convert(_launch(op, rows, down, size, divisor, **flags), x.dtype)
+
+
+def _window(size: Dims, stride: Dims | None, padding: Dims, dilation: Dims) -> Window:
+    window = Window.of(size, size if stride in (None, ()) else stride or 0, padding, dilation)
+    if any(2 * pad > n for pad, n in zip(window.padding, window.size, strict=True)):
+        raise ArgumentError(f"padding, {padding}, must be at most half the window, {size}.")
+    return window
+
+
+@operator
+def max_pool2d(
+    input: Value,
+    kernel_size: Dims,
+    stride: Dims | None = None,
+    padding: Dims = 0,
+    dilation: Dims = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Value:
+    """The greatest element of each window. NaN wins."""
+    _require_image(input)
+    window = _window(kernel_size, stride, padding, dilation)
+    size = window.positions(input.shape[-2:], ceil_mode)
+    if return_indices:
+        raise UnsupportedError("max_pool2d does not return indices.")
+    return _pool("max", input, window, size)
+
+
+@operator
+def avg_pool2d(
+    input: Value,
+    kernel_size: Dims,
+    stride: Dims | None = None,
+    padding: Dims = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Value:
+    """The mean of each window."""
+    _require_image(input)
+    if divisor_override == 0:
+        raise ArgumentError("divisor_override must not be 0.")
+    window = _window(kernel_size, stride, padding, 1)
+    size = window.positions(input.shape[-2:], ceil_mode)
+    divisor = divisor_override or 0
+    return _pool("mean", input, window, size, divisor, counts_padding=count_include_pad)
+
+
+@operator
+def adaptive_avg_pool2d(input: Value, output_size: int | Sequence[int | None]) -> Value:
+    """The means of as many even windows as output_size asks. None keeps a size."""
+    _require_image(input)
+    if not isinstance(output_size, int):
+        if len(output_size) != 2:
+            raise ArgumentError(f"output_size must be one size or a pair, not {output_size}.")
+        pairs = zip(output_size, input.shape[-2:], strict=True)
+        output_size = [own if wanted is None else wanted for wanted, own in pairs]
+    size = pair(output_size, "output_size", 0)  # type: ignore[arg-type]
+    if size == (1, 1):
+        return mean(input, (-2, -1), True)
+    if 0 in size:
+        return input.device.empty((*input.shape[:-2], *size), input.dtype, input.storage)
+    return _pool("mean", input, _POINT, size, adaptive=True)

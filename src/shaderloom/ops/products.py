@@ -1,0 +1,161 @@
+"""Matrix products. Each takes the keywords of `epilogue.Epilogue`, and `fp32_precision`."""
+
+import math
+from typing import Any
+
+from shaderloom.core.dtypes import bfloat16, float32
+from shaderloom.core.errors import ArgumentError
+from shaderloom.core.specs import Shape
+from shaderloom.ops import views
+from shaderloom.ops.creation import filled
+from shaderloom.ops.epilogue import Epilogue, takes_epilogue, without_repeats
+from shaderloom.ops.factors import Factor
+from shaderloom.ops.gemm import in_storage_of, multiply, require_floats, rounds_to_bfloat16
+from shaderloom.ops.maps import convert, dense
+from shaderloom.ops.movement import cat
+from shaderloom.ops.plan import Number, Value
+from shaderloom.ops.shapes import broadcast_shapes, broadcast_to, coalesce
+from shaderloom.ops.table import operator
+
+
+def _product(x: Value, y: Value, epilogue: Epilogue, fp32_precision: str) -> Value:
+    """torch's matmul, of operands whose dtypes have been checked."""
+    rounds = rounds_to_bfloat16(fp32_precision, x.dtype)
+    if not (x.ndim and y.ndim):
+        raise ArgumentError("Both operands need at least one dimension.")
+    a = views.unsqueeze(x, 0) if x.ndim == 1 else x
+    b = views.unsqueeze(y, 0) if y.ndim == 1 else views.transpose(y, -1, -2)
+    if a.shape[-1] != b.shape[-1]:
+        raise ArgumentError(f"The shapes {x.shape} and {y.shape} cannot be multiplied.")
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, *x.shape[-2:-1], *(y.shape[-1:] if y.ndim > 1 else ()))
+    epilogue = epilogue.spread(shape, x.dtype)
+    if not math.prod(shape):
+        return x.device.empty(shape, x.dtype, x.storage)
+    if not a.shape[-1]:
+        a, b = (filled(x.device, (each.shape[-2], 1), 0, x.dtype, x.storage) for each in (a, b))
+
+    left, right = _factors(a, b, batch)
+    lines = _bindable_lines(right)
+    if lines >= right.lines:
+        return in_storage_of(x, multiply(left, right, shape, epilogue, rounds))
+    parts = [
+        multiply(
+            left,
+            Factor(piece),
+            (*shape[:-1], piece.shape[2]),
+            epilogue.columns(number * lines, (number + 1) * lines),
+            rounds,
+        )
+        for number, piece in enumerate(views.split(right.view, lines, 2))
+    ]
+    return in_storage_of(x, cat(parts, -1))
+
+
+def _factors(a: Value, b: Value, batch: Shape) -> tuple[Factor, Factor]:
+    """Give both operands two batch dimensions, or none where they share one B."""
+    a, b = (broadcast_to(each, (*batch, *each.shape[-2:])) for each in (a, b))
+    sizes, strides = coalesce(batch, [a.spec.strides[:-2], b.spec.strides[:-2]])
+    if not any(strides[1]) or sizes == [1]:
+        rows = (1, 1, math.prod(a.shape[:-1]), a.shape[-1])
+        shared = b.strided((1, 1, *b.shape[-2:]), (0, 0, *b.spec.strides[-2:]))
+        return Factor(views.reshape(a, rows)), Factor(shared)
+    counts = (math.prod(sizes[1:]), sizes[0])
+    left, right = (Factor(views.reshape(each, (*counts, *each.shape[-2:]))) for each in (a, b))
+    return left, right
+
+
+def _bindable_lines(b: Factor) -> int:
+    """How many lines of a weight to take at a time, if it is beyond maxStorageBufferRange."""
+    x, most = b.view, b.view.device.most_bytes
+    if x.storage != "buffer" or without_repeats(x).spec.nbytes <= most or x.shape[:2] != (1, 1):
+        return b.lines
+    line_bytes = max(x.shape[3], x.spec.strides[2]) * x.spec.physical.itemsize
+    return max(most // 2 // line_bytes // 8 * 8, 1)
+
+
+def _require_ranks(rank: int, **tensors: Value) -> None:
+    for name, each in tensors.items():
+        if each.ndim != rank:
+            raise ArgumentError(
+                f"{name} must have {rank} dimensions, and its shape is {each.shape}."
+            )
+
+
+@operator
+@takes_epilogue
+def matmul(input: Value, other: Value, *, fp32_precision: str = "ieee", **epilogue: Any) -> Value:
+    """The product of vectors, matrices or batches of matrices, which broadcast."""
+    require_floats(input, other)
+    return _product(input, other, Epilogue(**epilogue), fp32_precision)
+
+
+@operator
+@takes_epilogue
+def mm(input: Value, mat2: Value, *, fp32_precision: str = "ieee", **epilogue: Any) -> Value:
+    """The product of two matrices."""
+    _require_ranks(2, input=input, mat2=mat2)
+    return matmul(input, mat2, fp32_precision=fp32_precision, **epilogue)
+
+
+@operator
+@takes_epilogue
+def bmm(input: Value, mat2: Value, *, fp32_precision: str = "ieee", **epilogue: Any) -> Value:
+    """The products of two equal batches of matrices."""
+    _require_ranks(3, input=input, mat2=mat2)
+    if input.shape[0] != mat2.shape[0]:
+        raise ArgumentError(f"The batches of {input.shape} and {mat2.shape} differ.")
+    return matmul(input, mat2, fp32_precision=fp32_precision, **epilogue)
+
+
+@operator
+@takes_epilogue
+def addmm(
+    input: Value,
+    mat1: Value,
+    mat2: Value,
+    *,
+    beta: Number = 1,
+    alpha: Number = 1,
+    fp32_precision: str = "ieee",
+    **epilogue: Any,
+) -> Value:
+    """beta * input + alpha * mat1 @ mat2. With a beta of 0, input is not read."""
+    _require_ranks(2, mat1=mat1, mat2=mat2)
+    require_floats(input, mat1, mat2)
+    broadcast_to(input, (mat1.shape[0], mat2.shape[1]))
+    fused = Epilogue(**epilogue, bias=input if beta else None, alpha=alpha, beta=beta)
+    return _product(mat1, mat2, fused, fp32_precision)
+
+
+@operator
+@takes_epilogue
+def linear(
+    input: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    fp32_precision: str = "ieee",
+    mixed: bool = False,
+    **epilogue: Any,
+) -> Value:
+    """input @ weight.T + bias. With `mixed`, a float32 input takes a 16-bit weight as it is."""
+    packed = fp32_precision == "bf16" and weight.dtype is bfloat16
+    if (mixed or packed) and input.dtype is float32:
+        require_floats(weight)
+        bias = bias if bias is None else convert(bias, float32)
+    else:
+        require_floats(input, weight, *([] if bias is None else [bias]))
+    if weight.ndim not in (1, 2):
+        raise ArgumentError(f"weight must be a matrix or a vector, not of shape {weight.shape}.")
+    other = views.transpose(weight, 0, -1)
+    return _product(input, other, Epilogue(**epilogue, bias=bias), fp32_precision)
+
+
+@operator
+def pack_weight(weight: Value, *, fp32_precision: str = "ieee") -> Value:
+    """A weight for `linear`, laid out as its kernels read it, so that no call copies or rounds it."""
+    _require_ranks(2, weight=weight)
+    rounds = rounds_to_bfloat16(fp32_precision, require_floats(weight))
+    packed = convert(weight, bfloat16) if rounds else weight
+    return packed if packed.spec.is_dense else dense(packed)

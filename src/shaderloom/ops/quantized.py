@@ -1,0 +1,121 @@
+"""linear with int8 or int4 weights, which the shader unpacks, and optionally int8 activations."""
+
+import math
+from typing import Any
+
+from shaderloom.core.dtypes import float32, int8, int32, uint8
+from shaderloom.core.errors import ArgumentError
+from shaderloom.core.specs import contiguous_strides
+from shaderloom.ops import views
+from shaderloom.ops.epilogue import Epilogue, takes_epilogue
+from shaderloom.ops.factors import Codes, Factor
+from shaderloom.ops.gemm import in_storage_of, multiply, require_floats
+from shaderloom.ops.maps import convert, dense
+from shaderloom.ops.plan import Value
+from shaderloom.ops.reductions import sum as sum_along
+from shaderloom.ops.table import operator
+
+
+def any_dtype(name: str, x: Value) -> dict[str, Any]:
+    """The arguments of lib/storage/any_dtype.glsl."""
+    held = x if x.dtype.is_floating_point or x.dtype is int8 else convert(x, int32)
+    return {name: dense(held, "buffer"), f"{name}_dtype": held.spec.physical}
+
+
+def code_layout(weight: Value, scales: Value, zero_points: Value | None) -> tuple[int, int, int]:
+    """Check a quantized matrix. Return its bits, its columns, and the columns of one scale."""
+    if weight.ndim != 2 or weight.dtype not in (int8, uint8) or not weight.size:
+        raise ArgumentError(
+            "weight must be a matrix of int8, or of uint8 that each hold two int4, "
+            f"not {weight.shape} of {weight.dtype}."
+        )
+    bits = 8 if weight.dtype is int8 else 4
+    lines, depth = weight.shape[0], weight.shape[1] * 8 // bits
+    require_floats(scales)
+    groups = scales.size // lines
+    if scales.shape[:1] != (lines,) or scales.ndim > 2 or not groups or depth % groups:
+        raise ArgumentError(
+            f"scales must be [{lines}], or [{lines}, a divisor of {depth}], not {scales.shape}."
+        )
+    if zero_points is not None and zero_points.shape != scales.shape:
+        raise ArgumentError(f"zero_points must be {scales.shape}, not {zero_points.shape}.")
+    return bits, depth, depth // groups
+
+
+@operator
+@takes_epilogue
+def quantized_linear(
+    input: Value,
+    weight: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    bias: Value | None = None,
+    *,
+    input_scales: Value | None = None,
+    input_zero_points: Value | None = None,
+    weight_sums: Value | None = None,
+    **epilogue: Any,
+) -> Value:
+    """linear with the weight (codes - zero_points) * scales, which is never written out.
+
+    An int8 input needs input_scales, one in all or one a row, and gives float32. weight_sums, the
+    int32 sums of the weight's rows, spares such a call from adding them up.
+    """
+    bits, depth, run = code_layout(weight, scales, zero_points)
+    if input.shape[-1:] != (depth,):
+        raise ArgumentError(f"An input of {input.shape} does not suit a weight of {depth} columns.")
+    if (input.dtype is int8) != (input_scales is not None):
+        raise ArgumentError("input_scales goes with an int8 input, and only with one.")
+    dtype = float32 if input.dtype is int8 else require_floats(input)
+    plan, shape = input.device, (*input.shape[:-1], weight.shape[0])
+    fused = Epilogue(**epilogue, bias=bias).spread(shape, dtype)
+    if not input.size:
+        return plan.empty(shape, dtype, input.storage)
+
+    x = views.reshape(convert(input, input.dtype, "buffer"), (1, 1, -1, depth))
+    codes = views.reshape(dense(weight, "buffer"), (1, 1, *weight.shape))
+    decoding = any_dtype("scales", scales)
+    if input_scales is not None:
+        for each in (input_scales, input_zero_points):
+            if each is not None and each.size not in (1, x.shape[2]):
+                raise ArgumentError(f"{each.shape} is neither one value nor one for each row.")
+        if bits == 8 and run == depth and depth % 4 == 0 and zero_points is None:
+            decoding |= _row_mapping(weight, input_scales, input_zero_points, weight_sums)
+            native = "shaderIntegerDotProduct" in plan.capabilities.features
+            operands = "int8_dot" if native else "int8_unpacked"
+            words = Codes(_words(codes), operands, depth // 4, 1 if depth % 16 else 4, decoding)
+            return in_storage_of(input, multiply(Factor(_words(dense(x))), words, shape, fused))
+        x = convert(x, float32)
+        if input_zero_points is not None:
+            x = x - views.reshape(input_zero_points, (-1, 1))
+        x = x * views.reshape(input_scales, (-1, 1))
+
+    decoding |= any_dtype("zero_points", scales if zero_points is None else zero_points)
+    decoding |= {"has_zero_points": zero_points is not None, "scale_run": run % depth}
+    weights = Codes(codes, f"int{bits}_weights", depth, 1 if run % 8 else 8, decoding)
+    return in_storage_of(input, multiply(Factor(x), weights, shape, fused))
+
+
+def _words(x: Value) -> Value:
+    """Dense int8 as the int32 that hold four each."""
+    shape = (*x.shape[:-1], x.shape[-1] // 4)
+    spec = x.spec._replace(
+        shape=shape, dtype=int32, physical=int32, strides=contiguous_strides(shape)
+    )
+    return Value(x.device, x.slot, spec, x.window)
+
+
+def _row_mapping(
+    weight: Value, scales: Value, zero_points: Value | None, sums: Value | None
+) -> dict[str, Any]:
+    count = max(scales.size, 0 if zero_points is None else zero_points.size)
+    mapping = any_dtype("a_scales", views.expand(views.reshape(scales, -1), count))
+    mapping |= {"a_scaled_by_row": count > 1, "a_has_zero_points": zero_points is not None}
+    if zero_points is None:
+        return mapping | dict.fromkeys(("a_zero_points", "b_sums"), mapping["a_scales"])
+    if sums is None:
+        sums = sum_along(weight, 1, dtype=int32)
+    if sums.dtype is not int32 or math.prod(sums.shape) != weight.shape[0]:
+        raise ArgumentError(f"weight_sums must be {weight.shape[0]} of int32, not {sums.shape}.")
+    zeros = views.expand(views.reshape(zero_points, -1), count)
+    return mapping | any_dtype("a_zero_points", zeros) | {"b_sums": dense(sums, "buffer")}

@@ -1,0 +1,70 @@
+"""index_copy, and its in-place form, with which a program updates a key-value cache."""
+
+import math
+
+from shaderloom.core.dtypes import int64
+from shaderloom.core.errors import ArgumentError, IndexOutOfRangeError
+from shaderloom.core.specs import ceil_div
+from shaderloom.ops import views
+from shaderloom.ops.maps import convert, copy, copy_into, dense
+from shaderloom.ops.plan import Value
+from shaderloom.ops.promotion import result_type
+from shaderloom.ops.shapes import wrap_dim
+from shaderloom.ops.table import operator
+from shaderloom.ops.walks import walk, walk_rank
+
+_GROUP = 128
+
+
+@operator
+def index_copy(input: Value, dim: int, index: Value, source: Value) -> Value:
+    """A copy of input whose slices at `index` are those of source. Indices should not repeat."""
+    out = copy(input)
+    write_slices(out, dim, index, source)
+    return out
+
+
+def write_slices(target: Value, dim: int, index: Value, source: Value) -> None:
+    """Write source's slices into target, which is dense."""
+    plan, dim = target.device, wrap_dim(dim, target.ndim)
+    shape, given = target.shape or (1,), source.shape or (1,)
+    if index.dtype is not int64 or index.ndim > 1:
+        raise ArgumentError(f"index must be a vector of int64, not {index.shape} of {index.dtype}.")
+    if result_type(source) is not target.dtype:
+        raise ArgumentError(f"source must be {target.dtype}, as input is, not {source.dtype}.")
+    if given != (*shape[:dim], index.size, *shape[dim + 1 :]):
+        raise ArgumentError(
+            f"A source of {source.shape} is not {index.size} slices of {target.shape} "
+            f"along dimension {dim}."
+        )
+    if not source.size:
+        return
+    if not shape[dim]:
+        raise IndexOutOfRangeError("Every index is out of range for a dimension of size 0.")
+    inner = math.prod(shape[dim + 1 :])
+    if target.storage == "texture2d" or (target.storage == "texture" and inner % 4):
+        # Slices that share a texel are written to a buffer first.
+        staged = copy(target, "buffer")
+        write_slices(staged, dim, index, source)
+        copy_into(target, staged, owns_padding=True)
+        return
+
+    kernel = plan.kernel("scatter", dtype=target.spec.physical, storage=target.storage)
+    max_rank = kernel.parameters["max_rank"]
+    x = views.reshape(convert(source, source.dtype, target.storage), given)
+    x = dense(x) if walk_rank(given, {"x": x}) > max_rank else x.bindable()
+    if index.storage != "buffer" or not index.spec.is_contiguous:
+        index = copy(index, "buffer")
+    index = index.bindable()
+    plan.dispatch(
+        kernel,
+        ceil_div(source.size, 4 * _GROUP),
+        out=target.bindable(),
+        index=index,
+        index_words=index.spec.physical.itemsize // 4,
+        index_offset=index.spec.offset,
+        slices=index.size,
+        inner=inner,
+        size=shape[dim],
+        **walk(given, {"x": x}, max_rank),
+    )

@@ -1,0 +1,56 @@
+"""The window that a convolution or a pooling slides over an image. Pairs are (height, width)."""
+
+from typing import NamedTuple, Self
+
+from shaderloom.core.errors import ArgumentError
+from shaderloom.core.specs import Shape
+from shaderloom.ops.shapes import Dims, as_sizes
+
+
+def pair(sizes: Dims, name: str, least: int) -> Shape:
+    given = as_sizes(sizes)
+    if len(given) not in (1, 2) or min(given) < least:
+        raise ArgumentError(f"{name} must be one or two sizes of at least {least}, not {sizes}.")
+    return given[0], given[-1]
+
+
+class Window(NamedTuple):
+    size: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+
+    @classmethod
+    def of(cls, size: Dims, stride: Dims, padding: Dims, dilation: Dims) -> Self:
+        return cls(
+            pair(size, "The window", 1),
+            pair(stride, "stride", 1),
+            pair(padding, "padding", 0),
+            pair(dilation, "dilation", 1),
+        )
+
+    @property
+    def reach(self) -> Shape:
+        return tuple((n - 1) * gap + 1 for n, gap in zip(self.size, self.dilation, strict=True))
+
+    def positions(self, image: Shape, ceil_mode: bool = False) -> Shape:
+        """The size of the result. With `ceil_mode`, a last window may hang over the end."""
+        counts = []
+        for n, reach, step, pad in zip(image, self.reach, self.stride, self.padding, strict=True):
+            count = (n + 2 * pad - reach + (step - 1 if ceil_mode else 0)) // step + 1
+            counts.append(count - 1 if ceil_mode and (count - 1) * step >= n + pad else count)
+        if min(counts) < 1:
+            raise ArgumentError(
+                f"A window that spans {self.reach} does not fit an image of {image} "
+                f"padded by {self.padding}."
+            )
+        return tuple(counts)
+
+    def arguments(self) -> dict[str, int]:
+        """The specialization constants of convolution/window.glsl."""
+        names = ("window", "stride", "padding", "dilation")
+        return {
+            f"{name}_{side}": size
+            for name, sizes in zip(names, self, strict=True)
+            for side, size in zip(("height", "width"), sizes, strict=True)
+        }

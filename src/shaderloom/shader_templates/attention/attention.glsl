@@ -1,0 +1,86 @@
+{#
+  softmax(scale * Q K' + mask) V, a tile of keys at a time: each query keeps the greatest score so
+  far, and rescales its sums when that grows. A path gives attend().
+#}
+{% import "lib/sl.glsl" as sl %}
+{% import "lib/storage/buffer.glsl" as buffer %}
+{% import "lib/storage/any_dtype.glsl" as any_dtype %}
+{{ sl.header(dtype) }}
+{% if path == "cooperative" %}
+{% import "lib/matrices.glsl" as cooperative %}
+{{ cooperative.declare(dtype) }}
+{% endif %}
+#include "lib/math/exponential.glsl"
+
+{% set group_id = next_constant_id() %}
+layout(local_size_x = 128, local_size_x_id = {{ group_id }}) in;
+layout(constant_id = {{ group_id }}) const uint group_size = 128;
+// Which shapes the tile is meant for. Only the launcher reads it.
+layout(constant_id = {{ next_constant_id() }}) const uint size_class = 0;
+layout(constant_id = {{ next_constant_id() }}) const uint tile_queries = 1;
+layout(constant_id = {{ next_constant_id() }}) const uint key_size = 32;
+layout(constant_id = {{ next_constant_id() }}) const uint value_size = 32;
+layout(constant_id = {{ next_constant_id() }}) const bool causal = false;
+layout(constant_id = {{ next_constant_id() }}) const bool has_mask = false;
+
+layout(push_constant) uniform Arguments {
+    uint first_group;
+    uint queries;
+    uint keys;
+    uint heads;
+    uint batches;
+    uint keys_each;
+    float scale;
+    uint heads_per_key;
+    uint heads_per_value;
+    // The offset, then the strides of a batch, a head and a row.
+{% for name in ("query", "key", "value", "mask", "out") %}
+    uint {{ name }}_layout[4];
+{% endfor %}
+};
+
+{% for name in ("query", "key", "value") %}
+{% if path == "cooperative" %}
+{{ buffer.declare(name, dtype, "readonly", runs=true) }}
+{% else %}
+{{ sl.input(name, dtype, storage) }}
+{% endif %}
+{% endfor %}
+{{ any_dtype.input("mask") }}
+{{ sl.output("out", dtype, storage) }}
+
+uint batch, head, split;
+{% for name in ("query", "key", "value", "mask", "out") %}
+uint {{ name }}_row(uint row) {
+    uint own_head = head{{ " / heads_per_" ~ name if name in ("key", "value") }};
+    return {{ name }}_layout[0] + batch * {{ name }}_layout[1] + own_head * {{ name }}_layout[2] + row * {{ name }}_layout[3];
+}
+{% endfor %}
+
+float masked_score(float product, uint query, uint key, uint end) {
+    float score = product * scale;
+    if (has_mask) {
+        float mask = mask_load(mask_row(min(query, queries - 1)) + min(key, end - 1));
+        score += mask_dtype != {{ dtypes.bool.code }} ? mask : mask != 0.0 ? 0.0 : -SL_INF;
+    }
+    return sl_select(key < end && (!causal || key <= query), score, -SL_INF);
+}
+
+// What to subtract from scores. While all are masked it is 0, and their weights are 0, not NaN.
+float centre_of(float peak) { return sl_select(floatBitsToUint(peak) == 0xff800000u, 0.0, peak); }
+
+// A fully masked row gives 0.
+vec4 normalized(vec4 sums, float total) { return sl_iszero(total) ? vec4(0) : sums * (1.0 / total); }
+
+{% include "attention/" ~ path ~ ".glsl" %}
+
+void main() {
+    uint tiles = (queries + tile_queries - 1) / tile_queries, group = first_group + gl_WorkGroupID.x;
+    // With a causal mask the last queries have the most to do, so they start first.
+    uint query = (tiles - 1 - group % tiles) * tile_queries;
+    head = group / tiles % heads;
+    batch = group / tiles / heads % batches;
+    split = group / tiles / heads / batches;
+    uint end = min((split + 1) * keys_each, keys);
+    attend(query, split * keys_each, causal ? min(end, query + tile_queries) : end);
+}

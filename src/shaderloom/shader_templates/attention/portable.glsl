@@ -1,0 +1,122 @@
+{#
+  For the scores an invocation takes one key. For the values it takes four of their columns, in a
+  slice of the keys. With one query a workgroup, this is the path of decoding.
+#}
+// Whether every row of every operand starts on a texel and is whole texels long.
+layout(constant_id = {{ next_constant_id() }}) const bool whole_texels = true;
+// Whether workgroups share the keys out, and leave their sums to merge.glsl.
+layout(constant_id = {{ next_constant_id() }}) const bool splits_keys = false;
+{{ sl.output("partials", dtypes.float32) }}
+
+const uint KEY_TEXELS = (key_size + 3) / 4, VALUE_TEXELS = (value_size + 3) / 4;
+const uint SLICES = group_size / VALUE_TEXELS, PEAK_LANES = 8;
+shared vec4 own_queries[tile_queries * KEY_TEXELS];
+shared float weights[tile_queries * group_size];
+shared float lane_peaks[tile_queries * PEAK_LANES];
+shared vec4 slice_sums[group_size];
+shared float slice_totals[SLICES];
+
+{% for name, size in (("query", "key_size"), ("key", "key_size"), ("value", "value_size")) %}
+vec4 {{ name }}_texel(uint row, uint texel) {
+    uint first = {{ name }}_row(row);
+    if (whole_texels) return {{ name }}_load4(first / 4 + texel);
+    vec4 v;
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        v[i] = mix(0.0, {{ name }}_load(first + min(4 * texel + i, {{ size }} - 1)), 4 * texel + i < {{ size }});
+    }
+    return v;
+}
+{% endfor %}
+
+void store(uint query, uint texel, vec4 sums, float total, float peak) {
+    if (splits_keys) {
+        // A row of partials is its sums, then a texel with its peak and total.
+        uint first = (((split * batches + batch) * heads + head) * queries + query) * (VALUE_TEXELS + 1);
+        partials_texels[first + texel] = sums;
+        if (texel == 0) partials_texels[first + VALUE_TEXELS] = vec4(peak, total, 0, 0);
+        return;
+    }
+    vec4 result = normalized(sums, total);
+    if (whole_texels) out_store4(out_row(query) / 4 + texel, result);
+{% if storage == "buffer" %}
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        if (!whole_texels && 4 * texel + i < value_size) out_store(out_row(query) + 4 * texel + i, result[i]);
+    }
+{% endif %}
+}
+
+void attend(uint query, uint key, uint end) {
+    uint id = gl_LocalInvocationID.x, texel = id % VALUE_TEXELS, slice = id / VALUE_TEXELS;
+    for (uint i = id; i < tile_queries * KEY_TEXELS; i += group_size) {
+        own_queries[i] = query_texel(min(query + i / KEY_TEXELS, queries - 1), i % KEY_TEXELS);
+    }
+    float peaks[tile_queries], totals[tile_queries], scores[tile_queries];
+    vec4 sums[tile_queries];
+    [[unroll]] for (uint q = 0; q < tile_queries; q++) {
+        peaks[q] = -SL_INF;
+        totals[q] = 0.0;
+        sums[q] = vec4(0);
+    }
+
+    for (; key < end; key += group_size) {
+        barrier();
+        [[unroll]] for (uint q = 0; q < tile_queries; q++) scores[q] = 0.0;
+        for (uint t = 0; t < KEY_TEXELS; t++) {
+            vec4 k = key_texel(min(key + id, end - 1), t);
+            [[unroll]] for (uint q = 0; q < tile_queries; q++) {
+                scores[q] += dot(own_queries[q * KEY_TEXELS + t], k);
+            }
+        }
+        [[unroll]] for (uint q = 0; q < tile_queries; q++) {
+            scores[q] = masked_score(scores[q], query + q, key + id, end);
+            weights[q * group_size + id] = scores[q];
+        }
+        barrier();
+        if (id < tile_queries * PEAK_LANES) {
+            uint first = id / PEAK_LANES * group_size + id % PEAK_LANES;
+            float peak = weights[first];
+            [[unroll]] for (uint i = PEAK_LANES; i < group_size; i += PEAK_LANES) {
+                peak = max(peak, weights[first + i]);
+            }
+            lane_peaks[id] = peak;
+        }
+        barrier();
+        [[unroll]] for (uint q = 0; q < tile_queries; q++) {
+            float peak = peaks[q];
+            [[unroll]] for (uint i = 0; i < PEAK_LANES; i++) peak = max(peak, lane_peaks[q * PEAK_LANES + i]);
+            float fade = sl_exp(peaks[q] - centre_of(peak));
+            sums[q] *= fade;
+            totals[q] *= fade;
+            peaks[q] = peak;
+            weights[q * group_size + id] = sl_exp(scores[q] - centre_of(peak));
+        }
+        barrier();
+        // Four keys a turn keep that many loads in flight.
+        uint count = slice < SLICES ? min(end - key, group_size) : 0;
+        for (uint first = slice; first < count; first += 4 * SLICES) {
+            [[unroll]] for (uint i = 0; i < 4; i++) {
+                bool real = first + i * SLICES < count;
+                uint at = real ? first + i * SLICES : first;
+                vec4 v = mix(vec4(0), value_texel(key + at, texel), bvec4(real));
+                [[unroll]] for (uint q = 0; q < tile_queries; q++) {
+                    float weight = mix(0.0, weights[q * group_size + at], real);
+                    sums[q] = fma(vec4(weight), v, sums[q]);
+                    totals[q] += weight;
+                }
+            }
+        }
+    }
+
+    [[unroll]] for (uint q = 0; q < tile_queries; q++) {
+        barrier();
+        slice_sums[id] = sums[q];
+        if (texel == 0 && slice < SLICES) slice_totals[slice] = totals[q];
+        barrier();
+        if (slice > 0 || query + q >= queries) continue;
+        for (uint i = 1; i < SLICES; i++) {
+            sums[q] += slice_sums[i * VALUE_TEXELS + texel];
+            totals[q] += slice_totals[i];
+        }
+        store(query + q, texel, sums[q], totals[q], peaks[q]);
+    }
+}

@@ -1,0 +1,44 @@
+{# A convolution in which each output channel reads one input channel. A "row" is a channel. #}
+{% import "lib/sl.glsl" as sl %}
+{% import "gemm/epilogue.glsl" as epilogue %}
+{% import "convolution/window.glsl" as window %}
+{{ sl.header(dtype) }}
+
+layout(local_size_x = 128) in;
+// The output channels of each input channel.
+layout(constant_id = {{ next_constant_id() }}) const uint multiplier = 1;
+layout(constant_id = {{ next_constant_id() }}) const bool rounds_operands = false;
+layout(push_constant) uniform Arguments {
+    uint first_group;
+    uint texels;
+    uint image_sizes[3];  // The input's height and width, and the output's width.
+{{ epilogue.arguments() }}
+};
+
+{{ window.declare() }}
+{{ sl.input("x", dtype, storage) }}
+{{ sl.input("weight", dtype, storage) }}
+{{ epilogue.declare(dtype, storage, expression) }}
+
+vec4 operand(vec4 v) { return rounds_operands ? sl_round_bfloat16(v) : v; }
+
+void main() {
+    uint t = (first_group + gl_WorkGroupID.x) * 128 + gl_LocalInvocationID.x;
+    if (t >= texels) return;
+    uint width = (columns + 3) / 4, plane = t / width, pixel = t % width * 4, channel = plane % rows;
+    uint first = plane / multiplier * image_sizes[0] * image_sizes[1];
+    uvec2 corners[4];
+    [[unroll]] for (uint i = 0; i < 4; i++) corners[i] = window_corner(pixel + i, image_sizes[2]);
+
+    vec4 sums = vec4(0);
+    for (uint tap = 0; tap < WINDOW_TAPS; tap++) {
+        vec4 pixels;
+        [[unroll]] for (uint i = 0; i < 4; i++) {
+            uvec2 at = corners[i] + window_step(tap);
+            bool real = at.y < image_sizes[0] && at.x < image_sizes[1];
+            pixels[i] = mix(0.0, x_load(first + (real ? at.y * image_sizes[1] + at.x : 0)), real);
+        }
+        sums = fma(operand(pixels), operand(vec4(weight_load(channel * WINDOW_TAPS + tap))), sums);
+    }
+    finish(plane / rows, channel, pixel, sums);
+}

@@ -1,0 +1,57 @@
+{# The greatest or the mean of each window of each plane. #}
+{% import "lib/sl.glsl" as sl %}
+{% import "convolution/window.glsl" as window %}
+{{ sl.header(dtype) }}
+#include "lib/math/division.glsl"
+
+layout(local_size_x = 128) in;
+// Whether the windows cut the plane into even parts, as the output's size asks.
+layout(constant_id = {{ next_constant_id() }}) const bool adaptive = false;
+layout(constant_id = {{ next_constant_id() }}) const bool counts_padding = false;
+layout(push_constant) uniform Arguments {
+    uint first_group;
+    uint count;
+    ivec2 size;
+    ivec2 out_size;
+    float divisor;  // Or 0, to count the window's elements.
+};
+
+{{ window.declare() }}
+{{ sl.input("x", dtype, storage) }}
+{{ sl.output("out", dtype, storage) }}
+
+float pool(uint i) {
+    uint pixels = out_size.x * out_size.y, pixel = i % pixels, first = i / pixels * size.x * size.y;
+    ivec2 step = ivec2(dilation_width, dilation_height);
+    ivec2 start = ivec2(window_corner(pixel, out_size.x));
+    ivec2 end = start + (ivec2(window_width, window_height) - 1) * step + 1;
+    if (adaptive) {
+        uvec2 position = uvec2(pixel % out_size.x, pixel / out_size.x);
+        start = ivec2(position * size / out_size);
+        end = ivec2(((position + 1) * size + out_size - 1) / out_size);
+    }
+    ivec2 padded = min(end, size + ivec2(padding_width, padding_height)) - start;
+    start += (max(-start, 0) + step - 1) / step * step;
+    end = min(end, size);
+
+    float result = {{ start }};
+    for (int y = start.y; y < end.y; y += step.y) {
+        for (int x = start.x; x < end.x; x += step.x) {
+            float a = result, b = x_load(first + y * size.x + x);
+            result = {{ combine }};
+        }
+    }
+{% if op == "mean" %}
+    ivec2 counted = counts_padding ? padded : end - start;
+    result = sl_divide(result, divisor != 0.0 ? divisor : float(counted.x * counted.y));
+{% endif %}
+    return result;
+}
+
+void main() {
+    uint t = (first_group + gl_WorkGroupID.x) * 128 + gl_LocalInvocationID.x;
+    if (t > (count - 1) / 4) return;
+    vec4 results;
+    [[unroll]] for (uint lane = 0; lane < 4; lane++) results[lane] = pool(min(4 * t + lane, count - 1));
+    out_store4(t, results);
+}

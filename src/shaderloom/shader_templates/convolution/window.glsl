@@ -1,0 +1,19 @@
+{# The window that a convolution or a pooling slides over an image. Positions are (x, y). #}
+{% macro declare() %}
+{% for name, default in {"window": 0, "stride": 1, "padding": 0, "dilation": 1}.items() %}
+layout(constant_id = {{ next_constant_id() }}) const uint {{ name }}_height = {{ default }};
+layout(constant_id = {{ next_constant_id() }}) const uint {{ name }}_width = {{ default }};
+{% endfor %}
+const uint WINDOW_TAPS = window_height * window_width;
+
+// A position in the padding before the image wraps round, so one comparison finds both edges.
+uvec2 window_corner(uint pixel, uint out_width) {
+    uvec2 position = uvec2(pixel % out_width, pixel / out_width);
+    return position * uvec2(stride_width, stride_height) - uvec2(padding_width, padding_height);
+}
+
+uvec2 window_step(uint tap) {
+    uint width = max(window_width, 1);
+    return uvec2(tap % width * dilation_width, tap / width * dilation_height);
+}
+{% endmacro %}

@@ -1,0 +1,91 @@
+{#
+  What follows a product: expression(activation(alpha * sums + beta * bias) * mul + add).
+  The activations are the rows of the `unary` family, each behind a specialization constant.
+#}
+{% import "lib/sl.glsl" as sl %}
+{% set OPERANDS = ("bias", "mul", "add") %}
+
+{% macro arguments() %}
+    uint rows;
+    uint columns;
+    uint inner_batches;
+    float alpha;
+    float beta;
+    float activation_scalars[2];
+{% for name in OPERANDS %}
+    uint {{ name }}_offset;  // Or the bits of a scalar.
+    uint {{ name }}_stride;
+{% endfor %}
+{% endmacro %}
+
+{% macro declare(dtype, storage, expression) %}
+#include "lib/math.glsl"
+
+// Whether columns is a multiple of 4. It always is for a texture.
+layout(constant_id = {{ next_constant_id() }}) const bool whole_texels = true;
+// Whether each step rounds to the logical dtype, as separate operators would.
+layout(constant_id = {{ next_constant_id() }}) const bool rounds_steps = false;
+
+const uint ABSENT = 0, SCALAR = 1, BY_TEXEL = 2, BY_ELEMENT = 3, BY_CHANNEL = 4;
+{% for name in OPERANDS %}
+{{ sl.input(name, dtype, storage) }}
+layout(constant_id = {{ next_constant_id() }}) const uint {{ name }}_access = ABSENT;
+vec4 {{ name }}_read(uint batch, uint row, uint column) {
+    if ({{ name }}_access == SCALAR) return vec4(uintBitsToFloat({{ name }}_offset));
+    if ({{ name }}_access == BY_CHANNEL) {
+        return vec4({{ name }}_load({{ name }}_offset + (batch % inner_batches * rows + row) * {{ name }}_stride));
+    }
+    uint first = {{ name }}_offset + (batch * rows + row) * {{ name }}_stride;
+    if ({{ name }}_access == BY_TEXEL) return {{ name }}_load4((first + column) / 4);
+    uvec4 at = first + min(column + uvec4(0, 1, 2, 3), columns - 1);
+    return vec4({{ name }}_load(at.x), {{ name }}_load(at.y), {{ name }}_load(at.z), {{ name }}_load(at.w));
+}
+{% endfor %}
+{{ sl.output("out", dtype, storage) }}
+
+{% set activations = rows("unary", "op").items() | selectattr("1.float") | rejectattr("1.result_dtype") | list %}
+{% for name, row in activations %}
+layout(constant_id = {{ next_constant_id() }}) const bool applies_{{ name }} = false;
+{% endfor %}
+float activate(float x) {
+{% for name, row in activations %}
+    if (applies_{{ name }}) {
+{% for scalar in row.scalars %}
+        float {{ scalar }} = activation_scalars[{{ loop.index0 }}];
+{% endfor %}
+        return {{ row.float }};
+    }
+{% endfor %}
+    return x;
+}
+
+float express(float x, uint row, uint column) {
+    return float(
+{{ expression }}
+    );
+}
+
+vec4 round_step(vec4 x) { return rounds_steps ? sl_round_logical(x) : x; }
+
+// Finishes and stores four results, from `column` on.
+void finish(uint batch, uint row, uint column, vec4 sums) {
+    precise vec4 x = alpha * sums;
+    if (bias_access != ABSENT) x += beta * bias_read(batch, row, column);
+    x = round_step(x);
+    [[unroll]] for (uint i = 0; i < 4; i++) x[i] = activate(x[i]);
+    if (mul_access != ABSENT) x = round_step(x) * mul_read(batch, row, column);
+    if (add_access != ABSENT) x = round_step(x) + add_read(batch, row, column);
+{% if expression != "x" %}
+    x = round_step(x);
+    [[unroll]] for (uint i = 0; i < 4; i++) x[i] = express(x[i], row, column + i);
+{% endif %}
+
+    uint first = (batch * rows + row) * columns + column;
+    if (whole_texels) out_store4(first / 4, x);
+{% if storage == "buffer" %}
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        if (!whole_texels && column + i < columns) out_store(first + i, x[i]);
+    }
+{% endif %}
+}
+{% endmacro %}

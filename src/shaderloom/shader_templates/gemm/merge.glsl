@@ -1,0 +1,28 @@
+{# Adds up the sums of a product whose k was split, always in one order, and finishes them. #}
+{% import "lib/sl.glsl" as sl %}
+{% import "gemm/epilogue.glsl" as epilogue %}
+{{ sl.header(dtype) }}
+
+layout(local_size_x = 64) in;
+layout(push_constant) uniform Arguments {
+    uint first_group;
+    uint texels;
+    uint splits;
+{{ epilogue.arguments() }}
+};
+
+{{ sl.input("partials", dtypes.float32) }}
+{{ epilogue.declare(dtype, storage, expression) }}
+
+void main() {
+    uint t = (first_group + gl_WorkGroupID.x) * 64 + gl_LocalInvocationID.x;
+    if (t >= texels) return;
+    vec4 sums = vec4(0);
+    for (uint split = 0; split < splits; split += 4) {
+        [[unroll]] for (uint i = split; i < split + 4; i++) {
+            sums += mix(vec4(0), partials_load4(min(i, splits - 1) * texels + t), bvec4(i < splits));
+        }
+    }
+    uint width = (columns + 3) / 4, line = t / width;
+    finish(line / rows, line % rows, t % width * 4, sums);
+}

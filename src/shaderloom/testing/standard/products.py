@@ -1,0 +1,143 @@
+"""Cases of the gemm families, judged against float64.
+
+Sizes that share their specialization constants share a pipeline, whose making is most of the cost.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from shaderloom.core.dtypes import bfloat16, float32, int8
+from shaderloom.ops import products, views
+from shaderloom.ops.plan import Value
+from shaderloom.ops.quantized import quantized_linear
+from shaderloom.testing.compare import Array
+from shaderloom.testing.standard.contract import product_bound, to_torch, wide
+from shaderloom.testing.standard.harness import Harness
+from shaderloom.testing.trial import Case, Trial
+from shaderloom.testing.values import round_once
+
+Sizes = tuple[int, int, int]
+
+
+def _sizes(trial: Trial, step: int, *, ragged_k: bool = True) -> list[Sizes]:
+    """Sizes on each side of the tile's edges. Columns and k are odd multiples of `step`."""
+    tile = {name: int(size) for name, size in trial.kernel.constants.items() if "tile" in name}
+    if trial.kernel.axes["path"] == "few_rows":
+        rows = [3, 4, 3] if step > 1 else [1, 1, 1]
+    else:
+        rows = [9, tile["tile_m"] - 1, tile["tile_m"] + 1]
+    width, depth = max(tile["tile_n"], 2 * step), max(tile["tile_k"], 2 * step)
+    columns = [max(step, 3), width + step, max(width - step, 3)]
+    depths = (
+        [max(step, 3), depth - step, 2 * depth + step] if ragged_k else [depth, depth, 3 * depth]
+    )
+    return list(zip(rows, columns, depths, strict=True))
+
+
+def _case(
+    trial: Trial, label: str, call: Callable[..., Value], exact: Array, atol: Array, *arrays: Array
+) -> Case:
+    run = Harness(trial).runner(call, *arrays)
+    return Case({}, round_once(exact, trial.dtype), run=run, atol=atol, label=label)
+
+
+def _gelu(x: Array) -> Array:
+    return torch.nn.functional.gelu(to_torch(x)).numpy()
+
+
+def gemm(trial: Trial) -> Iterator[Case]:
+    operands = str(trial.kernel.axes["operands"])
+    if operands.startswith("int"):
+        yield from _quantized(trial, operands)
+        return
+    rounds = operands == "bfloat16_products"
+    options: dict[str, Any] = {"fp32_precision": "bf16" if rounds else "ieee"}
+    weights = operands.removesuffix("_weights") if operands.endswith("_weights") else trial.dtype
+
+    def read(x: Array) -> Array:
+        return wide(x.astype(bfloat16.numpy) if rounds else x)
+
+    def fused(x: Value, weight: Value, bias: Value, residual: Value) -> Value:
+        return products.linear(
+            x, weight, bias, activation="gelu", add=residual, mixed=True, **options
+        )
+
+    for m, n, k in _sizes(trial, 8, ragged_k=False):
+        x, bias, residual = (trial.values(s, special=False) for s in ((m, k), n, (m, n)))
+        weight = trial.values((n, k), weights, special=False)
+        exact = _gelu(read(x) @ read(weight).T + wide(bias)) + wide(residual)
+        atol = 2 * product_bound(x, weight.T, bias, residual)
+        yield _case(trial, f"linear {m, n, k}", fused, exact, atol, x, weight, bias, residual)
+
+    def transposed(a: Value, b: Value) -> Value:
+        if weights != trial.dtype:
+            return products.linear(views.transpose(a, 0, 1), views.transpose(b, 0, 1), mixed=True)
+        return products.matmul(views.transpose(a, -1, -2), b, **options)
+
+    batch = ((), ()) if weights != trial.dtype else ((2, 1), (3,))
+    steps = (4,) if trial.storage == "texture" else (1, 4) if trial.physical.itemsize == 2 else (1,)
+    for step in steps:
+        for m, n, k in _sizes(trial, step):
+            m += -m % 4 if step == 4 else m % 4 == 0
+            a = trial.values((*batch[0], k, m), special=False)
+            b = trial.values((*batch[1], k, n), weights, special=False)
+            a[..., -1, -1], b[..., 0, 0], b[..., -1, -1] = np.inf, np.nan, -np.inf
+            with np.errstate(invalid="ignore"):
+                exact = np.einsum("...km,...kn->...mn", read(a), read(b))
+            atol = product_bound(a.swapaxes(-1, -2), b)
+            yield _case(trial, f"transposed {m, n, k}", transposed, exact, atol, a, b)
+
+
+def _quantized(trial: Trial, operands: str) -> Iterator[Case]:
+    rng, integers = trial.rng, not operands.endswith("_weights")
+    most = 8 if operands == "int4_weights" else 128
+    ragged = 4 if integers else 2
+    scale_dtypes = ("bfloat16", "float32") if trial.dtype is bfloat16 else ("bfloat16", "float16")
+    for step, scale_dtype in zip((16, ragged), scale_dtypes, strict=True):
+        for m, n, k in _sizes(trial, step):
+            k += k % ragged
+            groups = k // step if most == 8 else 1
+            codes = rng.integers(-most, most, (n, k))
+            scales = trial.values((n, groups), scale_dtype, special=False)
+            zeros = rng.integers(-3, 4, (n, groups)).astype(np.int8)
+            arrays = {"scales": scales, "bias": trial.values(n, special=False)}
+            if step == ragged and not integers:
+                arrays["zero_points"] = zeros
+            centred = codes.reshape(n, groups, -1) - zeros[..., None] * ("zero_points" in arrays)
+            arrays["scales"] = (wide(scales) / most).astype(scales.dtype)
+            weight = (centred * wide(arrays["scales"])[..., None]).reshape(n, k)
+            if trial.kernel.axes["path"] == "cooperative":
+                weight = wide(round_once(weight, trial.dtype))
+            nibbles = (codes + 8).astype(np.uint8)
+            packed = nibbles[:, ::2] | nibbles[:, 1::2] << 4 if most == 8 else codes.astype(np.int8)
+
+            x = trial.values((m, k), int8 if integers else None, special=integers)
+            real = wide(x)
+            if integers:
+                arrays["input_scales"] = trial.values(m, float32, special=False)
+                arrays["input_zero_points"] = rng.integers(-128, 128, m).astype(np.int8)
+                real = (real - arrays["input_zero_points"][:, None]) * arrays["input_scales"][
+                    :, None
+                ]
+            call = partial(_by_name, quantized_linear, ("input", "weight", *arrays))
+            exact = real @ weight.T + wide(arrays["bias"])
+            atol = product_bound(real, weight.T, arrays["bias"])
+            yield _case(trial, f"{m, n, k}", call, exact, atol, x, packed, *arrays.values())
+
+
+def _by_name(op: Callable[..., Value], names: tuple[str, ...], *values: Value) -> Value:
+    return op(**dict(zip(names, values, strict=True)))
+
+
+def gemm_merge(trial: Trial) -> Iterator[Case]:
+    def fused(c: Value, a: Value, b: Value) -> Value:
+        return products.addmm(c, a, b, alpha=0.5, beta=2, activation="relu", mul=0.25)
+
+    for n in (4, 260) if trial.storage == "texture" else (3, 261):
+        c, a, b = (trial.values(s, special=False) for s in ((2, n), (2, 2052), (2052, n)))
+        exact = np.maximum(2 * wide(c) + 0.5 * wide(a) @ wide(b), 0) * 0.25
+        yield _case(trial, f"{n} columns", fused, exact, product_bound(a, b, c), c, a, b)

@@ -1,0 +1,33 @@
+.floats: &floats [float32, float16, bfloat16]
+.size_classes: [&decoding 0, &many_queries 1, &wide_heads 2]
+
+attention:
+  template: attention/attention.glsl
+  description: Scaled dot-product attention with an online softmax.
+  axes:
+    path:
+      cooperative:
+        priority: 1
+        optional: true
+        dtype: [float16, bfloat16]
+        storage: buffer
+        tile:
+          - {size_class: *many_queries, subgroups: 4, tile_keys: 64}
+          - {size_class: *wide_heads, subgroups: 4, tile_keys: 32}
+      portable:
+    dtype: *floats
+    storage: [buffer, texture]
+  constants:
+    logical_dtype: {held_by: dtype}
+    tile:
+      - {size_class: *decoding, tile_queries: 1}
+      - {size_class: *many_queries, tile_queries: 8}
+  test: {cases: "shaderloom.testing.standard.attention:attention"}
+
+attention_merge:
+  template: attention/merge.glsl
+  description: Joins the parts of an attention whose keys were split.
+  axes: {dtype: *floats, storage: [buffer, texture]}
+  constants:
+    logical_dtype: {held_by: dtype}
+  test: {cases: "shaderloom.testing.standard.attention:merge"}
