@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 from shaderloom.core.errors import LibraryError
 from shaderloom.registry import Kernel, Registry
 from shaderloom.registry.manifest import Entry, Manifest, Record, write_manifest
-from shaderloom.standard import ROOT
 
 _MOST_BYTES = 1 << 29
 _LAUNCHERS_AND_KERNELS = ("ops", "graph/fusion", "variants", "shader_templates")
@@ -22,7 +22,7 @@ def release_digest() -> str:
     """Names the operators and the standard kernels, which work only with each other."""
     digest = hashlib.sha256()
     for folder in _LAUNCHERS_AND_KERNELS:
-        for path in sorted((ROOT / folder).rglob("*"), key=Path.as_posix):
+        for path in sorted((Path(__file__).parents[1] / folder).rglob("*"), key=Path.as_posix):
             if path.suffix in (".py", ".yaml", ".glsl"):
                 digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()
@@ -57,9 +57,9 @@ class CarriedLibrary(Manifest):
     def kernel(self, entry: Entry) -> Kernel:
         if entry.name not in self._carried:
             plain = super().kernel(entry)
-            given = {each.name: getattr(plain, each.name) for each in fields(Kernel)}
+            given: dict[str, Any] = vars(plain) | {"path": self.folder}
             code = self._modules.get(plain.digest, b"")
-            self._carried[entry.name] = _CarriedKernel(**given | {"path": self.folder}, code=code)
+            self._carried[entry.name] = _CarriedKernel(**given, code=code)
         return self._carried[entry.name]
 
 

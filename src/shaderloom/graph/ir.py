@@ -206,4 +206,5 @@ def exact_key(data: Any) -> Hashable:
         return slice, exact_key((data.start, data.stop, data.step))
     if isinstance(data, float):
         return struct.pack("d", data)
-    return type(data), getattr(data, "spec", data)
+    kind: Any = type(data)
+    return kind, getattr(data, "spec", data)

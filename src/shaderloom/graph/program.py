@@ -31,7 +31,7 @@ from shaderloom.runtime.host import Array
 
 _MOST_REPLAYS = 64
 # Sizing the memory plans about this many nodes in all, over a number of bindings in this range.
-_NODES_TRIED, _BINDINGS_TRIED = 12_000, (6, 130)
+_NODES_TRIED, _BINDINGS_TRIED = 4000, (8, 66)
 # For bindings that were not tried, where the planner may do a little worse.
 _HEADROOM = 1 / 16
 
@@ -64,7 +64,7 @@ class Program:
         self._ir, self._residents = fold_constants(self._optimized, device, plan, options.storage)
         for state in self._ir.states:
             shape: Any = state.ref.shape
-            tensor = device.empty(shape, state.ref.dtype, state.storage or "buffer")
+            tensor = device.empty(shape, state.ref.dtype, state.storage or options.storage)
             self._residents[state.ref] = tensor
         self.reset()
         self._scheduler = Scheduler(self._ir, plan, options.storage, self._residents)

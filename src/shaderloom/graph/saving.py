@@ -45,13 +45,18 @@ def save(
         raise UnsupportedError(
             f"A program that calls the host cannot be saved, and this calls {', '.join(callbacks)}."
         )
+    if any(node.is_operator and node.arguments.get("expression") for node in ir.nodes):
+        raise UnsupportedError(
+            "A program with an expression= cannot be saved: it would need a compiler to load. "
+            "Write the expression with operators."
+        )
     writer = _Writer()
     libraries = []
     for library in registry._manifests:
         standard = carried.is_standard(library)
         packed = carried.pack_library(library) if kernels or not standard else None
         libraries.append({"standard": standard, "data": writer.store_bytes(packed)})
-    description = {"options": asdict(options), "release": carried.release_digest()}
+    description: dict[str, Any] = {"options": asdict(options), "release": carried.release_digest()}
     description |= {"libraries": libraries, **writer.describe(ir)}
     try:
         container.write(Path(path).expanduser(), description, writer.tensors)
