@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     started = time.perf_counter()
     options = Options(
         inputs=[Path(folder) for folder in args.glsl_paths],
-        out=args.output_path,
+        out=Path(args.output_path),
         cache=Path(args.tmp_dir_path) if args.tmp_dir_path else None,
         compiler=args.glslc_path,
         optimization="-Os" if args.optimize_size else "-O" if args.optimize else None,

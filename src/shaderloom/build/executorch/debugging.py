@@ -22,20 +22,19 @@ class SearchingCompiler(Compiler):
         return super().command([*flags, "-I", self.folder], files)
 
 
-def with_paths(code: bytes, out: str | Path, shader: str) -> bytes:
+def with_paths(code: bytes, out: Path, shader: str) -> bytes:
     """Name the files as if they had been compiled in `out`. The first is the shader."""
     instructions, at = [], _HEADER_BYTES
     while (head := struct.unpack_from("<HH", code, at))[0] != _FUNCTION:
         instructions.append((head[0], code[at : at + 4 * head[1]]))
         at += 4 * head[1]
     files = [words[12:16] for op, words in instructions if op == _SOURCE and len(words) > 12]
+    folder = os.fsencode(os.path.normpath(out.absolute()))
 
     def renamed(words: bytes) -> bytes:
         file = words[4:8]
         name = words[8:].rstrip(b"\0").rpartition(b"/")[2]
-        # Not pathlib, which would tidy the folder's spelling.
-        path = os.fsencode(out).removesuffix(b"/") + b"/"
-        path += shader.encode() if file == files[0] else name
+        path = folder + b"/" + (shader.encode() if file == files[0] else name)
         path += b"\0" * (4 - len(path) % 4)
         return struct.pack("<HH", _STRING, 2 + len(path) // 4) + file + path
 

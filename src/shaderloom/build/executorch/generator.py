@@ -1,7 +1,6 @@
 """Running a build, unless its output is up to date."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from shaderloom.build.cache import Cache, code_key, key_of
 from shaderloom.build.compiler import find_compiler
@@ -29,7 +28,7 @@ def generate(options: Options, progress: bool | Report | None = None) -> Generat
     """Write the shaders, `spv.cpp` and a library to `options.out`. This runs the templates."""
     if options.jobs is not None and options.jobs < 1:
         raise ArgumentError(f"The number of jobs must be at least 1, not {options.jobs}.")
-    out = Path(options.out).absolute()
+    out = options.out.absolute()
     cache = (_ForgetfulCache if options.force else Cache)(
         options.cache and options.cache.absolute()
     )

@@ -11,7 +11,7 @@ class Options:
     """The generator's flags. `inputs` are searched for sources, and `cache` is `--tmp-dir-path`."""
 
     inputs: Sequence[Path]
-    out: str | Path
+    out: Path
     cache: Path | None = None
     compiler: str | None = None
     optimization: Literal["-O", "-Os"] | None = None

@@ -1,6 +1,5 @@
 """A build that has something to do, from the sources to the output folder."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 from shaderloom.build import validation
@@ -45,7 +44,7 @@ def build(
     shaders = compilation.shaders(filter(None, map(renderer.render, wanted)), len(wanted))
     registrations = _registrations(shaders, problems, notices)
 
-    out = Path(options.out).absolute()
+    out = options.out.absolute()
     manifest = write_manifest(records_of(registrations))
     if options.validate:
         validation.validate(Manifest(out, manifest), cache, options.jobs)
