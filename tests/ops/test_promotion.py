@@ -171,7 +171,8 @@ def one_operand_names():
     for name in dir(sl.ops):
         parameters = getattr(sl.ops, name).signature.parameters.values()
         required = [each.name for each in parameters if each.default is each.empty]
-        if required in (["input"], ["input", "dim"]) and name not in ("to", "contiguous", "slice"):
+        in_torch = hasattr(torch, name) or hasattr(F, name)
+        if required in (["input"], ["input", "dim"]) and in_torch:
             yield name, required[1:]
 
 
