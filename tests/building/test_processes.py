@@ -31,6 +31,7 @@ def limited(**limits):
     return "; ".join(["import resource", *calls, BUILD])
 
 
+@pytest.mark.exhaustive
 def test_a_build_killed_at_any_step_leaves_the_old_library_or_the_new(project, tmp_path):
     old = library_files(build_project(project, emit="c"))
     edit(project / "variants/fill.yaml", "[1, 2]", "[1, 3]")

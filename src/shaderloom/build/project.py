@@ -104,7 +104,7 @@ def build_project(
         place = sources.root / "build"
 
     def up_to_date() -> tuple[Manifest, dict[str, Any]] | None:
-        built = None if validate else cache.get("built", key)
+        built: Any = None if validate else cache.get("built", key)
         manifest = built and intact_library(place, built["manifest"])
         return (manifest, built) if manifest and holds(place, built["emitted"]) else None
 

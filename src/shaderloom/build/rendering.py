@@ -89,6 +89,10 @@ class _Templates(Sandbox):
         text = self._sources.text(name).removesuffix("\n") + "\n"
         return text, str(self._sources.path(name)), None
 
+    def make_globals(self, d: object) -> Any:
+        """No template has globals of its own, and Jinja's ChainMap slows every import."""
+        return self.globals
+
     def _load_template(self, name: str, globals: Any) -> jinja2.Template:
         if name not in self._used:
             if not self._exists(file := normalized(name)):

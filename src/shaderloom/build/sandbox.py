@@ -121,7 +121,7 @@ class Sandbox(SandboxedEnvironment):
             self._spend(1)
             yield item
 
-    def concat(self, parts: Iterable[str]) -> str:  # type: ignore[override]
+    def concat(self, parts: Iterable[str]) -> str:
         if not isinstance(parts, list):
             collected, size = [], 0
             for part in parts:

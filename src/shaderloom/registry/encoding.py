@@ -34,10 +34,8 @@ def encode(value: Any) -> Any:
 
 def decode(data: Any) -> Any:
     """Undo `encode` for plain values."""
-    if isinstance(data, list):
-        return [decode(item) for item in data]
     if not isinstance(data, dict):
-        return data
+        return [decode(item) for item in data] if isinstance(data, list) else data
     if "$dtype" in data:
         return DTYPES[data["$dtype"]]
     if "$float" in data:

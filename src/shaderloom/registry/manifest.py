@@ -5,6 +5,7 @@ becomes a `Kernel` only when it is asked for.
 """
 
 import contextlib
+import gc
 import hashlib
 import json
 import re
@@ -112,6 +113,7 @@ class Manifest:
     def __init__(self, folder: Path, content: bytes) -> None:
         self.folder = folder
         self._decoded: dict[tuple[str, int], Any] = {}
+        self._mappings: dict[int, dict[str, Any]] = {}
         self._entries: dict[str, list[Entry]] = {}
         self._kernels: dict[str, Kernel] = {}
         with self._reading():
@@ -144,12 +146,18 @@ class Manifest:
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
+        # Decoding makes many containers and no cycles. Collecting them doubles its time.
+        was_collecting = gc.isenabled()
+        gc.disable()
         try:
             yield
         except _SIGNS_OF_DAMAGE as error:
             raise LibraryError(
                 f"{self.folder / MANIFEST_NAME} is damaged ({error}). Build it again."
             ) from None
+        finally:
+            if was_collecting:
+                gc.enable()
 
     def _verified(self, content: bytes) -> Any:
         data = json.loads(content)
@@ -180,9 +188,14 @@ class Manifest:
         return Entry(str(row[0]), self._values(row[1]), self._values(row[2]), int(row[3]), row)
 
     def _values(self, index: int) -> Mapping[str, Any]:
-        values: Mapping[str, Any] = self._library["values"][index]
-        if dict in map(type, values.values()):
-            return {key: decode(value) for key, value in values.items()}
+        values = self._mappings.get(index)
+        if values is None:
+            stored = self._library["values"][index]
+            values = stored.copy()
+            for key, value in stored.items():
+                if type(value) is dict:
+                    values[key] = decode(value)
+            self._mappings[index] = values
         return values
 
     def entries(self, family: str) -> list[Entry]:
