@@ -170,7 +170,12 @@ def refusal_of(name, args, kwargs, device):
     """Plan the call, and return the words of its refusal, if any."""
     plan = device.new_plan()
     ours = our_function(name, plan, "buffer")
-    plan.run_operator = lambda op, args, kwargs: op.checked_call(args, kwargs)
+
+    def outermost_call(op, args, kwargs):
+        del plan.run_operator
+        return op.checked_call(args, kwargs)
+
+    plan.run_operator = outermost_call
     try:
         args, kwargs = in_plan(plan, "buffer", tree_map(as_float32, (args, kwargs)))
         ours(*args, **kwargs)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from shaderloom.core.dtypes import DType, bool_, int64
+from shaderloom.core.dtypes import DType, bool_, float32, int8, int64
 from shaderloom.core.errors import ArgumentError, Error, UnsupportedError
 from shaderloom.core.specs import Shape, dense_spec
 from shaderloom.ops.catalog import explain_unknown, operators_of
@@ -68,6 +68,11 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
         "index_copy": {"index": tensor(int64, shape[:1])},
         "index_select": {"index": tensor(int64, shape[:1])},
         "masked_fill": {"mask": tensor(bool_), "value": 1},
+        "quantized_linear": {
+            "weight": tensor(int8),
+            "scales": tensor(float32, (4, 1)),
+            "input_scales": tensor(float32, ()) if dtype is int8 else None,
+        },
         "select": {"index": 0},
         "where": {"condition": tensor(bool_)},
     }
