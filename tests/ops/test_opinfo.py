@@ -156,11 +156,19 @@ def test_samples_agree(device, opted_in, info, dtype):
     assert_none(list(problems_of(info, dtype, device, opted_in)))
 
 
+def lacks_overload(info, case, args):
+    """Whether the error is that torch takes no Python scalar here. We take one on either side."""
+    has_scalar = not all(map(torch.is_tensor, args))
+    return isinstance(info, BinaryUfuncInfo) and has_scalar and not case.error_regex
+
+
 @pytest.mark.parametrize("info", INFOS_WITH_ERRORS, ids=lambda info: info.full_name)
 def test_error_cases_are_refused(device, info):
     ours, problems = our_function(short_name(info), device, "buffer"), []
     for case in info.error_inputs("cpu"):
         args, kwargs = parts(case.sample_input)
+        if lacks_overload(info, case, args):
+            continue
         if not isinstance(our_answer(ours, args, kwargs, device, "buffer"), sl.Error):
             problems.append(f"({describe(args, kwargs)}) was accepted: {case.error_regex}")
     assert_none(problems)
