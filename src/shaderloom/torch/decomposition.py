@@ -1,0 +1,62 @@
+"""Traces torch's own decomposition of one call, on the fake tensors that describe its arguments."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import _pytree as pytree
+
+
+def decomposer(op: Any) -> Callable[..., Any] | None:
+    if not isinstance(op, torch._ops.OpOverload):
+        return None
+    if op.namespace == "prims":
+        return getattr(op, "impl_aten", None)
+    if op._can_decompose():
+        return op.decompose
+    return decomposition_table.get(op)
+
+
+def mutates(module: torch.fx.GraphModule) -> bool:
+    schemas = (getattr(node.target, "_schema", None) for node in module.graph.nodes)
+    return any(schema and schema.is_mutable for schema in schemas)
+
+
+def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | None:
+    """Return a graph that takes `node.all_input_nodes`, and what it assumes of their sizes."""
+    if (function := decomposer(node.target)) is None:
+        return None
+    sources = node.all_input_nodes
+    fakes = [each.meta.get("val") for each in sources]
+    mode = detect_fake_mode([fakes, node.meta.get("val")]) or FakeTensorMode()
+    guards = mode.shape_env.guards if mode.shape_env else []
+    known = len(guards)
+
+    def call(*values: Any) -> Any:
+        given = dict(zip(sources, values, strict=True))
+        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), given.__getitem__)
+        result = function(*args, **kwargs)
+        if result is NotImplemented:
+            raise NotImplementedError
+        return result
+
+    def trace(traced: Callable[..., Any]) -> torch.fx.GraphModule:
+        # A tracer tells its inputs apart by identity.
+        own = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, fakes)
+        return make_fx(traced)(*own)
+
+    try:
+        with mode, torch.no_grad(), enable_python_dispatcher():
+            module = trace(call)
+            if mutates(module):
+                module = trace(torch.func.functionalize(module))
+    # A decomposition may refuse its arguments in any way, and then the op counts as unsupported.
+    except Exception:
+        return None
+    module.graph.eliminate_dead_code()
+    return module, [guard.expr for guard in guards[known:]]

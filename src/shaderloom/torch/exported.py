@@ -1,0 +1,125 @@
+"""Compiles a `torch.export` program."""
+
+import warnings
+from functools import cache
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+
+from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.eager import Device, current_device
+from shaderloom.graph.ir import Options
+from shaderloom.graph.recorder import Graph
+from shaderloom.torch.arrays import to_numpy
+from shaderloom.torch.decomposition import mutates
+from shaderloom.torch.lowering import Lowering
+from shaderloom.torch.program import Interface, TorchProgram
+from shaderloom.torch.structure import Arguments
+from shaderloom.torch.symbols import Symbols
+
+_STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+
+
+def compile(
+    exported: ExportedProgram,
+    device: Device | None = None,
+    *,
+    storage: str = "buffer",
+    rounding: str = "eager",
+    fp32_precision: str = "ieee",
+    force_fp16: bool = False,
+    fallback: bool = False,
+    fuse: bool = True,
+) -> TorchProgram:
+    """Make one recorded program of an exported model. Buffers that it writes become states.
+
+    Unsupported operators are listed in one error; with `fallback`, torch runs them on the CPU.
+    """
+    if not isinstance(exported, ExportedProgram):
+        raise ArgumentError(
+            f"compile takes the result of torch.export.export, not a {type(exported).__name__}."
+        )
+    options = Options(storage, rounding, fp32_precision, force_fp16, fuse)
+    graph = Graph(chosen_device(device))
+    functional = _functional(exported)
+    lowering = Lowering(graph, Symbols(graph, exported.range_constraints))
+    interface = _record(functional, lowering)
+    if not fallback:
+        lowering.refuse_host_calls()
+    return TorchProgram(lowering, interface, options)
+
+
+def chosen_device(device: Device | None) -> Device:
+    """The device that is named, or else the current one, or else the best."""
+    return device if device is not None else current_device() or _default_device()
+
+
+@cache
+def _default_device() -> Device:
+    return Device()
+
+
+def _functional(exported: ExportedProgram) -> ExportedProgram:
+    """Trace again, which is slow, only to be rid of in-place calls and of nested graphs."""
+    nested = any(isinstance(n.target, torch._ops.HigherOrderOperator) for n in exported.graph.nodes)
+    if not (nested or mutates(exported.graph_module)):
+        return exported
+    with warnings.catch_warnings():
+        # torch warns of its own use of its pytrees.
+        warnings.simplefilter("ignore", FutureWarning)
+        return exported.run_decompositions({})
+
+
+def _record(exported: ExportedProgram, lowering: Lowering) -> Interface:
+    signature, graph = exported.graph_signature, lowering.graph
+    weights = {**exported.state_dict, **exported.constants}
+    written = {spec.target for spec in signature.output_specs if spec.kind in _STATE_WRITES}
+    inputs, states, places, fixed, doubles = [], {}, dict[str, int](), {}, []
+    placeholders = exported.graph.find_nodes(op="placeholder")
+    for spec, node in zip(signature.input_specs, placeholders, strict=True):
+        fake, name = node.meta.get("val"), spec.target or node.name
+        if spec.kind is InputKind.USER_INPUT:
+            place = places[name] = len(places)
+            if isinstance(fake, torch.Tensor | torch.SymInt):
+                value = lowering.input(name, fake)
+                doubles += [place] * (getattr(fake, "dtype", None) is torch.float64)
+            else:
+                value = getattr(spec.arg, "value", fake)
+                fixed[place] = name, value
+        elif name in written:
+            value = states[name] = _state(lowering, name, weights[name])
+        else:
+            value = lowering.constant(name, weights.get(name))
+        inputs.append(value)
+
+    # An assignment changes what a state's tensor stands for, and an output may be the old value.
+    snapshots = [type(x)(graph, x.ref) if hasattr(x, "ref") else x for x in inputs]
+    results = lowering.run(exported.graph_module, snapshots)
+    nodes: Any = exported.graph.output_node().args[0]
+    outputs, overwritten = [], {}
+    for spec, node, value in zip(signature.output_specs, nodes, results, strict=True):
+        if spec.kind in _STATE_WRITES:
+            state = states[str(spec.target)]
+            graph.assign(state, value if value.dtype is state.dtype else value.to(state.dtype))
+        elif spec.kind is OutputKind.USER_INPUT_MUTATION:
+            overwritten[places[str(spec.target)]] = value
+        elif spec.kind is not OutputKind.TOKEN:
+            outputs.append((value, getattr(node, "meta", {}).get("val")))
+
+    call = exported.module_call_graph[0].signature
+    assert call is not None
+    arguments = Arguments(call.in_spec, call.forward_arg_names or list(places))
+    return Interface(arguments, fixed, doubles, overwritten, call.out_spec, outputs)
+
+
+def _state(lowering: Lowering, name: str, tensor: Any) -> Any:
+    if not (dtype := lowering.held_dtype(tensor)):
+        raise UnsupportedError(f"The model writes to '{name}', and no state can be {tensor.dtype}.")
+    # A copy, since running the model in torch would change it.
+    initial = to_numpy(tensor).copy()
+    zeros = not initial.reshape(-1).view("uint8").any()
+    return lowering.graph.state(
+        name, tuple(tensor.shape), dtype, initial=None if zeros else initial
+    )

@@ -1,0 +1,196 @@
+"""Records a functional graph of ATen calls: by rule, else by decomposition, else on the host."""
+
+import operator
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+from torch.utils import _pytree as pytree
+
+from shaderloom.core.dtypes import OPERATOR_DTYPES, DType, find_dtype, float32
+from shaderloom.core.errors import Error, UnsupportedError
+from shaderloom.graph.recorder import Graph, GraphTensor
+from shaderloom.torch.arrays import to_numpy
+from shaderloom.torch.decomposition import decompose, decomposer
+from shaderloom.torch.fallback import HostValue, record_callback
+from shaderloom.torch.rules import Call, find_rule
+from shaderloom.torch.symbols import SYMBOLIC, Symbols
+
+_MOST_PLACES = 3
+
+
+class _NoRuleError(UnsupportedError):
+    pass
+
+
+class Lowering:
+    def __init__(self, graph: Graph, symbols: Symbols) -> None:
+        self.graph, self.symbols = graph, symbols
+        self.on_host: dict[str, list[Node]] = {}
+        """The calls that only torch can make, by their operator."""
+        self._reasons: dict[str, str] = {}
+        self._decomposing: list[Any] = []
+
+    def held_dtype(self, fake: torch.Tensor) -> DType | None:
+        """A float64 scalar is held as float32, which changes the dtype of no other tensor."""
+        if fake.dtype is torch.float64 and (not fake.ndim or self.graph.target.float64_as_float32):
+            return float32
+        dtype = find_dtype(fake.dtype)
+        return dtype if dtype in OPERATOR_DTYPES and fake.layout is torch.strided else None
+
+    def input(self, name: str, fake: Any) -> Any:
+        if isinstance(fake, torch.SymInt):
+            size: Any = self.symbols.declare(fake, name)
+            return self.graph.size_input(name, size)
+        if not (dtype := self.held_dtype(fake)):
+            raise UnsupportedError(f"The input '{name}' is {self._obstacle(fake)}.")
+        shape = [self.symbols.declare(n, f"{name}_dim{axis}") for axis, n in enumerate(fake.shape)]
+        return self.graph.input(name, shape, dtype)
+
+    def constant(self, name: str, tensor: Any) -> Any:
+        if isinstance(tensor, torch.Tensor) and (dtype := self.held_dtype(tensor)):
+            return self.graph.constant(to_numpy(tensor), dtype, name=name)
+        return HostValue(lambda: tensor)
+
+    def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
+        """Return the outputs of a graph, given a value for each of its placeholders."""
+        values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                name = str(node.target)
+                values[node] = self.constant(name, operator.attrgetter(name)(module))
+            elif node.op == "call_function":
+                if not self._decomposing:
+                    self.graph.label = _label(node)
+                with self.graph:
+                    values[node] = self._node(node, values)
+        return map_arg(module.graph.output_node().args[0], values.__getitem__)
+
+    def refuse_host_calls(self) -> None:
+        """Raise one error that lists every operator which cannot run on the device."""
+        lines = []
+        for name, reason in sorted(self._reasons.items()):
+            places = list(dict.fromkeys(map(_label, self.on_host[name])))
+            more = len(places) - _MOST_PLACES
+            at = ", ".join(places[:_MOST_PLACES]) + (f" and {more} more" if more > 0 else "")
+            lines.append(f"  {name}, at {at}" + (f": {reason}" if reason else ""))
+        if lines:
+            hint = "With fallback=True, they run in torch on the CPU."
+            raise UnsupportedError("\n".join(["These operators are unsupported:", *lines, hint]))
+
+    def _node(self, node: Node, values: dict[Node, Any]) -> Any:
+        op, fake = node.target, node.meta.get("val")
+        args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+        if op is operator.getitem and not isinstance(args[0], HostValue):
+            return args[0][args[1]]
+        if isinstance(fake, (*SYMBOLIC, int, float)) and self.symbols.knows(fake):
+            if not node.users or all(map(_is_assertion, node.users)):
+                return None
+            with suppress(UnsupportedError):
+                return self.symbols.value(fake)
+        if _is_assertion(node):
+            first = node.args[0].meta.get("val") if isinstance(node.args[0], Node) else None
+            if isinstance(first, torch.SymBool):
+                self.symbols.require(first.node.expr)
+            return None
+
+        sources = [values[each] for each in node.all_input_nodes]
+        if any(isinstance(each, HostValue) for each in sources):
+            has_rule = op is operator.getitem or find_rule(op, self.graph) or decomposer(op)
+            tensors = pytree.tree_leaves([each.meta.get("val") for each in node.all_input_nodes])
+            blamed = self._reasons and (has_rule or isinstance(fake, SYMBOLIC))
+            reason = None if blamed else self._obstacles("It takes", tensors)
+        elif not (reason := self._obstacles("Its result is", pytree.tree_leaves(fake))):
+            try:
+                return self._on_device(node, args, kwargs, sources)
+            except Error as error:
+                reason = str(error)
+        if self._decomposing:
+            raise _NoRuleError(reason or "")
+        return self._on_host(node, HostValue(op, (args, kwargs), _name(op)), reason)  # type: ignore[arg-type]
+
+    def _on_device(self, node: Node, args: Any, kwargs: Any, sources: Sequence[Any]) -> Any:
+        refusal: Error = _NoRuleError("")
+        if rule := find_rule(node.target, self.graph):
+            try:
+                return self._checked(node, rule(Call(self, node), args, kwargs))
+            except Error as error:
+                refusal = error
+        if node.target not in self._decomposing and (traced := decompose(node)):
+            module, assumptions = traced
+            self._decomposing.append(node.target)
+            try:
+                with suppress(Error):
+                    result = self._checked(node, self.run(module, sources))
+                    for each in assumptions:
+                        self.symbols.require(each)
+                    return result
+            finally:
+                self._decomposing.pop()
+        raise refusal
+
+    def _checked(self, node: Node, result: Any) -> Any:
+        """Hold a result to the dtypes and shapes that torch gives. Unused ones may be missing."""
+        fake = node.meta.get("val")
+        if not isinstance(fake, tuple | list):
+            return self._like(fake, result[0] if isinstance(result, tuple | list) else result)
+        listed = list(result) if isinstance(result, tuple | list) else [result]
+        listed += [None] * (len(fake) - len(listed))
+        used = Call(self, node).used
+        return [self._like(f, listed[n]) if n in used else None for n, f in enumerate(fake)]
+
+    def _like(self, fake: Any, result: Any) -> Any:
+        if not isinstance(fake, torch.Tensor):
+            return result
+        if not isinstance(result, GraphTensor):
+            raise UnsupportedError("Only its first result is available.")
+        sizes = zip(result.shape, fake.shape, strict=False)
+        if result.ndim != fake.ndim or any(type(a) is type(b) is int and a != b for a, b in sizes):
+            raise UnsupportedError(f"It gives the shape {result.shape}, not {tuple(fake.shape)}.")
+        dtype = self.held_dtype(fake)
+        return result if result.dtype is dtype else result.to(dtype)
+
+    def _on_host(self, node: Node, value: HostValue, reason: str | None) -> Any:
+        if value.name:
+            self.on_host.setdefault(value.name, []).append(node)
+            if reason is not None:
+                self._reasons.setdefault(value.name, reason)
+        fake = node.meta.get("val")
+        fakes = list(fake) if isinstance(fake, tuple | list) else [fake]
+        if not all(isinstance(each, torch.Tensor) and not self._obstacle(each) for each in fakes):
+            return value
+        types = [(list(map(self.symbols.value, f.shape)), self.held_dtype(f)) for f in fakes]
+        tensors = record_callback(self.graph, value, types, pytree.tree_leaves)
+        return tensors if isinstance(fake, tuple | list) else tensors[0]
+
+    def _obstacles(self, lead: str, fakes: Sequence[Any]) -> str:
+        return next((f"{lead} {found}." for found in map(self._obstacle, fakes) if found), "")
+
+    def _obstacle(self, fake: Any) -> str:
+        """What keeps a value off the device, if anything does."""
+        if not isinstance(fake, torch.Tensor):
+            return "" if self.symbols.knows(fake) else "a number that is read from a tensor"
+        if fake.dtype is torch.float64 and not self.held_dtype(fake):
+            return "float64, which needs a device opened with float64_as_float32=True"
+        if not self.held_dtype(fake):
+            return f"a tensor of {fake.dtype if fake.layout is torch.strided else fake.layout}"
+        return "" if all(map(self.symbols.knows, fake.shape)) else "sized by a tensor's values"
+
+
+def _name(op: Any) -> str:
+    if op is operator.getitem:
+        return ""
+    return str(op if isinstance(op, torch._ops.OperatorBase) else op.__name__)
+
+
+def _is_assertion(node: Node) -> bool:
+    return str(node.target).startswith(("aten._assert", "aten.sym_constrain_range"))
+
+
+def _label(node: Node) -> str:
+    """The module that made a call, and the call's name in the graph."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    return f"{paths[-1]}:{node.name}" if paths and paths[-1] else node.name

@@ -1,0 +1,107 @@
+"""A program that takes and returns what its PyTorch model does."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import torch
+
+from shaderloom.core.errors import ArgumentError
+from shaderloom.eager import Device
+from shaderloom.graph.ir import Options, exact_key
+from shaderloom.graph.program import Program
+from shaderloom.graph.reports import Profile
+from shaderloom.torch.arrays import to_numpy, to_torch
+from shaderloom.torch.fallback import HostValue, record_callback
+from shaderloom.torch.lowering import Lowering
+from shaderloom.torch.structure import Arguments, Reader, plain_outputs
+
+
+@dataclass
+class Interface:
+    """A model's flat inputs and outputs. Inputs go by their place among the flat ones."""
+
+    arguments: Arguments
+    fixed: Mapping[int, tuple[str, Any]]
+    """The name and value of each input that tracing made a constant."""
+    doubles: Sequence[int]
+    """The float64 inputs that are held as float32."""
+    written: Mapping[int, Any]
+    """The new value of each input that the model writes to."""
+    output_spec: Any
+    outputs: Sequence[tuple[Any, Any]]
+    """Each output, with the fake tensor that describes it."""
+
+
+class TorchProgram(Program):
+    """An `sl.Program` that is called as `exported.module()` is, and returns torch's tensors."""
+
+    def __init__(self, lowering: Lowering, interface: Interface, options: Options) -> None:
+        self.fallbacks = sorted(lowering.on_host)
+        """The operators that run in torch on the CPU."""
+        self._arguments, self._fixed = interface.arguments, interface.fixed
+        self._doubles, self._written = interface.doubles, list(interface.written)
+        self._check_sizes = lowering.symbols.checker()
+        leaves = (_output(lowering, value, fake) for value, fake in interface.outputs)
+        outputs, self._read = plain_outputs(interface.output_spec, leaves)
+        if self._written:
+            outputs = (outputs, *interface.written.values())
+        graph = lowering.graph
+        super().__init__(graph.finish(outputs), options, graph.target, graph.registry)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        leaves = self._arguments.flatten(args, kwargs)
+        arrays, numbers = self._boundary.read(self._arrays(leaves))
+        with self._lock:
+            outputs = self._run(self._replay(numbers), arrays)
+            if self._written:
+                outputs, *values = outputs
+                for place, value in zip(self._written, values, strict=True):
+                    to_torch(leaves[place]).detach().copy_(to_torch(value))
+            return self._read(outputs)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        arrays = self._arrays(self._arguments.flatten(args, kwargs)) if args or kwargs else ()
+        return super().profile(*arrays)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], device: Device | None = None) -> Any:
+        """A saved program holds nothing of torch, so this is a plain `sl.Program`."""
+        return Program.load(path, device)
+
+    def _arrays(self, leaves: Sequence[Any]) -> list[Any]:
+        arrays = [to_numpy(each) for each in leaves]
+        for place in self._doubles:
+            if getattr(arrays[place], "dtype", None) == "float64":
+                arrays[place] = arrays[place].astype("float32")
+        for place, (name, value) in reversed(list(self._fixed.items())):
+            given = arrays.pop(place)
+            if type(given) is not type(value) or exact_key(given) != exact_key(value):
+                raise ArgumentError(f"'{name}' was exported as {value!r}, and is {given!r}.")
+        return arrays
+
+    def _record(self, binding: dict[str, int], *args: Any, **kwargs: Any) -> Any:
+        self._check_sizes(binding)
+        return super()._record(binding, *args, **kwargs)
+
+
+def _output(lowering: Lowering, value: Any, fake: Any) -> tuple[Any, Reader]:
+    if isinstance(value, HostValue):
+        return None, _kept_on_host(lowering, value)
+    if isinstance(fake, torch.SymFloat | torch.SymBool) and hasattr(value, "dtype"):
+        return value, lambda array: array.item()
+    if getattr(fake, "dtype", None) is torch.float64:
+        return value, lambda array: to_torch(array).double()
+    return value, to_torch
+
+
+def _kept_on_host(lowering: Lowering, value: HostValue) -> Callable[[Any], Any]:
+    kept = []
+
+    def keep(result: Any) -> list[Any]:
+        kept[:] = [result]
+        return []
+
+    record_callback(lowering.graph, value, [], keep)
+    return lambda _: kept.pop()

@@ -1,0 +1,175 @@
+"""Rules for the operators that make, view, copy or overwrite tensors."""
+
+from typing import Any
+
+from shaderloom import ops
+from shaderloom.core.errors import UnsupportedError
+from shaderloom.graph.recorder import GraphTensor
+from shaderloom.torch.rules.table import Call, lowers
+
+
+@lowers("alias", "clone", "contiguous", "detach", "lift_fresh", "lift_fresh_copy", "positive")
+@lowers("to", "_to_copy", "type_as", "prims::convert_element_type", "resolve_conj", "resolve_neg")
+def same_values(call: Call, x: Any, *_: Any, **__: Any) -> Any:
+    """No tensor is written twice, so none needs a copy. Every result is cast to torch's dtype."""
+    return x
+
+
+@lowers("view.dtype")
+def reinterpret(call: Call, x: Any, dtype: Any) -> Any:
+    if x.dtype != dtype:
+        raise UnsupportedError("Bits cannot be read as another dtype.")
+    return x
+
+
+@lowers("flatten", "unflatten", "view_as", "reshape_as", "ravel", "_reshape_alias", "squeeze")
+def reshaped(call: Call, x: Any, *_: Any) -> Any:
+    """A dynamic size stays, even in a call where it is 1."""
+    return ops.reshape(x, call.shape)
+
+
+@lowers("view.default", "_unsafe_view", "reshape")
+def view(call: Call, x: Any, shape: Any) -> Any:
+    """torch has worked out the size -1, which would be ambiguous beside a size of 0."""
+    return ops.reshape(x, call.shape)
+
+
+@lowers("expand_as", "broadcast_to")
+def expanded(call: Call, x: Any, _: Any) -> Any:
+    return ops.expand(x, call.shape)
+
+
+@lowers("t")
+def transposed(call: Call, x: Any) -> Any:
+    return ops.transpose(x, 0, -1)
+
+
+@lowers("unbind")
+def unbind(call: Call, x: Any, dim: int) -> Any:
+    return [ops.select(x, dim, index) for index in range(len(call.node.meta["val"]))]
+
+
+@lowers("stack")
+def stack(call: Call, tensors: Any, dim: int) -> Any:
+    return ops.cat([ops.unsqueeze(each, dim) for each in tensors], dim)
+
+
+def _filled(call: Call, value: Any) -> Any:
+    if isinstance(value, GraphTensor):
+        return ops.expand(value.to(call.dtype), call.shape)
+    return ops.full(call.shape, value, dtype=call.dtype)
+
+
+@lowers("zeros", "zeros_like", "new_zeros", "zero", "empty", "empty_like", "new_empty")
+@lowers("empty_strided", "new_empty_strided", "empty_permuted")
+def zeros(call: Call, *_: Any, **__: Any) -> Any:
+    return _filled(call, 0)
+
+
+@lowers("ones", "ones_like", "new_ones")
+def ones(call: Call, *_: Any, **__: Any) -> Any:
+    return _filled(call, 1)
+
+
+@lowers("full", "full_like", "new_full", "fill", "scalar_tensor")
+def full(call: Call, *args: Any, **_: Any) -> Any:
+    return _filled(call, args[-1])
+
+
+@lowers("copy")
+def copy(call: Call, target: Any, source: Any, *_: Any) -> Any:
+    return _filled(call, source)
+
+
+@lowers("slice_scatter")
+def slice_scatter(
+    call: Call, x: Any, source: Any, dim: int, start: Any, end: Any, step: Any
+) -> Any:
+    if not start and step == 1 and source.shape == x.shape:
+        return source
+    places = ops.slice(ops.arange(x.shape[dim]), 0, start, end, step)
+    return ops.index_copy(x, dim, places, source.to(x.dtype))
+
+
+@lowers("select_scatter")
+def select_scatter(call: Call, x: Any, source: Any, dim: int, index: Any) -> Any:
+    place = ops.select(ops.arange(x.shape[dim]), 0, index)
+    return ops.index_copy(x, dim, place, ops.unsqueeze(source.to(x.dtype), dim))
+
+
+@lowers("index_put", "_unsafe_index_put")
+def index_put(call: Call, x: Any, indices: Any, values: Any, accumulate: bool) -> Any:
+    given = {dim: index for dim, index in enumerate(indices) if index is not None}
+    dim, index = next(iter(given.items()))
+    if any(each.dtype in ("bool", "uint8") for each in given.values()):
+        if len(given) > 1 or any(size != 1 for size in values.shape):
+            raise UnsupportedError("A mask can be given only one value.")
+        mask = ops.reshape(index, (*index.shape, *[1] * (x.ndim - dim - index.ndim)))
+        value = ops.reshape(values, ())
+        return ops.where(mask, x + value if accumulate else value, x)
+    if accumulate:
+        raise UnsupportedError("It cannot accumulate.")
+    if len(given) > 1 or index.ndim != 1:
+        return _put(x, ops.index(_places(x), indices), values)
+    shape = (*x.shape[:dim], *index.shape, *x.shape[dim + 1 :])
+    index = index.to("int64")
+    return ops.index_copy(
+        x, dim, ops.where(index < 0, index + x.shape[dim], index), _spread(values, shape)
+    )
+
+
+@lowers("scatter.src", "scatter.value")
+def scatter(call: Call, x: Any, dim: int, index: Any, source: Any) -> Any:
+    if isinstance(source, GraphTensor):
+        source = source[tuple(slice(size) for size in index.shape)]
+    else:
+        source = ops.scalar_tensor(source, dtype=x.dtype)
+    return _put(x, ops.gather(_places(x), dim, index), source)
+
+
+def _places(x: Any) -> Any:
+    return ops.reshape(ops.arange(x.size), x.shape)
+
+
+def _spread(values: Any, shape: Any) -> Any:
+    spare = max(values.ndim - len(shape), 0)
+    return ops.expand(ops.reshape(values, values.shape[spare:]) if spare else values, shape)
+
+
+def _put(x: Any, places: Any, values: Any) -> Any:
+    flat, index, source = (
+        ops.reshape(t, (t.size,)) for t in (x, places, _spread(values, places.shape))
+    )
+    return ops.reshape(ops.index_copy(flat, 0, index, source), x.shape)
+
+
+@lowers("as_strided")
+def as_strided(call: Call, x: Any, sizes: Any, strides: Any, offset: Any) -> Any:
+    """Strides count in torch's memory, which is x's own if x fills it in some order."""
+    source: Any = call.node.args[0]
+    fake, value = source.meta["val"], call.lowering.symbols.value
+    order = fake.dim_order()
+    if value(fake.storage_offset()) != 0 or not fake.permute(order).is_contiguous():
+        raise UnsupportedError("It cannot see through a view with gaps or an offset.")
+    places = ops.full((), offset if offset is not None else 0, dtype="int64")
+    for size, stride in zip(sizes, strides, strict=True):
+        places = ops.unsqueeze(places, -1) + ops.arange(size) * stride
+    return ops.index(ops.reshape(ops.permute(x, order), (x.size,)), [places])
+
+
+@lowers("unfold")
+def unfold(call: Call, x: Any, dim: int, size: Any, step: Any) -> Any:
+    dim %= max(x.ndim, 1)
+    starts = ops.arange(call.shape[dim]) * step
+    windows = ops.index(x, [*[None] * dim, ops.unsqueeze(starts, 1) + ops.arange(size)])
+    return ops.permute(windows, [*range(dim + 1), *range(dim + 2, x.ndim + 1), dim + 1])
+
+
+@lowers("diff")
+def diff(call: Call, x: Any, times: int, dim: int, before: Any, after: Any) -> Any:
+    parts = [each for each in (before, x, after) if each is not None]
+    x = ops.cat(parts, dim) if len(parts) > 1 and times else x
+    for _ in range(times):
+        later, earlier = ops.slice(x, dim, 1), ops.slice(x, dim, 0, -1)
+        x = later != earlier if x.dtype == "bool" else later - earlier
+    return x
