@@ -3,6 +3,9 @@ import pytest
 from shaderloom.registry import Registry
 from shaderloom.registry.manifest import write_manifest
 
+# The plugin would take the stored project for one to test.
+collect_ignore = ["stored"]
+
 
 @pytest.fixture
 def library(tmp_path_factory):
