@@ -82,7 +82,7 @@ class Torch:
 
         clock = on_cuda if session.torch_device == "cuda" else on_cpu
         with torch.no_grad():
-            sample = _sample_torch(torch, self._call(torch, *tensors))
+            sample = sample_torch(torch, self._call(torch, *tensors))
             launches = launch_count(lambda: clock(1), session.small)
             yield Runner(lambda: clock(launches), sample)
 
@@ -122,7 +122,7 @@ def sample_tensor(tensor: sl.Tensor) -> Sample:
     return Sample(tuple(tensor.shape), tensor.dtype.name, np.concatenate(pieces))
 
 
-def _sample_torch(torch: Any, tensor: Any) -> Sample:
+def sample_torch(torch: Any, tensor: Any) -> Sample:
     flat = tensor.reshape(-1)
     values = torch.cat([flat[part] for part in windows(flat.numel())]).cpu()
     if values.dtype is torch.bfloat16:

@@ -1,0 +1,251 @@
+"""Whole models with seeded random weights, from host input to host output."""
+
+import copy
+import importlib
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+from unittest import mock
+
+import shaderloom as sl
+from shaderloom.bench.case import Case, Input, Peer, PeerMissingError, Runner, Sample, Tolerance
+from shaderloom.bench.session import Session
+from shaderloom.bench.sides import Torch, sample_torch
+
+_MINILM = {
+    "vocab_size": 30522,
+    "hidden_size": 384,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 6,
+    "num_attention_heads": 12,
+}
+_SMOLLM2 = {
+    "vocab_size": 49152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "rms_norm_eps": 1e-5,
+    "tie_word_embeddings": True,
+}
+_SMALL = {"vocab_size": 256, "hidden_size": 72, "intermediate_size": 96, "num_hidden_layers": 1}
+_ENCODED, _PROMPT, _DECODED, _CACHE = 128, 32, 64, 256
+_SHORT, _LONG = 2, 1000
+_VECTOR = Input((64,))
+
+Work = tuple[Callable[[], Any], Callable[[], object]]
+"""What is timed, which returns a tensor on the host; and what comes before it each time."""
+
+
+def cases(small: bool) -> Iterator[Case]:
+    peers = {
+        "torch": Peer(_Model(_eager_encoder), 5.0),
+        "cuda_graph": Peer(_Model(_graphed_encoder), 1 / 1.5),
+    }
+    # The outputs have a standard deviation of 1 and of 0.5, after many roundings to 16 bits.
+    ours = _Model(_our_encoder)
+    yield Case("minilm/float16", ours, peers, tolerance=Tolerance(0.0, 0.03), clock="host")
+    steps = _decoded(small)
+    ours, peers = _Model(_our_decoder, steps), {"torch": Peer(_Model(_eager_decoder, steps), 5.0)}
+    yield Case("smollm2/bfloat16", ours, peers, tolerance=Tolerance(0.0, 0.15), clock="host")
+    peers = {f"{_SHORT}_nodes": Peer(_Replay(_SHORT), 0.8)}
+    yield Case(f"replay/{_LONG}_nodes", _Replay(_LONG), peers, clock="host")
+
+
+class _Model(Torch):
+    """The wall clock around calls that each wait for their output. `steps` divides the time."""
+
+    def __init__(self, prepare: Callable[[Session], Work], steps: int = 1) -> None:
+        self._prepare, self._steps = prepare, steps
+
+    @contextmanager
+    def open(self, session: Session) -> Iterator[Runner]:
+        torch, calls = session.torch, 1 if session.small or self._steps > 1 else 20
+        with torch.no_grad():
+            call, lead_in = self._prepare(session)
+
+            def time_once() -> float:
+                lead_in()
+                start = time.perf_counter()
+                for _ in range(calls):
+                    call()
+                return (time.perf_counter() - start) / calls / self._steps
+
+            lead_in()
+            yield Runner(time_once, sample_torch(torch, call()))
+
+
+@lru_cache(maxsize=1)
+def _random_model(session: Session, kind: str, dtype: str) -> Any:
+    try:
+        transformers = importlib.import_module("transformers")
+    except ImportError as error:
+        raise PeerMissingError(f"transformers cannot be imported: {error}") from error
+    sizes = {"BertModel": _MINILM, "LlamaForCausalLM": _SMOLLM2}[kind]
+    model_class = getattr(transformers, kind)
+    config = model_class.config_class(**(sizes | _SMALL if session.small else sizes))
+    session.torch.manual_seed(0)
+    return model_class(config).to(getattr(session.torch, dtype)).eval()
+
+
+def _random_tokens(session: Session, count: int) -> Any:
+    seeded = session.torch.Generator().manual_seed(1)
+    return session.torch.randint(_SMALL["vocab_size"], (1, count), generator=seeded)
+
+
+def _compiled(session: Session, exported: Any) -> Any:
+    return importlib.import_module("shaderloom.torch").compile(exported, device=session.device)
+
+
+def _encoder(session: Session) -> tuple[Any, tuple[Any, Any]]:
+    """MiniLM as a function of tokens and their padding mask, and those two."""
+    torch, bert = session.torch, _random_model(session, "BertModel", "float16")
+
+    class Encoder(torch.nn.Module):  # type: ignore[name-defined,misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.bert = copy.deepcopy(bert)
+            self.bert.pooler = None
+
+        def forward(self, tokens: Any, mask: Any) -> Any:
+            return self.bert(input_ids=tokens, attention_mask=mask).last_hidden_state
+
+    tokens = _random_tokens(session, 16 if session.small else _ENCODED)
+    mask = torch.ones_like(tokens)
+    mask[:, -5:] = 0
+    return Encoder(), (tokens, mask)
+
+
+def _our_encoder(session: Session) -> Work:
+    model, inputs = _encoder(session)
+    program = _compiled(session, session.torch.export.export(model, inputs))
+    return lambda: program(*inputs), _nothing
+
+
+def _eager_encoder(session: Session) -> Work:
+    model, inputs = _encoder(session)
+    model.to(place := session.torch_device)
+    return lambda: model(*[each.to(place) for each in inputs]).cpu(), _nothing
+
+
+def _graphed_encoder(session: Session) -> Work:
+    if session.torch_device != "cuda":
+        raise PeerMissingError("A CUDA graph needs a CUDA device.")
+    torch, (model, inputs) = session.torch, _encoder(session)
+    model.cuda()
+    static = [each.cuda() for each in inputs]
+
+    def forward() -> Any:
+        # Given a mask of two dimensions, transformers may read it on the host, and end a capture.
+        tokens, mask = static
+        return model(tokens, mask.bool()[:, None, None, :])
+
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            forward()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        output = forward()
+
+    def call() -> Any:
+        for target, each in zip(static, inputs, strict=True):
+            target.copy_(each, non_blocking=True)
+        graph.replay()
+        return output.cpu()
+
+    # The graph reads the model's memory, so the model must live as long.
+    return call, lambda: model
+
+
+def _decoded(small: bool) -> int:
+    return 4 if small else _DECODED
+
+
+def _text(session: Session) -> tuple[Any, list[Any]]:
+    """A prompt and the tokens after it. Both sides pick a token at each step, but are fed these.
+
+    Random weights give near ties, after which their own picks would part the two sides.
+    """
+    tokens = _random_tokens(session, _PROMPT + _decoded(session.small))
+    return tokens[:, :_PROMPT], list(tokens[:, _PROMPT:].split(1, 1))
+
+
+def _our_decoder(session: Session) -> Work:
+    generation = importlib.import_module("shaderloom.torch.generation")
+    model = _random_model(session, "LlamaForCausalLM", "bfloat16")
+    program = _compiled(session, generation.CachedDecoder(model, _CACHE).export(_PROMPT))
+    prompt, tokens = _text(session)
+    positions = session.torch.arange(_PROMPT + len(tokens))
+    steps = list(zip(tokens, positions[_PROMPT:].split(1), strict=True))
+
+    def decode() -> Any:
+        for token, position in steps:
+            picked, logits = program(token, position)
+            picked.item()
+        return logits
+
+    return decode, lambda: program(prompt, positions[:_PROMPT])
+
+
+def _eager_decoder(session: Session) -> Work:
+    place = session.torch_device
+    model = copy.deepcopy(_random_model(session, "LlamaForCausalLM", "bfloat16")).to(place)
+    prompt, tokens = _text(session)
+    cache: dict[str, Any] = {}
+
+    def prefill() -> None:
+        output = model(prompt.to(place), use_cache=True)
+        # transformers has renamed it.
+        name = "cache" if "cache" in output else "past_key_values"
+        cache[name] = output[name]
+        output.logits[0, -1, 0].item()
+
+    def decode() -> Any:
+        for token in tokens:
+            logits = model(token.to(place), use_cache=True, **cache).logits[:, -1]
+            logits.argmax(-1).item()
+        return logits.cpu()
+
+    return decode, prefill
+
+
+def _nothing() -> None:
+    pass
+
+
+class _Replay:
+    """A call of a program of so many launches, with its submit but without the wait."""
+
+    def __init__(self, nodes: int) -> None:
+        self._nodes = nodes
+
+    @contextmanager
+    def open(self, session: Session) -> Iterator[Runner]:
+        device, array = session.device, session.array(_VECTOR)
+        graph = sl.Graph(device)
+        x = graph.input("x", array.shape)
+        for _ in range(self._nodes):
+            x = -x
+        calls, wait = 2 if session.small else 50, device.wait
+        waited = [0.0]
+
+        def timed_wait() -> None:
+            device.flush()
+            start = time.perf_counter()
+            wait()
+            waited[0] += time.perf_counter() - start
+
+        def time_once() -> float:
+            with mock.patch.object(device, "wait", timed_wait):
+                waited[0], start = 0.0, time.perf_counter()
+                for _ in range(calls):
+                    program(array)
+                return (time.perf_counter() - start - waited[0]) / calls
+
+        with graph.compile(x, fuse=False) as program:
+            yield Runner(time_once, Sample(array.shape, "float32", program(array)))
