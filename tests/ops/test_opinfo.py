@@ -21,6 +21,7 @@ from shaderloom.ops.plan import UncountedMaskError
 from torch_peer import (
     DTYPES,
     assert_none,
+    attended,
     describe,
     disagreement,
     elementwise,
@@ -40,7 +41,7 @@ JUDGES = {
     **dict.fromkeys(("adaptive_avg_pool2d", "avg_pool2d", "conv1d", "conv2d"), summed),
     **dict.fromkeys(("batch_norm", "group_norm", "layer_norm", "rms_norm"), scaled),
     **dict.fromkeys(("arange", "log_softmax", "softmax", "var"), scaled),
-    "scaled_dot_product_attention": scaled,
+    "scaled_dot_product_attention": attended,
 }
 # These are for inference in floats, and many of their samples are of integers or of training.
 INFERENCE_LAYERS = {

@@ -140,6 +140,15 @@ def scaled(actual, expected, function, args, kwargs):
     return _against_float64(actual, expected, truth, abs(truth[np.isfinite(truth)]).max(initial=0))
 
 
+def attended(actual, expected, function, args, kwargs):
+    """As `scaled`, plus one step of the largest score: exp turns its error into a relative one."""
+    truth = _in_float64(function, args, kwargs)
+    query, key = (np.linalg.norm(wide(as_array(each)), axis=-1).max(initial=0) for each in args[:2])
+    score = query * key * abs(kwargs.get("scale") or max(args[0].shape[-1], 1) ** -0.5)
+    largest = abs(truth[np.isfinite(truth)]).max(initial=0)
+    return _against_float64(actual, expected, truth, largest * (1 + score / 8))
+
+
 def disagreement(ours, theirs, args, kwargs, device, storage, judge=exact):
     """Say how the two differ in a call: in refusing it, or in shape, dtype or values."""
     expected = torch_answer(theirs, args, kwargs)
