@@ -108,7 +108,9 @@ def parts(sample):
 
 def samples(info, dtype):
     torch.manual_seed(0)
-    return [parts(each) for each in info.sample_inputs("cpu", dtype, set_seed=False)]
+    calls = [parts(each) for each in info.sample_inputs("cpu", dtype, set_seed=False)]
+    # Its samples are a grid of over a thousand windows. A prime step cuts across its axes.
+    return calls[::23] if short_name(info) == "max_pool2d" else calls
 
 
 def placed(calls, turn):

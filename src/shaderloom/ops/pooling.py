@@ -115,7 +115,7 @@ def adaptive_avg_pool2d(input: Value, output_size: int | Sequence[int | None]) -
             raise ArgumentError(f"output_size must be one size or a pair, not {output_size}.")
         pairs = zip(output_size, input.shape[-2:], strict=True)
         output_size = [own if wanted is None else wanted for wanted, own in pairs]
-    size = pair(output_size, "output_size", 0)  # type: ignore[arg-type]
+    size = pair(output_size, "output_size", 0)
     if size == (1, 1):
         return mean(input, (-2, -1), True)
     if 0 in size:
