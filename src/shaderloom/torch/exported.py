@@ -48,6 +48,8 @@ def compile(
     interface = _record(functional, lowering)
     if not fallback:
         lowering.refuse_host_calls()
+    if exported.range_constraints and getattr(exported, "_guards_code", None):
+        interface.guard = getattr(exported.module(), "_guards_fn", None)
     return TorchProgram(lowering, interface, options)
 
 

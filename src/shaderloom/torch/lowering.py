@@ -22,10 +22,6 @@ from shaderloom.torch.symbols import SYMBOLIC, Symbols
 _MOST_PLACES = 3
 
 
-class _NoRuleError(UnsupportedError):
-    pass
-
-
 class Lowering:
     def __init__(self, graph: Graph, symbols: Symbols) -> None:
         self.graph, self.symbols = graph, symbols
@@ -61,7 +57,8 @@ class Lowering:
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 name = str(node.target)
-                values[node] = self.constant(name, operator.attrgetter(name)(module))
+                held = operator.attrgetter(name)(module)
+                values[node] = held if isinstance(held, GraphModule) else self.constant(name, held)
             elif node.op == "call_function":
                 if not self._decomposing:
                     self.graph.label = _label(node)
@@ -109,11 +106,13 @@ class Lowering:
             except Error as error:
                 reason = str(error)
         if self._decomposing:
-            raise _NoRuleError(reason or "")
+            raise UnsupportedError(reason or "")
         return self._on_host(node, HostValue(op, (args, kwargs), _name(op)), reason)  # type: ignore[arg-type]
 
     def _on_device(self, node: Node, args: Any, kwargs: Any, sources: Sequence[Any]) -> Any:
-        refusal: Error = _NoRuleError("")
+        if node.target is torch.ops.higher_order.cond:
+            return self._checked(node, self._both_branches(*args))
+        refusal = Error("")
         if rule := find_rule(node.target, self.graph):
             try:
                 return self._checked(node, rule(Call(self, node), args, kwargs))
@@ -131,6 +130,15 @@ class Lowering:
             finally:
                 self._decomposing.pop()
         raise refusal
+
+    def _both_branches(self, truth: Any, yes: Any, no: Any, operands: Sequence[Any]) -> Any:
+        """A recording cannot branch."""
+        if not isinstance(truth, GraphTensor):
+            return self.run(yes if truth else no, operands)
+        pairs = list(zip(self.run(yes, operands), self.run(no, operands), strict=True))
+        if not all(isinstance(x, GraphTensor) for x in pytree.tree_leaves(pairs)):
+            raise UnsupportedError("Both branches must give tensors on the device.")
+        return [a.where(truth.to("bool").reshape(()), b) for a, b in pairs]
 
     def _checked(self, node: Node, result: Any) -> Any:
         """Hold a result to the dtypes and shapes that torch gives. Unused ones may be missing."""

@@ -32,6 +32,8 @@ class Interface:
     output_spec: Any
     outputs: Sequence[tuple[Any, Any]]
     """Each output, with the fake tensor that describes it."""
+    guard: Callable[..., None] | None = None
+    """torch's check that flat inputs take the branches that were traced."""
 
 
 class TorchProgram(Program):
@@ -42,7 +44,7 @@ class TorchProgram(Program):
         """The operators that run in torch on the CPU."""
         self._arguments, self._fixed = interface.arguments, interface.fixed
         self._doubles, self._written = interface.doubles, list(interface.written)
-        self._check_sizes = lowering.symbols.checker()
+        self._check_sizes, self._guard = lowering.symbols.checker(), interface.guard
         leaves = (_output(lowering, value, fake) for value, fake in interface.outputs)
         outputs, self._read = plain_outputs(interface.output_spec, leaves)
         if self._written:
@@ -54,6 +56,8 @@ class TorchProgram(Program):
         leaves = self._arguments.flatten(args, kwargs)
         arrays, numbers = self._boundary.read(self._arrays(leaves))
         with self._lock:
+            if numbers not in self._replays:
+                self._admit(leaves, numbers)
             outputs = self._run(self._replay(numbers), arrays)
             if self._written:
                 outputs, *values = outputs
@@ -81,9 +85,14 @@ class TorchProgram(Program):
                 raise ArgumentError(f"'{name}' was exported as {value!r}, and is {given!r}.")
         return arrays
 
-    def _record(self, binding: dict[str, int], *args: Any, **kwargs: Any) -> Any:
-        self._check_sizes(binding)
-        return super()._record(binding, *args, **kwargs)
+    def _admit(self, leaves: Sequence[Any], numbers: Sequence[int]) -> None:
+        self._check_sizes(self._boundary.binding(numbers))
+        try:
+            if self._guard:
+                self._guard(*map(to_torch, leaves))
+        except AssertionError as error:
+            rule = str(error).removeprefix("Guard failed: ")
+            raise ArgumentError(f"The model was traced for {rule}, which does not hold.") from None
 
 
 def _output(lowering: Lowering, value: Any, fake: Any) -> tuple[Any, Reader]:

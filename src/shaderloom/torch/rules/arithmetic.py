@@ -3,6 +3,7 @@
 from typing import Any
 
 from shaderloom import ops
+from shaderloom.core.errors import UnsupportedError
 from shaderloom.torch.rules.table import Call, lowers
 
 
@@ -33,3 +34,29 @@ def least(call: Call, x: Any, dim: Any = None, keepdim: bool = False) -> Any:
 
 def _ordered(x: Any) -> Any:
     return x.to("uint8") if x.dtype == "bool" else x
+
+
+@lowers("std")
+def std(call: Call, x: Any, *args: Any, **named: Any) -> Any:
+    return ops.sqrt(ops.var(x.to("float32"), *args, **named))
+
+
+@lowers("var_mean.correction")
+def var_mean(call: Call, x: Any, dim: Any, correction: Any = None, keepdim: bool = False) -> Any:
+    return ops.var(x, dim, keepdim=keepdim, correction=correction), ops.mean(x, dim, keepdim)
+
+
+@lowers("__lshift__", "bitwise_left_shift")
+def shift_left(call: Call, x: Any, bits: Any) -> Any:
+    return ops.mul(x, _power_of_two(call, bits))
+
+
+@lowers("__rshift__", "bitwise_right_shift")
+def shift_right(call: Call, x: Any, bits: Any) -> Any:
+    return ops.floor_divide(x, _power_of_two(call, bits))
+
+
+def _power_of_two(call: Call, bits: Any) -> int:
+    if not isinstance(bits, int) or not 0 <= bits < call.dtype.bounds[1].bit_length():
+        raise UnsupportedError("It shifts only by a fixed count, which is below the dtype's width.")
+    return 1 << bits

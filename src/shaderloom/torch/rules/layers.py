@@ -16,14 +16,33 @@ def dropout(call: Call, x: Any, p: float, train: bool | None) -> Any:
 
 @lowers("convolution")
 def convolution(call: Call, x: Any, weight: Any, bias: Any, *window: Any) -> Any:
-    stride, padding, dilation, transposed, _, groups = window
-    if transposed or weight.ndim > 4:
-        raise UnsupportedError("It must have one or two dimensions, and not be transposed.")
-    if weight.ndim == 4:
-        return ops.conv2d(x, weight, bias, stride, padding, dilation, groups)
-    x, weight = ops.unsqueeze(x, -2), ops.unsqueeze(weight, -2)
-    rows = ops.conv2d(x, weight, bias, (1, *stride), (0, *padding), (1, *dilation), groups)
-    return ops.squeeze(rows, -2)
+    *pairs, transposed, extra, groups = window
+    if weight.ndim > 4:
+        raise UnsupportedError("It must have one or two dimensions.")
+    if flat := weight.ndim == 3:
+        x, weight = ops.unsqueeze(x, -2), ops.unsqueeze(weight, -2)
+    stride, padding, dilation, extra = (
+        (neutral if flat else each[0], each[-1])
+        for each, neutral in zip((*pairs, extra), (1, 0, 1, 0), strict=True)
+    )
+    if transposed:
+        for dim in (-2, -1):
+            margin = dilation[dim] * (weight.shape[dim] - 1) - padding[dim]
+            x = _spaced(x, dim, stride[dim], margin, margin + extra[dim])
+        by_group = ops.reshape(ops.flip(weight, (2, 3)), (groups, -1, *weight.shape[1:]))
+        shape = (-1, *by_group.shape[1:2], *weight.shape[2:])
+        weight, stride, padding = ops.reshape(by_group.transpose(1, 2), shape), (1, 1), (0, 0)
+    result = ops.conv2d(x, weight, bias, stride, padding, dilation, groups)
+    return ops.squeeze(result, -2) if flat else result
+
+
+def _spaced(x: Any, dim: int, step: int, before: int, after: int) -> Any:
+    """Put zeros between the elements along one of the last dimensions, and around them."""
+    later, shape = (0, 0) * (-1 - dim), list(x.shape)
+    if step > 1:
+        shape[dim] *= step
+        x = ops.reshape(ops.pad(ops.unsqueeze(x, dim), (*later, 0, step - 1)), shape)
+    return ops.pad(x, (*later, before, after - step + 1))
 
 
 @lowers("native_group_norm")

@@ -1,0 +1,89 @@
+"""Tiny models with random weights, each wholly on the device."""
+
+import pytest
+import torch
+import transformers
+from torch.export import Dim
+
+import shaderloom.torch
+from shaderloom.torch.generation import CachedDecoder, generate
+from torch_models import assert_matches_eager, compile_text_model, tokens
+
+SIZES = {"vocab_size": 96, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4}
+ENCODER = SIZES | {"intermediate_size": 48}
+DECODER = ENCODER | {"num_key_value_heads": 2, "tie_word_embeddings": True}
+IMAGES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "image_size": 32}
+CONFIGS = {
+    "BertModel": ENCODER,
+    "RobertaModel": ENCODER,
+    "MPNetModel": ENCODER,
+    "DistilBertForSequenceClassification": SIZES | {"hidden_dim": 48},
+    "GPT2LMHeadModel": SIZES | {"bos_token_id": 0, "eos_token_id": 0},
+    "LlamaForCausalLM": DECODER,
+    "Qwen3ForCausalLM": DECODER | {"head_dim": 8},
+    "T5EncoderModel": {"vocab_size": 96, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 1},
+    "ResNetForImageClassification": {
+        "embedding_size": 8,
+        "hidden_sizes": [16, 32],
+        "depths": [1, 1],
+    },
+    "MobileNetV2Model": {"depth_multiplier": 0.25, "initializer_range": 0.3},
+    "ConvNextModel": {"hidden_sizes": [8, 16], "depths": [1, 1], "num_stages": 2},
+    "ViTModel": IMAGES | {"intermediate_size": 48, "patch_size": 8},
+}
+
+
+def tiny(kind, **settings):
+    model_class = getattr(transformers, kind)
+    return model_class(model_class.config_class(**CONFIGS[kind], **settings)).eval()
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
+@pytest.mark.parametrize(
+    ("kind", "attention", "dtype"),
+    [
+        ("BertModel", "eager", "float32"),
+        ("BertModel", "sdpa", "float32"),
+        ("GPT2LMHeadModel", "sdpa", "float32"),
+        ("LlamaForCausalLM", "sdpa", "bfloat16"),
+        slow("RobertaModel", "sdpa", "float16"),
+        slow("MPNetModel", "eager", "float32"),
+        slow("DistilBertForSequenceClassification", "sdpa", "float32"),
+        slow("GPT2LMHeadModel", "eager", "float32"),
+        slow("Qwen3ForCausalLM", "eager", "float32"),
+        slow("T5EncoderModel", "eager", "float32"),
+    ],
+)
+def test_a_text_model_at_several_lengths(device, kind, attention, dtype):
+    model = tiny(kind, attn_implementation=attention).to(getattr(torch, dtype))
+    program = compile_text_model(model, device, longest=24)
+    for length in (1, 7, 24):
+        assert_matches_eager(program, model, **tokens(2, length))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["ResNetForImageClassification", *map(slow, ["MobileNetV2Model", "ConvNextModel", "ViTModel"])],
+)
+def test_an_image_model(device, kind):
+    model, images = tiny(kind), torch.randn(3, 3, 32, 32)
+    exported = torch.export.export(model, (images,), dynamic_shapes=({0: Dim("batch", max=4)},))
+    assert_matches_eager(shaderloom.torch.compile(exported, device), model, images[:2])
+
+
+@pytest.mark.parametrize("kind", ["LlamaForCausalLM", slow("GPT2LMHeadModel")])
+def test_decoding_with_the_cache_on_the_device(device, kind):
+    model = tiny(kind, initializer_range=0.5)
+    program = shaderloom.torch.compile(CachedDecoder(model, max_length=16).export(), device)
+    assert sorted(program.states) == ["keys0", "values0"]
+    # The second text must not see what the first left in the cache.
+    for prompt in ([5, 6, 7, 8, 9], [11, 12]):
+        text = list(prompt)
+        for token in generate(program, prompt, 6):
+            assert token == model(torch.tensor([text])).logits[0, -1].argmax()
+            text.append(token)
+    with pytest.raises(shaderloom.IndexOutOfRangeError):
+        list(generate(program, [1] * 15, 3))
