@@ -258,7 +258,10 @@ def test_callbacks_run_on_the_host_and_are_reported(graph, tmp_path):
 
 
 def test_explain_and_profile(graph, tmp_path):
-    x, count = graph.input("x", (graph.symbol("n", 1, 64), 8)), graph.state("count", ())
+    x, count = (
+        graph.input("x", (graph.symbol("n", 1, 64), 8)),
+        graph.state("count", (), storage="buffer"),
+    )
     graph.assign(count, count + 1)
     graph.label = "head"
     program = graph.compile(x.softmax(1).T, storage="texture")

@@ -17,6 +17,8 @@ from shaderloom.runtime.host import Array, read_host
 
 Binding = dict[str, int]
 
+_NESTS = (tuple, list, dict)
+
 
 class Boundary:
     def __init__(self, ir: IR, force_fp16: bool, float64_as_float32: bool) -> None:
@@ -55,7 +57,8 @@ class Boundary:
 
     def read(self, args: Sequence[Any]) -> tuple[list[Array], tuple[int, ...]]:
         """Return the arrays, and all their sizes and the integer arguments in one row."""
-        arrays, numbers = [], list[int]()
+        arrays: list[Array] = []
+        numbers: list[int] = []
         for (name, ref, exact), arg in zip(self._inputs, args, strict=True):
             if not isinstance(ref, Ref):
                 if isinstance(arg, bool) or not hasattr(type(arg), "__index__") or np.ndim(arg):
@@ -131,7 +134,7 @@ class Boundary:
 
 
 def _nests(argument: Any) -> bool:
-    if not isinstance(argument, tuple | list | dict):
+    if not isinstance(argument, _NESTS):
         return False
     return isinstance(argument, dict) or any(getattr(each, "ndim", 0) for each in leaves(argument))
 

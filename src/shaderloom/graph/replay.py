@@ -85,8 +85,8 @@ class Replay:
     def run(self, arrays: Sequence[Array], callbacks_run: list[str]) -> Any:
         for port, array in zip(self.inputs, arrays, strict=True):
             port.write(array)
-        for recording, (node, call) in zip(self.recordings, self._calls, strict=False):
-            recording.run()
+        for number, (node, call) in enumerate(self._calls):
+            self.recordings[number].run()
             self._device.wait()
             callbacks_run.append(node.op)
             self._call_host(node, call)
