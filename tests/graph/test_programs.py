@@ -63,13 +63,19 @@ def test_outputs_keep_their_structure_and_belong_to_the_caller(graph):
 
 
 def python_calls(action):
-    calls = []
-    sys.setprofile(lambda *_: calls.append(1))
+    """Count calls. The runtime's count once each, since a slow run's wait loops more."""
+    calls, graph_calls = set(), []
+
+    def note(frame, event, _):
+        calls.add((frame.f_code, frame.f_lineno, event))
+        graph_calls.extend([event] * frame.f_globals["__name__"].startswith("shaderloom.graph"))
+
+    sys.setprofile(note)
     try:
         action()
     finally:
         sys.setprofile(None)
-    return len(calls)
+    return len(calls) + len(graph_calls)
 
 
 def test_a_replay_is_one_submit_and_no_work_for_each_node(device):
