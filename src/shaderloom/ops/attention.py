@@ -21,11 +21,11 @@ from shaderloom.registry import Kernel
 DECODING, MANY_QUERIES, WIDE_HEADS = range(3)
 """The size classes of variants/attention.yaml."""
 
-_MOST_HEAD_SIZE = 256
+MOST_HEAD_SIZE = 256
 _MOST_DECODED = 4
 _PORTABLE_GROUP, _MERGE_GROUP = 128, 64
 # lavapipe ends a shader's loops after 65,535 turns in all.
-_MOST_KEYS_EACH = 1 << 15
+MOST_KEYS_EACH = 1 << 15
 _ENOUGH_GROUPS = 256
 
 
@@ -41,6 +41,22 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Value:
     """softmax(scale * query @ key.T + mask) @ value. A fully masked row gives 0."""
+    if dropout_p:
+        raise UnsupportedError("Attention runs in inference mode only: dropout_p must be 0.")
+    return attention(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+
+
+def attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    attn_mask: Value | None,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+    **constants: Any,
+) -> Value:
+    """`constants` are further specialization constants of attention/attention.glsl."""
     plan, dtype = query.device, require_floats(query, key, value)
     batch = _batch(query, key, value, enable_gqa)
     (queries, key_size), (keys, value_size) = query.shape[-2:], value.shape[-2:]
@@ -50,11 +66,9 @@ def scaled_dot_product_attention(
         if attn_mask.dtype not in (bool_, float32, dtype):
             raise ArgumentError(f"A mask is bool, float32 or {dtype}, not {attn_mask.dtype}.")
         attn_mask = broadcast_to(in_storage(attn_mask, "buffer"), (*batch, queries, keys))
-    if dropout_p:
-        raise UnsupportedError("Attention runs in inference mode only: dropout_p must be 0.")
-    if max(key_size, value_size) > _MOST_HEAD_SIZE:
+    if max(key_size, value_size) > MOST_HEAD_SIZE:
         raise UnsupportedError(
-            f"Heads may have up to {_MOST_HEAD_SIZE} elements, not {max(key_size, value_size)}."
+            f"Heads may have up to {MOST_HEAD_SIZE} elements, not {max(key_size, value_size)}."
         )
     shape = (*batch, queries, value_size)
     if not (keys and math.prod(shape)):
@@ -71,7 +85,7 @@ def scaled_dot_product_attention(
         for name, x in (("query", query), ("key", key), ("value", value))
     }
     mask = None if attn_mask is None else _by_head(attn_mask, batch, False)
-    out = _attend(operands, mask, causal=is_causal, scale=scale)
+    out = _attend(operands, mask, causal=is_causal, scale=scale, **constants)
     return in_storage_of(query, views.reshape(out, shape))
 
 
@@ -155,7 +169,14 @@ def _attend(operands: dict[str, Value], mask: Value | None, **arguments: Any) ->
         merge = plan.kernel("attention_merge", **output_selectors(out))
         groups = ceil_div(rows * width, _MERGE_GROUP)
         plan.dispatch(
-            merge, groups, partials=partials, out=out, rows=rows, width=width, splits=splits
+            merge,
+            groups,
+            partials=partials,
+            out=out,
+            rows=rows,
+            width=width,
+            splits=splits,
+            zero_if_masked=arguments.get("zero_if_masked", True),
         )
     return out
 
@@ -163,14 +184,14 @@ def _attend(operands: dict[str, Value], mask: Value | None, **arguments: Any) ->
 def _splits(groups: int, keys: int, value_size: int) -> int:
     """Few workgroups share many keys out, at the cost of a second dispatch."""
     if value_size % 4:
-        if keys > _MOST_KEYS_EACH:
+        if keys > MOST_KEYS_EACH:
             raise UnsupportedError(
-                f"With over {_MOST_KEYS_EACH} keys, a value's size must be a multiple of 4."
+                f"With over {MOST_KEYS_EACH} keys, a value's size must be a multiple of 4."
             )
         return 1
     tiles = ceil_div(keys, _PORTABLE_GROUP)
     wanted = min(_ENOUGH_GROUPS // groups, tiles, 32) if tiles > 2 else 1
-    return max(wanted, ceil_div(keys, _MOST_KEYS_EACH))
+    return max(wanted, ceil_div(keys, MOST_KEYS_EACH))
 
 
 def _cooperative(query: Value, value_size: int) -> tuple[Kernel | None, dict[str, int]]:

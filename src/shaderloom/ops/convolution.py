@@ -152,15 +152,23 @@ def batch_norm(
             )
     if not input.size:
         return input.device.empty(input.shape, dtype, input.storage)
-
-    def per_channel(x: Value | None, default: float = 0.0) -> Value:
-        if x is None:
-            return filled(input.device, (channels, 1, 1), default, float32, input.storage)
-        return views.reshape(convert(x, float32), (channels, 1, 1))
-
-    scale = per_channel(weight, 1.0) / (per_channel(running_var) + eps).sqrt()
-    shift = per_channel(bias) - per_channel(running_mean) * scale
+    scale, shift = scale_and_shift(running_mean, running_var, weight, bias, eps)
     x = views.reshape(convert(input, float32), (input.shape[0], channels, 1, -1))
     fused = Epilogue(bias=shift).spread(x.shape, float32)
     out = depthwise(x, views.unsqueeze(scale, 1), Window.of(1, 1, 0, 1), x.shape, fused)
     return in_storage_of(input, convert(views.reshape(out, input.shape), dtype))
+
+
+def scale_and_shift(
+    running_mean: Value, running_var: Value, weight: Value | None, bias: Value | None, eps: float
+) -> tuple[Value, Value]:
+    """batch_norm as x * scale + shift, each [channels, 1, 1] of float32."""
+    shape = (running_mean.size, 1, 1)
+
+    def per_channel(x: Value | None, default: float = 0.0) -> Value:
+        if x is None:
+            return filled(running_mean.device, shape, default, float32, running_mean.storage)
+        return views.reshape(convert(x, float32), shape)
+
+    scale = per_channel(weight, 1.0) / (per_channel(running_var) + eps).sqrt()
+    return scale, per_channel(bias) - per_channel(running_mean) * scale

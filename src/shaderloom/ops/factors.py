@@ -31,6 +31,9 @@ class Factor:
 
     def held_as(self, dtype: DType, storage: str) -> Self:
         x = self.view
+        if x.spec.physical is dtype:
+            # The device has widened it already.
+            x = replace(x, spec=x.spec._replace(dtype=dtype))
         if x.dtype is not dtype:
             order = (0, 1, 2, 3) if self.along_k else (0, 1, 3, 2)
             converted = convert(views.permute(without_repeats(x), order), dtype)

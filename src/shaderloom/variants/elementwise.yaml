@@ -17,6 +17,7 @@
   integer_functions: null
   rounds: true
   scatters: false
+  chains: true
   max_rank: 4
 
 .family: &family
@@ -120,6 +121,7 @@ binary:
         int: sl_trunc_divide(a, b)
         wide_scalar: true
         internal: true
+        chains: false
         <<: &division {dtype: *numbers, integer_functions: division, other_dtypes: refuse}
       floor_divide:
         <<: *division
@@ -147,6 +149,7 @@ binary:
         integer_functions: indexing
         dtype: [int32, int64]
         internal: true
+        chains: false
     dtype: *floats
     storage: [buffer, texture]
   test: {cases: "shaderloom.testing.standard.elementwise:binary"}
@@ -219,3 +222,16 @@ copy:
       follows: input_storage
       values: {buffer: [buffer, texture, texture2d], texture: [buffer, texture], texture2d: buffer}
   test: {cases: "shaderloom.testing.standard.movement:copy"}
+
+chain:
+  template: elementwise/chain.glsl
+  description: A few elementwise rows in one pass, each rounding as it would alone.
+  # The inputs and their strides fill the 128 bytes of push constants that every device has.
+  defaults: {max_inputs: 4, max_rank: 5, max_scalars: 8, max_steps: 16}
+  axes:
+    storage:
+      # One module reads and writes buffers of every float dtype, and of booleans.
+      buffer: {dtype: float32}
+      texture:
+    dtype: [float32, float16, bfloat16]
+  test: {cases: "shaderloom.testing.standard.chains:chain"}

@@ -22,6 +22,13 @@ layout(constant_id = {{ next_constant_id() }}) const uint key_size = 32;
 layout(constant_id = {{ next_constant_id() }}) const uint value_size = 32;
 layout(constant_id = {{ next_constant_id() }}) const bool causal = false;
 layout(constant_id = {{ next_constant_id() }}) const bool has_mask = false;
+// For attention that was written out: a plain softmax gives NaN for a fully masked row, 16-bit
+// scores are rounded at each step, and `fill` replaces those where the mask equals `fills_where`.
+layout(constant_id = {{ next_constant_id() }}) const bool zero_if_masked = true;
+layout(constant_id = {{ next_constant_id() }}) const bool rounds_scores = false;
+layout(constant_id = {{ next_constant_id() }}) const bool fills = false;
+layout(constant_id = {{ next_constant_id() }}) const bool fills_where = false;
+layout(constant_id = {{ next_constant_id() }}) const float fill = 0.0;
 
 layout(push_constant) uniform Arguments {
     uint first_group;
@@ -58,10 +65,12 @@ uint {{ name }}_row(uint row) {
 {% endfor %}
 
 float masked_score(float product, uint query, uint key, uint end) {
-    float score = product * scale;
+    float score = sl_round_if(rounds_scores, sl_round_if(rounds_scores, product) * scale);
     if (has_mask) {
         float mask = mask_load(mask_row(min(query, queries - 1)) + min(key, end - 1));
-        score += mask_dtype != {{ dtypes.bool.code }} ? mask : mask != 0.0 ? 0.0 : -SL_INF;
+        float term = mask_dtype != {{ dtypes.bool.code }} ? mask : mask != 0.0 ? 0.0 : -SL_INF;
+        if (fills) score = sl_select((mask != 0.0) == fills_where, fill, score);
+        else score = sl_round_if(rounds_scores, score + term);
     }
     return sl_select(key < end && (!causal || key <= query), score, -SL_INF);
 }
@@ -69,8 +78,9 @@ float masked_score(float product, uint query, uint key, uint end) {
 // What to subtract from scores. While all are masked it is 0, and their weights are 0, not NaN.
 float centre_of(float peak) { return sl_select(floatBitsToUint(peak) == 0xff800000u, 0.0, peak); }
 
-// A fully masked row gives 0.
-vec4 normalized(vec4 sums, float total) { return sl_iszero(total) ? vec4(0) : sums * (1.0 / total); }
+vec4 normalized(vec4 sums, float total) {
+    return sl_iszero(total) ? vec4(zero_if_masked ? 0.0 : SL_NAN) : sums * (1.0 / total);
+}
 
 {% include "attention/" ~ path ~ ".glsl" %}
 

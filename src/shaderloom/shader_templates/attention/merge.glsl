@@ -4,6 +4,7 @@
 #include "lib/math/exponential.glsl"
 
 layout(local_size_x = 64) in;
+layout(constant_id = {{ next_constant_id() }}) const bool zero_if_masked = true;
 layout(push_constant) uniform Arguments {
     uint first_group;
     uint rows;
@@ -33,5 +34,5 @@ void main() {
         sums += fade * partial(split, row, t % width);
         total += fade * own.y;
     }
-    out_store4(t, sl_iszero(total) ? vec4(0) : sums * (1.0 / total));
+    out_store4(t, sl_iszero(total) ? vec4(zero_if_masked ? 0.0 : SL_NAN) : sums * (1.0 / total));
 }

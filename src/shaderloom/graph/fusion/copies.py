@@ -1,0 +1,26 @@
+"""Drops the copies and views that change nothing. No tensor of a graph is ever overwritten."""
+
+from shaderloom.graph.fusion.editor import RESHAPES, STRIDED_VIEWS, Editor, same_shape
+from shaderloom.graph.ir import Node, Ref
+
+
+def skip_copy(graph: Editor, node: Node) -> Ref | None:
+    given, (out,) = node.arguments, node.outputs
+    x = given.get("input")
+    if not isinstance(x, Ref):
+        return None
+    if node.op == "to":
+        return x if x.dtype is out.dtype and "storage" not in given else None
+    if node.op in ("clone", "contiguous"):
+        # Each of several readers might copy a strided view for itself.
+        return None if graph.uses(out) > 1 and graph.producer(x, *STRIDED_VIEWS) else x
+    if node.op in ("reshape", "expand") and same_shape(x.shape, out.shape):
+        return x
+    if node.op == "slice" and x.shape == out.shape and isinstance(x.shape[given["dim"]], int):
+        return x
+    if node.op == "reshape" and (inner := graph.sole_producer(x, *RESHAPES)):
+        source: Ref = inner.arguments["input"]
+        if same_shape(source.shape, out.shape):
+            return source
+        return graph.call("reshape", out, input=source, shape=given["shape"])
+    return None

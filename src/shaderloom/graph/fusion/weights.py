@@ -1,0 +1,170 @@
+"""Products with constant weights: they become linears, join, and get their weights packed once."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from shaderloom.core.dtypes import bfloat16, float32
+from shaderloom.graph.fusion.editor import RESHAPES, Editor, Rule
+from shaderloom.graph.ir import Node, Ref, exact_key
+
+_SECOND_FACTOR = {"matmul": "other", "mm": "mat2", "addmm": "mat2", "linear": "weight"}
+_LINEARS = ("linear", "quantized_linear")
+# The arguments that have a row for each column of the result.
+_BY_COLUMN = ("weight", "scales", "zero_points", "weight_sums", "bias")
+
+
+def as_linear(graph: Editor, node: Node) -> Ref | None:
+    """Also takes a weight that was widened to float32 as it was, 16 bits wide."""
+    if node.op not in _SECOND_FACTOR:
+        return None
+    given = dict(node.arguments)
+    factor = weight = given.pop(_SECOND_FACTOR[node.op])
+    by_rows = node.op == "linear"
+    while True:
+        if source := graph.untransposed(weight):
+            weight, by_rows = source, not by_rows
+        elif (source := graph.unwidened(weight)) is not weight and isinstance(source, Ref):
+            weight = source
+        else:
+            break
+    if weight.ndim != 2 or not graph.is_constant(weight):
+        return None
+    mixed = weight.dtype is not factor.dtype
+    if node.op == "linear" and not mixed:
+        return None
+    if node.op == "addmm":
+        if (given.pop("alpha"), given.pop("beta")) != (1, 1):
+            return None
+        given["bias"], given["input"] = given["input"], given.pop("mat1")
+    given |= {"weight": weight if by_rows else graph.transposed(weight), "mixed": mixed}
+    return graph.call("linear", node.outputs[0], **given)
+
+
+def _bytes(graph: Editor, constant: Ref) -> int:
+    shape: Any = constant.shape
+    return int(math.prod(shape) * graph.plan.capabilities.physical_dtype(constant.dtype).itemsize)
+
+
+def _joining_key(graph: Editor, node: Node) -> Hashable:
+    """Equal for linears that can be one, and None for a node that joins no other."""
+    if not node.is_operator or node.op not in _LINEARS or graph.is_constant(node.outputs[0]):
+        return None
+    given = dict(node.arguments)
+    weight = given["weight"]
+    if weight.ndim != 2 or graph.uses(weight) > 1 or not graph.owns_memory(weight):
+        return None
+    if given["expression"] or any(isinstance(given[step], Ref) for step in ("mul", "add")):
+        return None
+    for name in _BY_COLUMN:
+        if each := given.get(name):
+            if not graph.is_constant(each) or each.shape[:1] != weight.shape[:1]:
+                return None
+            given[name] = (each.dtype, each.shape[1:])
+    bias = given.pop("bias")
+    return None if bias and bias[1] else (node.op, exact_key(given))
+
+
+def joining_linears(graph: Editor, spare_epilogues: bool = False) -> Rule:
+    """Linears of one input become one, where the first was, and their results its columns."""
+    groups: dict[Hashable, list[Node]] = {}
+    for node in graph.ir.nodes:
+        if key := _joining_key(graph, node):
+            groups.setdefault(key, []).append(node)
+    users = graph.ir.users() if spare_epilogues and groups else None
+    led_by = {
+        group[0].outputs[0]: group
+        for group in groups.values()
+        if len(group) > 1
+        and not (users and _epilogues_save_more(graph, users, group))
+        and sum(_bytes(graph, each.arguments["weight"]) for each in group) <= graph.plan.most_bytes
+    }
+    pieces: dict[Ref, Ref] = {}
+
+    def rule(graph: Editor, node: Node) -> Ref | None:
+        if group := led_by.get(node.outputs[0]):
+            pieces.update(_joined(graph, node, group))
+        return pieces.get(node.outputs[0])
+
+    return rule
+
+
+def _epilogues_save_more(
+    graph: Editor, users: Mapping[Ref, list[Node | None]], group: list[Node]
+) -> bool:
+    """Once linears are joined, the steps that follow them cost a dispatch for each chain."""
+
+    def last_step(ref: Ref) -> Ref | None:
+        last = None
+        while len(users[ref]) == 1 and (user := users[ref][0]) and len(user.outputs) == 1:
+            ref = user.outputs[0]
+            if graph.term(ref):
+                last = ref
+            elif last or user.op not in RESHAPES:
+                break
+        return last
+
+    ends = [last_step(each.outputs[0]) for each in group]
+    followed = [end for end in ends if end]
+    return len(followed) + (None in ends) < 1 + len(set(followed))
+
+
+def _joined(graph: Editor, first: Node, group: list[Node]) -> dict[Ref, Ref]:
+    widths = [each.arguments["weight"].shape[0] for each in group]
+    given = dict(first.arguments)
+    for name in _BY_COLUMN:
+        parts: list[Any] = [each.arguments.get(name) for each in group]
+        if present := [part for part in parts if part]:
+            like = max(present, key=lambda part: part.dtype.itemsize)
+            # Adding -0 leaves every sum as it is.
+            tensors = tuple(
+                part or graph.vector([-0.0] * width, like.dtype)
+                for part, width in zip(parts, widths, strict=True)
+            )
+            whole = Ref(like.dtype, (sum(widths), *like.shape[1:]))
+            given[name] = graph.call("cat", whole, tensors=tensors)
+    (out,) = first.outputs
+    joined = graph.call(first.op, Ref(out.dtype, (*out.shape[:-1], sum(widths))), **given)
+    pieces = {each.outputs[0]: Ref(out.dtype, each.outputs[0].shape) for each in group}
+    graph.add("split", [*pieces.values()], tensor=joined, split_size_or_sections=(*widths,), dim=-1)
+    return pieces
+
+
+def packing_weights(graph: Editor) -> Rule:
+    """A weight that only linears read is replaced by the form in which their kernels read it."""
+    linears = [node for node in graph.ir.nodes if node.is_operator and node.op in _LINEARS]
+    readers = Counter(node.arguments.get(name) for node in linears for name in _BY_COLUMN)
+
+    def replaceable(ref: Ref | None) -> bool:
+        return bool(
+            ref
+            and graph.is_constant(ref)
+            and graph.uses(ref) == readers[ref]
+            and graph.owns_memory(ref)
+            and _bytes(graph, ref) <= graph.plan.most_bytes
+        )
+
+    def rule(graph: Editor, node: Node) -> Ref | None:
+        given, (out,) = dict(node.arguments), node.outputs
+        if node.op == "quantized_linear":
+            in_buffers = [name for name in _BY_COLUMN[:-1] if replaceable(given[name])]
+        elif node.op == "linear" and given["weight"].ndim == 2 and replaceable(given["weight"]):
+            weight = given["weight"] = _packed(graph, given["weight"], given["fp32_precision"])
+            held = {graph.plan.capabilities.physical_dtype(each.dtype) for each in (weight, out)}
+            in_buffers = ["weight"] if len(held) > 1 or weight.shape[0] % 4 else []
+        else:
+            return None
+        for name in in_buffers if graph.options.storage == "texture" else ():
+            given[name] = graph.call("to", given[name], input=given[name], storage="buffer")
+        return None if given == node.arguments else graph.call(node.op, out, **given)
+
+    return rule
+
+
+def _packed(graph: Editor, weight: Ref, fp32_precision: str) -> Ref:
+    rounds = fp32_precision == "bf16" and weight.dtype is float32
+    if not rounds and not graph.producer(weight):
+        return weight
+    like = Ref(bfloat16 if rounds else weight.dtype, weight.shape)
+    return graph.call("pack_weight", like, weight=weight, fp32_precision=fp32_precision)

@@ -1,0 +1,114 @@
+{#
+  Several rows of `unary` and `binary` in one pass, over a few broadcast, strided inputs.
+  The steps are specialization constants, so a new chain needs no compiler. Each step reads up to
+  three registers (the inputs, then the scalars, then the earlier steps) and rounds to its dtype.
+#}
+{% import "lib/sl.glsl" as sl %}
+{% import "lib/storage/texel_words.glsl" as words %}
+{% import "elementwise/strided.glsl" as strided %}
+{{ sl.header() }}
+
+const uint GROUP = 128;
+layout(local_size_x = GROUP) in;
+
+layout(push_constant) uniform Arguments {
+    uint first_group;
+    uint count;
+    uint zero;
+    uint sizes[{{ max_rank }}];
+{% for i in range(max_inputs) %}
+    int x{{ i }}_offset;
+    int x{{ i }}_strides[{{ max_rank }}];
+{% endfor %}
+};
+
+{{ strided.layout() }}
+{% for i in range(max_inputs) %}
+{{ words.input("x%d" % i) if storage == "buffer" else sl.input("x%d" % i, dtype, storage) }}
+{{ strided.reader("x%d" % i, "vec4", false) }}
+{% endfor %}
+{{ words.output("out") if storage == "buffer" else sl.output("out", dtype, storage) }}
+
+layout(constant_id = {{ next_constant_id() }}) const uint inputs = 1;
+layout(constant_id = {{ next_constant_id() }}) const uint steps = 1;
+{% for i in range(max_scalars) %}
+layout(constant_id = {{ next_constant_id() }}) const uint scalar{{ i }}_bits = 0;
+{% endfor %}
+// From the lowest byte: three registers, and the code of a dtype.
+{% for i in range(max_steps) %}
+layout(constant_id = {{ next_constant_id() }}) const uint step{{ i }} = 0;
+{% endfor %}
+
+// The math library follows the dtype of the present step.
+uint logical_dtype;
+float rounded(float x) {
+    if (logical_dtype == SL_FLOAT16) return sl_round_float16(vec4(x)).x;
+    if (logical_dtype == SL_BFLOAT16) return sl_round_bfloat16(vec4(x)).x;
+    return logical_dtype == {{ dtypes.bool.code }} ? float((floatBitsToUint(x) << 1) != 0) : x;
+}
+#undef SL_LOGICAL_DTYPE
+#define SL_LOGICAL_DTYPE logical_dtype
+#define sl_round_logical rounded
+#define sl_round_if(condition, x) ((condition) ? rounded(x) : (x))
+#include "lib/math.glsl"
+
+{#
+  NAME_steps has a bit for each step that applies the row. Testing it against 0 lets a driver drop
+  the unused rows before it unrolls the steps.
+#}
+{% macro branch(name, arguments, T, expression) %}
+    if ({{ name }}_steps != 0 && ({{ name }}_steps >> step & 1) != 0) {
+{% for argument in arguments %}
+        {{ T }} {{ argument }} = {{ T }}(given[{{ loop.index0 }}]);
+{% endfor %}
+        return float({{ expression }});
+    }
+{% endmacro %}
+{% set chained = [("where", ["condition", "a", "b"], "float", "sl_select(condition != 0.0, a, b)")] %}
+{% for family in ("unary", "binary") %}
+{% for name, row in rows(family, "op").items() if row.chains and (row.operands | length) + (row.scalars | length) <= 3 %}
+{# A row without a float form serves booleans. #}
+{% do chained.append((family ~ "_" ~ name, row.operands + (row.scalars | list), "float" if row.float else "int", row.float or row.int)) %}
+{% endfor %}
+{% endfor %}
+{% for row in chained %}
+layout(constant_id = {{ next_constant_id() }}) const uint {{ row[0] }}_steps = 0;
+{% endfor %}
+
+// A step that applies no row is a cast.
+float apply(uint step, vec3 given) {
+{% for row in chained %}
+{{ branch(*row) }}
+{%- endfor %}
+    return given.x;
+}
+
+void main() {
+    uint t = (first_group + gl_WorkGroupID.x) * GROUP + gl_LocalInvocationID.x;
+    if (t > (count - 1) / 4) return;
+
+    const uint FIRST_STEP = {{ max_inputs + max_scalars }};
+    uvec4 registers[FIRST_STEP + {{ max_steps }}];
+{% for i in range(max_inputs) %}
+    if (inputs > {{ i }}) registers[{{ i }}] = floatBitsToUint(x{{ i }}_read(t));
+{% endfor %}
+{% for i in range(max_scalars) %}
+    registers[{{ max_inputs + i }}] = uvec4(scalar{{ i }}_bits);
+{% endfor %}
+
+    uint codes[] = { {% for i in range(max_steps) %}step{{ i }}{{ ", " if not loop.last }}{% endfor %} };
+    vec4 result;
+    [[unroll]] for (uint step = 0; step < steps; step++) {
+        uint code = codes[step];
+        logical_dtype = code >> 24;
+        // `zero` hides each operand's origin, or a driver would contract steps and fold x - x.
+        vec4 p = uintBitsToFloat(registers[code & 0xff] ^ zero);
+        vec4 q = uintBitsToFloat(registers[code >> 8 & 0xff] | zero);
+        vec4 r = uintBitsToFloat(registers[code >> 16 & 0xff] + zero);
+        [[unroll]] for (uint lane = 0; lane < 4; lane++) {
+            result[lane] = rounded(apply(step, vec3(p[lane], q[lane], r[lane])));
+        }
+        registers[FIRST_STEP + step] = floatBitsToUint(result);
+    }
+    out_store4(t, result);
+}

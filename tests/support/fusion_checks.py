@@ -1,0 +1,66 @@
+"""Compares a fused program with the unfused one, and reads its work from `explain()`."""
+
+import re
+
+import numpy as np
+
+import shaderloom as sl
+from shaderloom.graph.ir import leaves
+from shaderloom.graph.sizes import evaluate
+
+
+def launches(program, **sizes):
+    return int(re.search(r"^(\d+) launches", program.explain(**sizes), re.MULTILINE)[1])
+
+
+def operators(program, **sizes):
+    """The operators that launch kernels in a call, in order."""
+    rows = [re.split(r"\s{2,}", line) for line in program.explain(**sizes).splitlines()[1:-2]]
+    idle = ("folded", "no kernel")
+    return [re.match(r"\w+", row[1])[0] for row in rows if len(row) > 5 and row[-1] not in idle]
+
+
+class Recording:
+    """A graph with seeded inputs and weights. Its only symbol, if it has one, is `n`."""
+
+    def __init__(self, device, seed=0):
+        self.graph, self.rng, self._inputs = sl.Graph(device), np.random.default_rng(seed), []
+
+    def input(self, shape, dtype="float32", values=None):
+        """`values` are those at the greatest sizes, which are at most 8."""
+        x = self.graph.input(f"x{len(self._inputs)}", shape, dtype)
+        if values is None:
+            values = self.rng.standard_normal([evaluate(size, {"n": 8}) for size in x.shape])
+        with np.errstate(over="ignore"):
+            self._inputs.append((x.shape, np.asarray(values).astype(x.dtype.numpy)))
+        return x
+
+    def weight(self, shape, dtype="float32"):
+        return self.graph.constant(self.rng.standard_normal(shape, np.float32), dtype)
+
+    def call(self, program, n=None):
+        cuts = [tuple(slice(evaluate(size, {"n": n})) for size in s) for s, _ in self._inputs]
+        return program(*[x[*cut, ...] for cut, (_, x) in zip(cuts, self._inputs, strict=True)])
+
+    def compare(self, outputs, tolerance=0, sizes=(None,), **options):
+        """Return the fused program. The tolerance is relative to a result's greatest element."""
+        fused, plain = (self.graph.compile(outputs, fuse=fuse, **options) for fuse in (True, False))
+        assert fused.outputs == plain.outputs
+        for n in sizes:
+            results = [leaves(self.call(program, n)) for program in (fused, plain)]
+            for actual, expected in zip(*results, strict=True):
+                _assert_same(actual, expected, tolerance)
+        return fused
+
+
+def _assert_same(actual, expected, tolerance):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if actual.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    with np.errstate(invalid="ignore"):
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
+    if not tolerance:
+        assert (np.signbit(actual) == np.signbit(expected))[~np.isnan(expected)].all()
