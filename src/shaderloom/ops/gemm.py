@@ -21,6 +21,8 @@ _MOST_FEW_ROWS = 8
 # Vulkan does not say how many workgroups fill a device. This many fill a large GPU.
 _ENOUGH_TILES = 128
 _MERGE_GROUP = 64
+# lavapipe ends a shader's loops after 65,535 turns in all.
+_MOST_DEPTH_EACH = 1 << 15
 
 
 def rounds_to_bfloat16(fp32_precision: str, dtype: DType) -> bool:
@@ -66,6 +68,8 @@ def multiply(
     if kernel.axes["path"] == "few_rows":
         a = a.laid_along_k()
         tile["tile_m"] = arguments["tile_m"] = min(1 << (rows - 1).bit_length(), _MOST_FEW_ROWS)
+    else:
+        arguments["unrolls"] = plan.capabilities.kind != "cpu"
     if kernel.axes["path"] == "cooperative":
         matrix = matrix_for(plan.capabilities, a.view.dtype)
         assert matrix
@@ -73,12 +77,17 @@ def multiply(
     elif rounds_operands:
         arguments["rounds_operands"] = True
     arguments |= a.arguments("a") | b.arguments("b")
+    # Only a lane of few_rows takes more than eight weights at a time.
+    longest = 8
+    if kernel.axes["path"] == "few_rows":
+        longest = tile["tile_k"] * tile["tile_n"] // 4 // tile["group_size"]
+    arguments["b_run"] = math.gcd(arguments["b_run"], longest)
     if kernel.axes["path"] == "few_rows" and not arguments["a_along_k"]:
         # k is a single element, so the rows lie either way.
         arguments |= {"a_along_k": True, "a_run": 1, "a_stride": 1}
 
     tiles = outer * inner * ceil_div(rows, tile["tile_m"]) * ceil_div(b.lines, tile["tile_n"])
-    depth_each = tile["tile_k"] * _steps_each(tiles, ceil_div(depth, tile["tile_k"]), size_class)
+    depth_each = _depth_each(tiles, depth, tile["tile_k"], size_class)
     splits = ceil_div(depth, depth_each)
     texels = outer * inner * rows * ceil_div(b.lines, 4)
     partials = plan.empty((splits * texels if splits > 1 else 1, 4), float32, "buffer")
@@ -169,9 +178,8 @@ def _kernel(out: Value, operands: str, size_class: int) -> Kernel:
     )
 
 
-def _steps_each(tiles: int, steps: int, size_class: int) -> int:
-    """How many tiles of k one workgroup takes. Splitting costs a second dispatch."""
-    wanted = _ENOUGH_TILES * (2 if size_class >= SMALL else 8)
+def _depth_each(tiles: int, depth: int, tile_k: int, size_class: int) -> int:
+    """How much of k one workgroup takes. Splitting it costs a second dispatch."""
+    wanted, steps = _ENOUGH_TILES * (2 if size_class >= SMALL else 8), ceil_div(depth, tile_k)
     splits = min(wanted // tiles, steps // 4) if steps >= 16 else 1
-    # lavapipe ends a shader's loops after 65,535 turns in all.
-    return min(ceil_div(steps, max(splits, 1)), 1 << 15)
+    return min(ceil_div(steps, max(splits, 1)) * tile_k, _MOST_DEPTH_EACH)

@@ -26,6 +26,7 @@ def matrix_arguments(
         "matrix_m": matrix.m,
         "matrix_n": matrix.n,
         "matrix_k": matrix.k,
+        "unrolls": device.kind != "cpu",
         "group_size": subgroups * device.subgroup_sizes[0],
     }
 

@@ -13,20 +13,23 @@ gemm:
   axes:
     path:
       cooperative:
-        priority: 2
+        priority: 1
         optional: true
+        # Two workgroups with one stage each hide each other's barriers, and beat one with two.
         tile:
-          - {size_class: *large, tile_m: 128, tile_n: 128, tile_k: 32, stages: 2, subgroups_m: 2, subgroups_n: 2, subgroups_k: 1}
+          - {size_class: *large, tile_m: 128, tile_n: 128, tile_k: 32, stages: 1, subgroups_m: 2, subgroups_n: 2, subgroups_k: 1}
           - {size_class: *medium, tile_m: 64, tile_n: 64, tile_k: 64, stages: 1, subgroups_m: 2, subgroups_n: 2, subgroups_k: 1}
-          - {size_class: *small, tile_m: 32, tile_n: 32, tile_k: 128, stages: 1, subgroups_m: 1, subgroups_n: 1, subgroups_k: 4}
+          - {size_class: *small, tile_m: 16, tile_n: 32, tile_k: 128, stages: 1, subgroups_m: 1, subgroups_n: 1, subgroups_k: 4}
+          - {size_class: *small, tile_m: 32, tile_n: 32, tile_k: 32, stages: 2, subgroups_m: 2, subgroups_n: 2, subgroups_k: 1}
       tiled:
         tile:
-          - {size_class: *large, tile_m: 128, tile_n: 128, tile_k: 8, stages: 2, group_size: 256, lanes_n: 16}
+          - {size_class: *large, tile_m: 128, tile_n: 128, tile_k: 8, stages: 2, group_size: 128, lanes_n: 8}
+          - {size_class: *large, tile_m: 128, tile_n: 64, tile_k: 8, stages: 2, group_size: 128, lanes_n: 8}
           - {size_class: *medium, tile_m: 64, tile_n: 64, tile_k: 8, stages: 2, group_size: 128, lanes_n: 16}
           - {size_class: *small, tile_m: 32, tile_n: 32, tile_k: 16, stages: 2, group_size: 64, lanes_n: 8}
       few_rows:
         tile:
-          - {size_class: *few_rows, tile_n: 4, tile_k: 1024, group_size: 128}
+          - {size_class: *few_rows, tile_n: 4, tile_k: 2048, group_size: 64}
           - {size_class: *few_rows_across, tile_n: 128, tile_k: 32, group_size: 128}
           - {size_class: *few_rows_shallow, tile_n: 8, tile_k: 512, group_size: 128}
     operands:
@@ -53,6 +56,8 @@ gemm:
     - {path: tiled, size_class: [*small, *large], storage: texture}
     - {path: tiled, size_class: [*small, *large], dtype: float32, logical_dtype: [float16, bfloat16]}
     - {path: tiled, size_class: [*small, *large], operands: [int8_weights, int4_weights, int8_unpacked]}
+    - {path: cooperative, operands: [int8_weights, int4_weights, bfloat16_products], stages: 2}
+    - {path: tiled, tile_n: 64, size_class: *large, operands: [float16_weights, bfloat16_weights, int8_dot]}
     - {size_class: *few_rows_across, operands: [int8_weights, int4_weights, int8_dot, int8_unpacked]}
   test: {cases: "shaderloom.testing.standard.products:gemm"}
 

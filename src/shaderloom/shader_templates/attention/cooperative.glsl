@@ -10,7 +10,7 @@ layout(constant_id = {{ next_constant_id() }}) const uint subgroups = 4;
 layout(constant_id = {{ next_constant_id() }}) const uint tile_keys = 32;
 const uint SUBGROUP = group_size / subgroups, LANES = SUBGROUP / matrix_m;
 // The runs of eight keys that each lane takes.
-const uint RUNS = tile_keys / 8 / LANES;
+const uint RUNS = tile_keys / 8 / LANES, TEXELS = 2 * RUNS;
 
 {% for name in ("key", "value") %}
 {% set N = name | upper %}
@@ -44,76 +44,33 @@ void stage(uint key, uint end) {
 {% endfor %}
 }
 
-// The subgroup's first scratch row, this lane's row, and its place among the lanes of that row.
-uint own_rows, own_row, lane;
-float peak, total;
-MatrixA own_queries[key_size / matrix_k];
-MatrixC sums[value_size / matrix_n];
+// This lane's scratch row, and its place among the lanes of that row.
+uint own_row, lane;
 
-void load_queries(uint query) {
-    [[unroll]] for (uint k = 0; k < own_queries.length(); k++) {
-        for (uint run = lane; run < matrix_k / 8; run += LANES) {
-            scratch[own_row + run] = query_runs[query_row(min(query, queries - 1)) / 8 + k * matrix_k / 8 + run];
-        }
-        subgroupBarrier();
-        coopMatLoad(own_queries[k], scratch, own_rows, PITCH, ROW_MAJOR);
-        subgroupBarrier();
-    }
-}
-
-void score() {
-    [[unroll]] for (uint n = 0; n < tile_keys; n += matrix_n) {
-        MatrixC products = MatrixC(0.0);
-        [[unroll]] for (uint k = 0; k < own_queries.length(); k++) {
-            MatrixB key;
-            coopMatLoad(key, key_tile, n * KEY_PITCH + k * matrix_k / 8, KEY_PITCH, COLUMN_MAJOR);
-            products = coopMatMulAdd(own_queries[k], key, products);
-        }
-        coopMatStore(products, scratch, own_rows + n / 4, PITCH, ROW_MAJOR);
-    }
-    subgroupBarrier();
-}
-
-void fade_sums(float fade) {
-    for (uint texel = lane; texel < matrix_n / 4; texel += LANES) {
-        scratch[own_row + texel] = uvec4(floatBitsToUint(fade));
-    }
-    subgroupBarrier();
-    MatrixC fades;
-    coopMatLoad(fades, scratch, own_rows, PITCH, ROW_MAJOR);
-    [[unroll]] for (uint n = 0; n < sums.length(); n++) sums[n] = sums[n] * fades;
-    total *= fade;
-    subgroupBarrier();
-}
-
-// Replaces the scores with their weights. `plain` says that nothing in the tile is masked.
-void weigh(uint query, uint key, uint end, bool plain) {
-    vec4 scores[2 * RUNS];
-    [[unroll]] for (uint t = 0; t < 2 * RUNS; t++) {
-        scores[t] = uintBitsToFloat(scratch[own_row + lane * 2 * RUNS + t]);
+// Reads this lane's scores, and returns the row's greatest. `plain` says that none is masked.
+float read_scores(uint query, uint key, uint end, bool plain, out vec4 scores[TEXELS]) {
+    [[unroll]] for (uint t = 0; t < TEXELS; t++) {
+        scores[t] = uintBitsToFloat(scratch[own_row + lane * TEXELS + t]);
     }
     if (plain) {
-        [[unroll]] for (uint t = 0; t < 2 * RUNS; t++) scores[t] *= scale;
+        [[unroll]] for (uint t = 0; t < TEXELS; t++) scores[t] *= scale;
     } else {
         [[unroll]] for (uint i = 0; i < 8 * RUNS; i++) {
-            scores[i / 4][i % 4] = masked_score(scores[i / 4][i % 4], query, key + lane * 8 * RUNS + i, end);
+            uint own_key = key + lane * 8 * RUNS + i;
+            scores[i / 4][i % 4] = masked_score(scores[i / 4][i % 4], query, own_key, end);
         }
     }
     vec4 peaks = scores[0];
-    [[unroll]] for (uint t = 1; t < 2 * RUNS; t++) peaks = max(peaks, scores[t]);
+    [[unroll]] for (uint t = 1; t < TEXELS; t++) peaks = max(peaks, scores[t]);
     float greatest = max(max(peaks.x, peaks.y), max(peaks.z, peaks.w));
-    [[unroll]] for (uint gap = matrix_m; gap < SUBGROUP; gap *= 2) {
-        greatest = max(greatest, subgroupShuffleXor(greatest, gap));
+    [[unroll]] for (uint gap = 1; gap < LANES; gap *= 2) {
+        greatest = max(greatest, subgroupShuffleXor(greatest, gap * matrix_m));
     }
-    subgroupBarrier();
+    return greatest;
+}
 
-    // Weights up to e^4 do no harm, so the sums are seldom rescaled.
-    if (subgroupAny(greatest > peak + 4.0)) {
-        greatest = max(greatest, peak);
-        fade_sums(sl_exp(peak - centre_of(greatest)));
-        peak = greatest;
-    }
-    float centre = centre_of(peak);
+// Returns the sum of this lane's weights.
+float write_weights(vec4 scores[TEXELS], float centre) {
     vec4 totals = vec4(0);
     [[unroll]] for (uint run = 0; run < RUNS; run++) {
         vec4 low = exp2((scores[2 * run] - centre) * SL_LOG2_E);
@@ -121,51 +78,102 @@ void weigh(uint query, uint key, uint end, bool plain) {
         totals += low + high;
         scratch[own_row + lane * RUNS + run] = uvec4(pack_elements(low), pack_elements(high));
     }
-    total += totals.x + totals.y + totals.z + totals.w;
-    subgroupBarrier();
+    return totals.x + totals.y + totals.z + totals.w;
 }
 
-void add_values() {
-    [[unroll]] for (uint k = 0; k < tile_keys; k += matrix_k) {
-        MatrixA weights;
-        coopMatLoad(weights, scratch, own_rows + k / 8, PITCH, ROW_MAJOR);
-        [[unroll]] for (uint n = 0; n < sums.length(); n++) {
-            MatrixB value;
-            coopMatLoad(value, value_tile, k * VALUE_PITCH + n * matrix_n / 8, VALUE_PITCH, ROW_MAJOR);
-            sums[n] = coopMatMulAdd(weights, value, sums[n]);
-        }
-    }
-}
-
-void attend(uint first_query, uint key, uint end) {
-    uint row = gl_SubgroupID * matrix_m + gl_SubgroupInvocationID % matrix_m, query = first_query + row;
+{#
+  NVIDIA's driver unrolls no loop that holds a barrier, and keeps matrices in registers only if
+  their indices are constant. So such a loop finds its matrix with an inner one.
+#}
+{% for hint in ("unroll", "dont_unroll") %}
+void attend_{{ hint }}(uint first_query, uint key, uint end) {
+    const uint KEY_MATRICES = key_size / matrix_k, VALUE_MATRICES = value_size / matrix_n;
+    uint row = gl_SubgroupID * matrix_m + gl_SubgroupInvocationID % matrix_m;
+    uint query = first_query + row, own_rows = gl_SubgroupID * matrix_m * PITCH;
     lane = gl_SubgroupInvocationID / matrix_m;
-    own_rows = gl_SubgroupID * matrix_m * PITCH;
     own_row = row * PITCH;
-    peak = -SL_INF;
-    total = 0.0;
-    [[unroll]] for (uint n = 0; n < sums.length(); n++) sums[n] = MatrixC(0.0);
     fetch(key, end);
-    load_queries(query);
+
+    MatrixA own_queries[KEY_MATRICES];
+    [[dont_unroll]] for (uint k = 0; k < KEY_MATRICES; k++) {
+        uint first = (query_row(min(query, queries - 1)) + k * matrix_k) / 8;
+        for (uint run = lane; run < matrix_k / 8; run += LANES) scratch[own_row + run] = query_runs[first + run];
+        subgroupBarrier();
+        [[{{ hint }}]] for (uint i = 0; i < KEY_MATRICES; i++) {
+            if (i == k) coopMatLoad(own_queries[i], scratch, own_rows, PITCH, ROW_MAJOR);
+        }
+        subgroupBarrier();
+    }
+    float peak = -SL_INF, total = 0.0;
+    MatrixC sums[VALUE_MATRICES];
+    [[{{ hint }}]] for (uint n = 0; n < VALUE_MATRICES; n++) sums[n] = MatrixC(0.0);
 
     for (; key < end; key += tile_keys) {
         stage(key, end);
         barrier();
         fetch(key + tile_keys, end);
-        score();
-        weigh(query, key, end, !has_mask && key + tile_keys <= (causal ? min(end, first_query) : end));
-        add_values();
+        [[{{ hint }}]] for (uint n = 0; n < tile_keys; n += matrix_n) {
+            MatrixC products = MatrixC(0.0);
+            [[{{ hint }}]] for (uint k = 0; k < KEY_MATRICES; k++) {
+                MatrixB own_keys;
+                coopMatLoad(own_keys, key_tile, n * KEY_PITCH + k * matrix_k / 8, KEY_PITCH, COLUMN_MAJOR);
+                products = coopMatMulAdd(own_queries[k], own_keys, products);
+            }
+            coopMatStore(products, scratch, own_rows + n / 4, PITCH, ROW_MAJOR);
+        }
+        subgroupBarrier();
+        vec4 scores[TEXELS];
+        bool plain = !has_mask && key + tile_keys <= (causal ? min(end, first_query) : end);
+        float greatest = read_scores(query, key, end, plain, scores);
+        subgroupBarrier();
+
+        // Weights up to e^4 do no harm, so the sums are seldom rescaled.
+        if (subgroupAny(greatest > peak + 4.0)) {
+            greatest = max(greatest, peak);
+            float fade = sl_exp(peak - centre_of(greatest));
+            for (uint texel = lane; texel < matrix_n / 4; texel += LANES) scratch[own_row + texel] = uvec4(floatBitsToUint(fade));
+            subgroupBarrier();
+            MatrixC fades;
+            coopMatLoad(fades, scratch, own_rows, PITCH, ROW_MAJOR);
+            subgroupBarrier();
+            [[{{ hint }}]] for (uint n = 0; n < VALUE_MATRICES; n++) sums[n] = sums[n] * fades;
+            total *= fade;
+            peak = greatest;
+        }
+        total += write_weights(scores, centre_of(peak));
+        subgroupBarrier();
+
+        [[{{ hint }}]] for (uint k = 0; k < tile_keys; k += matrix_k) {
+            MatrixA weights;
+            coopMatLoad(weights, scratch, own_rows + k / 8, PITCH, ROW_MAJOR);
+            [[{{ hint }}]] for (uint n = 0; n < VALUE_MATRICES; n++) {
+                MatrixB values;
+                coopMatLoad(values, value_tile, k * VALUE_PITCH + n * matrix_n / 8, VALUE_PITCH, ROW_MAJOR);
+                sums[n] = coopMatMulAdd(weights, values, sums[n]);
+            }
+        }
         barrier();
     }
 
-    [[unroll]] for (uint gap = matrix_m; gap < SUBGROUP; gap *= 2) total += subgroupShuffleXor(total, gap);
-    [[unroll]] for (uint n = 0; n < sums.length(); n++) {
-        coopMatStore(sums[n], scratch, own_rows, PITCH, ROW_MAJOR);
+    [[{{ hint }}]] for (uint gap = 1; gap < LANES; gap *= 2) total += subgroupShuffleXor(total, gap * matrix_m);
+    [[dont_unroll]] for (uint n = 0; n < VALUE_MATRICES; n++) {
+        [[{{ hint }}]] for (uint i = 0; i < VALUE_MATRICES; i++) {
+            if (i == n) coopMatStore(sums[i], scratch, own_rows, PITCH, ROW_MAJOR);
+        }
         subgroupBarrier();
-        for (uint texel = lane; texel < matrix_n / 4 && query < queries; texel += LANES) {
+        for (uint texel = lane; texel < matrix_n / 4; texel += LANES) {
             vec4 result = normalized(uintBitsToFloat(scratch[own_row + texel]), total);
-            out_store4((out_row(query) + n * matrix_n) / 4 + texel, result);
+            if (query < queries) out_store4((out_row(query) + n * matrix_n) / 4 + texel, result);
         }
         subgroupBarrier();
     }
+}
+{% endfor %}
+
+// A CPU gains little from unrolled products, and takes a minute to compile them.
+layout(constant_id = {{ next_constant_id() }}) const bool unrolls = true;
+
+void attend(uint first_query, uint key, uint end) {
+    if (unrolls) attend_unroll(first_query, key, end);
+    else attend_dont_unroll(first_query, key, end);
 }

@@ -10,9 +10,13 @@ layout(constant_id = {{ next_constant_id() }}) const bool splits_keys = false;
 
 const uint KEY_TEXELS = (key_size + 3) / 4, VALUE_TEXELS = (value_size + 3) / 4;
 const uint SLICES = group_size / VALUE_TEXELS, PEAK_LANES = 8;
+// One query has little to compute, and waits less with several loads in flight.
+const uint LOADS = tile_queries == 1 && whole_texels ? 4 : 1;
+const uint KEY_LOADS = KEY_TEXELS % LOADS == 0 ? LOADS : 1;
 shared vec4 own_queries[tile_queries * KEY_TEXELS];
 shared float weights[tile_queries * group_size];
 shared float lane_peaks[tile_queries * PEAK_LANES];
+shared float peaks[tile_queries], fades[tile_queries];
 shared vec4 slice_sums[group_size];
 shared float slice_totals[SLICES];
 
@@ -45,56 +49,64 @@ void store(uint query, uint texel, vec4 sums, float total, float peak) {
 {% endif %}
 }
 
+// Turns the tile's scores, in `weights`, into each query's new peak and the fade of its old sums.
+void raise_peaks(uint id) {
+    barrier();
+    if (id < tile_queries * PEAK_LANES) {
+        uint first = id / PEAK_LANES * group_size + id % PEAK_LANES;
+        float peak = weights[first];
+        for (uint i = PEAK_LANES; i < group_size; i += PEAK_LANES) peak = max(peak, weights[first + i]);
+        lane_peaks[id] = peak;
+    }
+    barrier();
+    if (id < tile_queries) {
+        float peak = peaks[id];
+        for (uint i = 0; i < PEAK_LANES; i++) peak = max(peak, lane_peaks[id * PEAK_LANES + i]);
+        fades[id] = sl_exp(peaks[id] - centre_of(peak));
+        peaks[id] = peak;
+    }
+    barrier();
+}
+
 void attend(uint query, uint key, uint end) {
     uint id = gl_LocalInvocationID.x, texel = id % VALUE_TEXELS, slice = id / VALUE_TEXELS;
     for (uint i = id; i < tile_queries * KEY_TEXELS; i += group_size) {
         own_queries[i] = query_texel(min(query + i / KEY_TEXELS, queries - 1), i % KEY_TEXELS);
     }
-    float peaks[tile_queries], totals[tile_queries], scores[tile_queries];
+    if (id < tile_queries) peaks[id] = -SL_INF;
+    float totals[tile_queries], products[tile_queries];
     vec4 sums[tile_queries];
     [[unroll]] for (uint q = 0; q < tile_queries; q++) {
-        peaks[q] = -SL_INF;
         totals[q] = 0.0;
         sums[q] = vec4(0);
     }
 
     for (; key < end; key += group_size) {
         barrier();
-        [[unroll]] for (uint q = 0; q < tile_queries; q++) scores[q] = 0.0;
-        for (uint t = 0; t < KEY_TEXELS; t++) {
-            vec4 k = key_texel(min(key + id, end - 1), t);
-            [[unroll]] for (uint q = 0; q < tile_queries; q++) {
-                scores[q] += dot(own_queries[q * KEY_TEXELS + t], k);
+        [[unroll]] for (uint q = 0; q < tile_queries; q++) products[q] = 0.0;
+        [[dont_unroll]] for (uint first = 0; first < KEY_TEXELS; first += KEY_LOADS) {
+            [[unroll]] for (uint i = 0; i < KEY_LOADS; i++) {
+                vec4 k = key_texel(min(key + id, end - 1), first + i);
+                [[unroll]] for (uint q = 0; q < tile_queries; q++) {
+                    products[q] += dot(own_queries[q * KEY_TEXELS + first + i], k);
+                }
             }
         }
         [[unroll]] for (uint q = 0; q < tile_queries; q++) {
-            scores[q] = masked_score(scores[q], query + q, key + id, end);
-            weights[q * group_size + id] = scores[q];
+            weights[q * group_size + id] = masked_score(products[q], query + q, key + id, end);
         }
-        barrier();
-        if (id < tile_queries * PEAK_LANES) {
-            uint first = id / PEAK_LANES * group_size + id % PEAK_LANES;
-            float peak = weights[first];
-            [[unroll]] for (uint i = PEAK_LANES; i < group_size; i += PEAK_LANES) {
-                peak = max(peak, weights[first + i]);
-            }
-            lane_peaks[id] = peak;
+        raise_peaks(id);
+        [[dont_unroll]] for (uint q = 0; q < tile_queries; q++) {
+            weights[q * group_size + id] = sl_exp(weights[q * group_size + id] - centre_of(peaks[q]));
         }
-        barrier();
         [[unroll]] for (uint q = 0; q < tile_queries; q++) {
-            float peak = peaks[q];
-            [[unroll]] for (uint i = 0; i < PEAK_LANES; i++) peak = max(peak, lane_peaks[q * PEAK_LANES + i]);
-            float fade = sl_exp(peaks[q] - centre_of(peak));
-            sums[q] *= fade;
-            totals[q] *= fade;
-            peaks[q] = peak;
-            weights[q * group_size + id] = sl_exp(scores[q] - centre_of(peak));
+            sums[q] *= fades[q];
+            totals[q] *= fades[q];
         }
         barrier();
-        // Four keys a turn keep that many loads in flight.
         uint count = slice < SLICES ? min(end - key, group_size) : 0;
-        for (uint first = slice; first < count; first += 4 * SLICES) {
-            [[unroll]] for (uint i = 0; i < 4; i++) {
+        [[dont_unroll]] for (uint first = slice; first < count; first += LOADS * SLICES) {
+            [[unroll]] for (uint i = 0; i < LOADS; i++) {
                 bool real = first + i * SLICES < count;
                 uint at = real ? first + i * SLICES : first;
                 vec4 v = mix(vec4(0), value_texel(key + at, texel), bvec4(real));
@@ -107,16 +119,24 @@ void attend(uint query, uint key, uint end) {
         }
     }
 
-    [[unroll]] for (uint q = 0; q < tile_queries; q++) {
-        barrier();
-        slice_sums[id] = sums[q];
-        if (texel == 0 && slice < SLICES) slice_totals[slice] = totals[q];
-        barrier();
-        if (slice > 0 || query + q >= queries) continue;
-        for (uint i = 1; i < SLICES; i++) {
-            sums[q] += slice_sums[i * VALUE_TEXELS + texel];
-            totals[q] += slice_totals[i];
+    [[dont_unroll]] for (uint q = 0; q < min(tile_queries, queries - query); q++) {
+        vec4 sum = sums[0];
+        float total = totals[0];
+        // Moving the rest up, rather than indexing them, keeps them in registers.
+        [[unroll]] for (uint i = 1; i < tile_queries; i++) {
+            sums[i - 1] = sums[i];
+            totals[i - 1] = totals[i];
         }
-        store(query + q, texel, sums[q], totals[q], peaks[q]);
+        barrier();
+        slice_sums[id] = sum;
+        if (texel == 0 && slice < SLICES) slice_totals[slice] = total;
+        barrier();
+        if (slice == 0) {
+            [[dont_unroll]] for (uint i = 1; i < SLICES; i++) {
+                sum += slice_sums[i * VALUE_TEXELS + texel];
+                total += slice_totals[i];
+            }
+            store(query + q, texel, sum, total, peaks[q]);
+        }
     }
 }

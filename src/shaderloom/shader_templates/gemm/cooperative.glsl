@@ -2,7 +2,8 @@
   The path of matrix hardware. The subgroups form a grid over the tile, and may also share its k
   out, which shortens the wait for a small product.
 #}
-layout(constant_id = {{ next_constant_id() }}) const uint stages = 1;
+{% import "gemm/pipeline.glsl" as pipeline %}
+{{ pipeline.constants() }}
 {% for axis in "mnk" %}
 layout(constant_id = {{ next_constant_id() }}) const uint subgroups_{{ axis }} = 1;
 const uint SHARE_{{ axis | upper }} = tile_{{ axis }} / subgroups_{{ axis }};
@@ -28,7 +29,7 @@ shared uvec4 tiles[A_SIZE + B_SIZE > SUMS_SIZE ? A_SIZE + B_SIZE : SUMS_SIZE];
 uvec4 {{ name }}_packed(uint line, uint k) {
 {% if name == "b" and weight_bits %}
     vec4 low, high;
-    float scale = b_eight(line, k, low, high);
+    float scale = b_eight(line, k, 0, low, high);
 {% else %}
     if ({{ name }}_run >= 4) return {{ name }}_bits(line, k);
     const float scale = 1.0;
@@ -42,7 +43,10 @@ uvec4 {{ name }}_packed(uint line, uint k) {
 uvec2 {{ name }}_share(uint i) {
     uint n = gl_LocalInvocationID.x + i * group_size;
     if ({{ name | upper }}_ALL % group_size != 0) n = min(n, {{ name | upper }}_ALL - 1);
-    return uvec2(n / {{ name | upper }}_RUNS, n % {{ name | upper }}_RUNS);
+    uint row = n / {{ name | upper }}_RUNS;
+    // Eight neighbours store at once. Where they span rows, these rows fall in different banks.
+    if ({{ name | upper }}_RUNS == 4) row = row & ~7u | row % 2 * 4 | row % 8 / 2;
+    return uvec2(row, n % {{ name | upper }}_RUNS);
 }
 {% endfor %}
 
@@ -66,32 +70,6 @@ void stage(uint side) {
 {% endfor %}
 }
 
-uint place_m, place_n, place_k;
-MatrixC sums[MATRICES_M * MATRICES_N];
-
-void multiply(uint side) {
-    [[unroll]] for (uint step = 0; step < MATRICES_K; step++) {
-        uint k = place_k * SHARE_K + step * matrix_k;
-        MatrixA a[MATRICES_M];
-        [[unroll]] for (uint m = 0; m < MATRICES_M; m++) {
-            uint line = place_m * SHARE_M + m * matrix_m, first = side * A_RUNS;
-            if (a_along_k) coopMatLoad(a[m], tiles, first + line * A_PITCH + k / 8, A_PITCH, ROW_MAJOR);
-            else coopMatLoad(a[m], tiles, first + k * A_PITCH + line / 8, A_PITCH, COLUMN_MAJOR);
-        }
-        [[unroll]] for (uint n = 0; n < MATRICES_N; n++) {
-            uint line = place_n * SHARE_N + n * matrix_n, first = A_SIZE + side * B_RUNS;
-            MatrixB b;
-            if (b_along_k) coopMatLoad(b, tiles, first + line * B_PITCH + k / 8, B_PITCH, COLUMN_MAJOR);
-            else coopMatLoad(b, tiles, first + k * B_PITCH + line / 8, B_PITCH, ROW_MAJOR);
-            [[unroll]] for (uint m = 0; m < MATRICES_M; m++) {
-                sums[m * MATRICES_N + n] = coopMatMulAdd(a[m], b, sums[m * MATRICES_N + n]);
-            }
-        }
-    }
-}
-
-{% include "gemm/pipeline.glsl" %}
-
 // Which invocation holds which element of a matrix is unknown, so results pass through memory.
 void emit_matrices(uint row, uint column) {
     [[dont_unroll]] for (uint n = gl_LocalInvocationID.x; n < SUMS_ROWS * tile_n / 4; n += group_size) {
@@ -104,19 +82,48 @@ void emit_matrices(uint row, uint column) {
     }
 }
 
+{% macro load(matrix, name, start, along_k, across_k) -%}
+{% set first = "tiles, %sside * %s_RUNS" % (start, name | upper) %}
+{% set pitch = name | upper ~ "_PITCH" %}
+                if ({{ name }}_along_k) {
+                    coopMatLoad({{ matrix }}, {{ first }} + line * {{ pitch }} + at / 8, {{ pitch }}, {{ along_k }});
+                } else {
+                    coopMatLoad({{ matrix }}, {{ first }} + at * {{ pitch }} + line / 8, {{ pitch }}, {{ across_k }});
+                }
+{%- endmacro %}
+
 void multiply_tile(uint row, uint column, uint k, uint end) {
-    place_m = gl_SubgroupID % subgroups_m;
-    place_n = gl_SubgroupID / subgroups_m % subgroups_n;
-    place_k = subgroups_k == 1 ? 0 : gl_SubgroupID / (subgroups_m * subgroups_n);
-    [[unroll]] for (uint i = 0; i < sums.length(); i++) sums[i] = MatrixC(0.0);
-    accumulate(row, column, k, end);
+    uint place_m = gl_SubgroupID % subgroups_m, place_n = gl_SubgroupID / subgroups_m % subgroups_n;
+    uint place_k = subgroups_k == 1 ? 0 : gl_SubgroupID / (subgroups_m * subgroups_n);
+    MatrixC sums[MATRICES_M * MATRICES_N];
+    [[unroll]] for (uint i = 0; i < MATRICES_M * MATRICES_N; i++) sums[i] = MatrixC(0.0);
+
+{% call(hint) pipeline.walk("MATRICES_K") %}
+            uint at = place_k * SHARE_K + step * matrix_k;
+            MatrixA a[MATRICES_M];
+            [[{{ hint }}]] for (uint m = 0; m < MATRICES_M; m++) {
+                uint line = place_m * SHARE_M + m * matrix_m;
+{{ load("a[m]", "a", "", "ROW_MAJOR", "COLUMN_MAJOR") }}
+            }
+            [[{{ hint }}]] for (uint n = 0; n < MATRICES_N; n++) {
+                uint line = place_n * SHARE_N + n * matrix_n;
+                MatrixB b;
+{{ load("b", "b", "A_SIZE + ", "COLUMN_MAJOR", "ROW_MAJOR") }}
+                [[{{ hint }}]] for (uint m = 0; m < MATRICES_M; m++) {
+                    sums[m * MATRICES_N + n] = coopMatMulAdd(a[m], b, sums[m * MATRICES_N + n]);
+                }
+            }
+{% endcall %}
 
     uint first = (place_k * SUMS_ROWS + place_m * matrix_m) * SUMS_PITCH + place_n * SHARE_N / 4;
-    [[unroll]] for (uint m = 0; m < MATRICES_M; m++) {
+    [[dont_unroll]] for (uint m = 0; m < MATRICES_M; m++) {
         barrier();
-        [[unroll]] for (uint n = 0; n < MATRICES_N; n++) {
-            coopMatStore(sums[m * MATRICES_N + n], tiles, first + n * matrix_n / 4, SUMS_PITCH, ROW_MAJOR);
-        }
+        // NVIDIA's driver unrolls no loop that holds a barrier. With m as an index, the sums would
+        // leave their registers, and run at a sixth of the speed.
+{% call(hint) pipeline.hinted("i", "MATRICES_M * MATRICES_N") %}
+            uint at = first + i % MATRICES_N * matrix_n / 4;
+            if (i / MATRICES_N == m) coopMatStore(sums[i], tiles, at, SUMS_PITCH, ROW_MAJOR);
+{% endcall %}
         barrier();
         emit_matrices(row + m * matrix_m, column);
     }

@@ -1,18 +1,20 @@
 {#
   The path for a few rows, which is bound by reading B once. Each four columns go to a team, whose
-  lanes share k out in runs of eight. A must lie along k.
+  lanes share k out in runs of eight, or more for quantized weights.
+  A must lie along k.
 #}
-const uint TEAMS = tile_n / 4, LANES = group_size / TEAMS, RUNS = tile_k / (8 * LANES);
+const uint TEAMS = tile_n / 4, LANES = group_size / TEAMS;
+const uint PARTS = (b_run + 7) / 8, EIGHTS = tile_k / (8 * LANES);
 shared {{ T4 }} shares[tile_m * group_size];
 
-void multiply_run(uint row, uint column, uint k, inout {{ T4 }} sums[tile_m]) {
+void multiply_eight(uint row, uint column, uint k, uint part, inout {{ T4 }} sums[tile_m]) {
     {{ T4 }} a_low[tile_m], a_high[tile_m];
-    [[unroll]] for (uint m = 0; m < tile_m; m++) a_eight(row + m, k, a_low[m], a_high[m]);
+    [[unroll]] for (uint m = 0; m < tile_m; m++) a_eight(row + m, k, part, a_low[m], a_high[m]);
 
     if (b_along_k) {
         [[unroll]] for (uint n = 0; n < 4; n++) {
             {{ T4 }} low, high;
-            {{ T }} scale = b_eight(column + n, k, low, high);
+            {{ T }} scale = b_eight(column + n, k, part, low, high);
             [[unroll]] for (uint m = 0; m < tile_m; m++) {
                 sums[m][n] += scale * dot_add(a_high[m], high, dot_add(a_low[m], low, {{ T }}(0)));
             }
@@ -36,8 +38,8 @@ void multiply_tile(uint row, uint column, uint k, uint end) {
     {{ T4 }} sums[tile_m];
     [[unroll]] for (uint m = 0; m < tile_m; m++) sums[m] = {{ T4 }}(0);
     for (; k < end; k += tile_k) {
-        [[unroll]] for (uint run = 0; run < RUNS; run++) {
-            multiply_run(row, column, k + 8 * (run * LANES + lane), sums);
+        [[unroll]] for (uint i = 0; i < EIGHTS; i++) {
+            multiply_eight(row, column, k + 8 * PARTS * (i / PARTS * LANES + lane), i % PARTS, sums);
         }
     }
 

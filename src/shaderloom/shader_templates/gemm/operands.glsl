@@ -7,7 +7,7 @@
 
 {% macro layout(name, lines) %}
 layout(constant_id = {{ next_constant_id() }}) const bool {{ name }}_along_k = true;
-// 8, 4 or 1: what the offset, the strides and the contiguous size are all multiples of.
+// 1, or a power of two from 4 on that divides the offset, the strides and the contiguous size.
 layout(constant_id = {{ next_constant_id() }}) const uint {{ name }}_run = 1;
 uint {{ name }}_base;
 
@@ -73,8 +73,9 @@ uvec4 {{ name }}_bits(uint line, uint k) {
 }
 {% endif %}
 
-// Eight elements along k, still to be multiplied by the result.
-{{ T }} {{ name }}_eight(uint line, uint k, out {{ T4 }} low, out {{ T4 }} high) {
+// One eight of the run that starts at k, still to be multiplied by the result.
+{{ T }} {{ name }}_eight(uint line, uint k, uint part, out {{ T4 }} low, out {{ T4 }} high) {
+    k += 8 * part;
 {% if has_runs %}
     if ({{ name }}_run == 8) {
         uvec4 bits = {{ name }}_bits(line, k);

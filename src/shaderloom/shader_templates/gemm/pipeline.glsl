@@ -2,18 +2,30 @@
   Walks k a tile at a time. The next tile is fetched into registers while this one, in shared
   memory, is multiplied. With two stages there, one barrier a tile is enough.
 #}
-void accumulate(uint row, uint column, uint k, uint end) {
+{% macro constants() %}
+layout(constant_id = {{ next_constant_id() }}) const uint stages = 1;
+// A CPU gains little from unrolled products, and takes seconds to compile them.
+layout(constant_id = {{ next_constant_id() }}) const bool unrolls = true;
+{% endmacro %}
+
+{# A loop that `unrolls` decides. The caller's block is its body, and gets the hint. #}
+{% macro hinted(index, count) %}
+{% for condition, hint in (("unrolls", "unroll"), ("!unrolls", "dont_unroll")) %}
+        if ({{ condition }}) [[{{ hint }}]] for (uint {{ index }} = 0; {{ index }} < {{ count }}; {{ index }}++) {
+{{ caller(hint) }}
+        }
+{% endfor %}
+{% endmacro %}
+
+{# The caller's block multiplies one `step` of the tile in stage `side`. #}
+{% macro walk(steps) %}
     fetch(row, column, k);
-    uint side = 0;
-    for (k += tile_k; k < end; k += tile_k) {
+    for (uint side = 0; k < end; k += tile_k, side = stages - 1 - side) {
         stage(side);
         barrier();
-        fetch(row, column, k);
-        multiply(side);
+        // The last tile is fetched twice, since a branch here would keep loads and products apart.
+        fetch(row, column, k + tile_k < end ? k + tile_k : k);
+{{ hinted("step", steps, caller=caller) }}
         if (stages == 1) barrier();
-        side = stages - 1 - side;
     }
-    stage(side);
-    barrier();
-    multiply(side);
-}
+{% endmacro %}

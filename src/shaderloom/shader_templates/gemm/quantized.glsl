@@ -21,7 +21,8 @@ vec2 b_mapping(uint line, uint k) {
 
 // The code at `shift`, less `zero`. It is put in a float's significand, since GPUs convert slowly.
 float b_decode(uint word, uint shift, float zero) {
-    uint one = (150 - shift) << 23;
+    // b_offset is 0. It hides the constant, so that masking and merging are one instruction.
+    uint one = ((150 - shift) << 23) + b_offset;
     precise float biased = uintBitsToFloat(one) + zero;
     precise float value = uintBitsToFloat(word & {{ 2 ** bits - 1 }}u << shift | one) - biased;
     return value;
@@ -36,7 +37,7 @@ float b_one(uint line, uint k) {
     return mix(0.0, value * mapping.x, inside(k));
 }
 
-float b_eight(uint line, uint k, out vec4 low, out vec4 high) {
+float b_eight(uint line, uint k, uint part, out vec4 low, out vec4 high) {
     if (b_run < 8) {
         [[unroll]] for (uint i = 0; i < 4; i++) {
             low[i] = b_one(line, k + i);
@@ -44,15 +45,20 @@ float b_eight(uint line, uint k, out vec4 low, out vec4 high) {
         }
         return 1.0;
     }
+    // The parts of a longer run share this load and this scale.
+    uint first = b_locate(line, k, b_run);
     vec2 mapping = b_mapping(line, k);
 {% if bits == 8 %}
-    uvec2 words = b_pairs[b_locate(line, k, 8) / 8] ^ 0x80808080u;
+    uvec4 run = b_run == 16 ? b_runs[first / 16] : b_pairs[first / 8].xyxy;
+    uvec2 words = (part == 0 ? run.xy : run.zw) ^ 0x80808080u;
     [[unroll]] for (uint i = 0; i < 4; i++) {
         low[i] = b_decode(words.x >> i / 2 * 16, i % 2 * 8, mapping.y);
         high[i] = b_decode(words.y >> i / 2 * 16, i % 2 * 8, mapping.y);
     }
 {% else %}
-    uint word = b_word(b_locate(line, k, 8));
+    uvec4 run = b_run == 32 ? b_runs[first / 32]
+              : b_run == 16 ? b_pairs[first / 16].xyxy : uvec4(b_word(first));
+    uint word = run[part];
     [[unroll]] for (uint i = 0; i < 4; i++) {
         low[i] = b_decode(word, 4 * i, mapping.y);
         high[i] = b_decode(word >> 16, 4 * i, mapping.y);
@@ -63,7 +69,7 @@ float b_eight(uint line, uint k, out vec4 low, out vec4 high) {
 
 vec4 b_four(uint line, uint k) {
     vec4 low, high;
-    float scale = b_eight(line, k & ~7u, low, high);
+    float scale = b_eight(line, k & ~7u, 0, low, high);
     return scale * mix(low, high, bvec4((k & 4) != 0));
 }
 {% endmacro %}

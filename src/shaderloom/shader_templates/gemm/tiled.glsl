@@ -1,5 +1,6 @@
 {# The portable path. An invocation holds blocks of 4 x 4 sums, spread evenly over the tile. #}
-layout(constant_id = {{ next_constant_id() }}) const uint stages = 1;
+{% import "gemm/pipeline.glsl" as pipeline %}
+{{ pipeline.constants() }}
 // The invocations across a tile.
 layout(constant_id = {{ next_constant_id() }}) const uint lanes_n = 8;
 const uint LANES_M = group_size / lanes_n;
@@ -45,39 +46,35 @@ void stage(uint side) {
 {% endfor %}
 }
 
-uint lane_m, lane_n;
-{{ T4 }} sums[BLOCKS_M * 4 * BLOCKS_N];
-
-void multiply(uint side) {
-    [[unroll]] for (uint step = 0; step < tile_k; step++) {
-        uint k = side * tile_k + step;
-        {{ T4 }} b[BLOCKS_N];
-        [[unroll]] for (uint n = 0; n < BLOCKS_N; n++) b[n] = b_tiles[k * B_PITCH + n * lanes_n + lane_n];
-        [[unroll]] for (uint m = 0; m < BLOCKS_M; m++) {
-            {{ T4 }} a = a_tiles[k * A_PITCH + m * LANES_M + lane_m];
-            [[unroll]] for (uint i = 0; i < 4 * BLOCKS_N; i++) {
-                uint at = m * 4 * BLOCKS_N + i;
-                sums[at] = multiply_add(a[i / BLOCKS_N], b[i % BLOCKS_N], sums[at]);
-            }
-        }
-    }
-}
-
-{% include "gemm/pipeline.glsl" %}
-
 void multiply_tile(uint row, uint column, uint k, uint end) {
     // Neighbours form patches eight lanes wide, so that a subgroup reads little of either tile.
     uint id = gl_LocalInvocationID.x;
-    lane_m = id / 8 % LANES_M;
-    lane_n = id / (8 * LANES_M) * 8 + id % 8;
-    [[unroll]] for (uint i = 0; i < sums.length(); i++) sums[i] = {{ T4 }}(0);
-    accumulate(row, column, k, end);
+    uint lane_m = id / 8 % LANES_M, lane_n = id / (8 * LANES_M) * 8 + id % 8;
+    const uint TEXELS = BLOCKS_M * 4 * BLOCKS_N;
+    {{ T4 }} sums[TEXELS];
+    [[unroll]] for (uint i = 0; i < TEXELS; i++) sums[i] = {{ T4 }}(0);
+
+{% call(hint) pipeline.walk("tile_k") %}
+            uint at = side * tile_k + step;
+            {{ T4 }} b[BLOCKS_N];
+            [[unroll]] for (uint n = 0; n < BLOCKS_N; n++) {
+                b[n] = b_tiles[at * B_PITCH + n * lanes_n + lane_n];
+            }
+            [[unroll]] for (uint m = 0; m < BLOCKS_M; m++) {
+                {{ T4 }} a = a_tiles[at * A_PITCH + m * LANES_M + lane_m];
+                [[unroll]] for (uint i = 0; i < 4 * BLOCKS_N; i++) {
+                    uint own = m * 4 * BLOCKS_N + i;
+                    sums[own] = multiply_add(a[i / BLOCKS_N], b[i % BLOCKS_N], sums[own]);
+                }
+            }
+{% endcall %}
 
     // A loop over a copy keeps the epilogue's code to one instance, and the sums in registers.
-    {{ T4 }} results[BLOCKS_M * 4 * BLOCKS_N];
-    [[unroll]] for (uint i = 0; i < sums.length(); i++) results[i] = sums[i];
-    [[dont_unroll]] for (uint i = 0; i < results.length(); i++) {
+    {{ T4 }} results[TEXELS];
+    [[unroll]] for (uint i = 0; i < TEXELS; i++) results[i] = sums[i];
+    [[dont_unroll]] for (uint i = 0; i < TEXELS; i++) {
         uint m = i / BLOCKS_N, n = i % BLOCKS_N;
-        emit(row + (m / 4 * LANES_M + lane_m) * 4 + m % 4, column + (n * lanes_n + lane_n) * 4, results[i]);
+        uint own_row = row + (m / 4 * LANES_M + lane_m) * 4 + m % 4;
+        emit(own_row, column + (n * lanes_n + lane_n) * 4, results[i]);
     }
 }

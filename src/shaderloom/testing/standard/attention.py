@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from shaderloom.ops.attention import DECODING, scaled_dot_product_attention
 from shaderloom.testing.compare import Array
-from shaderloom.testing.standard.contract import attention_bound, to_torch, wide
+from shaderloom.testing.standard.contract import ROUNDING, attention_bound, to_torch, wide
 from shaderloom.testing.standard.harness import Harness
 from shaderloom.testing.trial import Case, Trial
 from shaderloom.testing.values import round_once
@@ -43,6 +43,7 @@ def _case(
         {},
         round_once(expected, trial.dtype),
         run=Harness(trial).runner(call, *arrays),
+        rtol=2 * ROUNDING.get(trial.dtype, 0.0),
         atol=attention_bound(exactly(abs(wide(arrays[2]))), trial.dtype),
         label=f"{queries} queries, {keys} keys, heads of {sizes}, {mask or 'no'} mask",
     )

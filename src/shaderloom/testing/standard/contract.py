@@ -10,6 +10,8 @@ from shaderloom.core.dtypes import as_dtype, bfloat16
 from shaderloom.testing.compare import Array, as_array, is_float
 
 FLOAT32_STEP = 2.0**-23
+ROUNDING = {"float16": 2.0**-11, "bfloat16": 2.0**-8}
+"""The most relative error of one rounding."""
 _VECTOR = 64
 
 
@@ -83,5 +85,5 @@ def product_bound(a: Array, b: Array, *terms: Array) -> Array:
 
 def attention_bound(magnitudes: Array, dtype: object) -> Array:
     """Given the attention of |value|. Matrix hardware takes the weights rounded to 16 bits."""
-    step = {"float16": 2.0**-11, "bfloat16": 2.0**-8}.get(as_dtype(dtype), 32 * FLOAT32_STEP)
+    step = ROUNDING.get(as_dtype(dtype), 32 * FLOAT32_STEP)
     return np.asarray(step * np.nan_to_num(magnitudes))

@@ -97,7 +97,7 @@ def _quantized(trial: Trial, operands: str) -> Iterator[Case]:
     most = 8 if operands == "int4_weights" else 128
     ragged = 4 if integers else 2
     scale_dtypes = ("bfloat16", "float32") if trial.dtype is bfloat16 else ("bfloat16", "float16")
-    for step, scale_dtype in zip((16, ragged), scale_dtypes, strict=True):
+    for step, scale_dtype in zip((32, ragged), scale_dtypes, strict=True):
         for m, n, k in _sizes(trial, step):
             k += k % ragged
             groups = k // step if most == 8 else 1
