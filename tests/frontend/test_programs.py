@@ -156,3 +156,40 @@ def test_a_transformer_block(any_device, storage):
     for length in (3, 8):
         assert_matches_eager(program, model, torch.randn(2, length, 16))
     assert f" {storage} " in program.explain()
+
+
+def write_through_a_view(x):
+    y = x + 1
+    y[0].mul_(3)
+    return y
+
+
+def write_under_a_view(x):
+    y = x + 1
+    rows = y.type_as(x).unbind()
+    y.relu_()
+    return rows[1]
+
+
+def write_to_part_of_an_input(x):
+    return x.T[0].add_(1).sum()
+
+
+def write_with_no_alias_left(x):
+    y = x.half().T
+    y += x
+    mask = y > 0
+    mask &= y < 1
+    with torch.no_grad():
+        return y.masked_fill_(mask, 2).neg()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [write_through_a_view, write_under_a_view, write_to_part_of_an_input, write_with_no_alias_left],
+)
+def test_aliases_see_writes(device, function):
+    ours = torch.tensor([[0.25, -2], [-3, 4]])
+    theirs = ours.clone()
+    program = compile_function(function, device, ours.clone())
+    torch.testing.assert_close((program(ours), ours), (function(theirs), theirs))

@@ -1,6 +1,5 @@
 """Compiles a `torch.export` program."""
 
-import warnings
 from functools import cache
 from typing import Any
 
@@ -13,7 +12,7 @@ from shaderloom.eager import Device, current_device
 from shaderloom.graph.ir import Options
 from shaderloom.graph.recorder import Graph
 from shaderloom.torch.arrays import to_numpy
-from shaderloom.torch.decomposition import mutates
+from shaderloom.torch.functional import Functional, make_functional
 from shaderloom.torch.lowering import Lowering
 from shaderloom.torch.program import Interface, TorchProgram
 from shaderloom.torch.structure import Arguments
@@ -43,7 +42,7 @@ def compile(
         )
     options = Options(storage, rounding, fp32_precision, force_fp16, fuse)
     graph = Graph(chosen_device(device))
-    functional = _functional(exported)
+    functional = make_functional(exported)
     lowering = Lowering(graph, Symbols(graph, exported.range_constraints))
     interface = _record(functional, lowering)
     if not fallback:
@@ -63,23 +62,13 @@ def _default_device() -> Device:
     return Device()
 
 
-def _functional(exported: ExportedProgram) -> ExportedProgram:
-    """Trace again, which is slow, only to be rid of in-place calls and of nested graphs."""
-    nested = any(isinstance(n.target, torch._ops.HigherOrderOperator) for n in exported.graph.nodes)
-    if not (nested or mutates(exported.graph_module)):
-        return exported
-    with warnings.catch_warnings():
-        # torch warns of its own use of its pytrees.
-        warnings.simplefilter("ignore", FutureWarning)
-        return exported.run_decompositions({})
-
-
-def _record(exported: ExportedProgram, lowering: Lowering) -> Interface:
+def _record(functional: Functional, lowering: Lowering) -> Interface:
+    exported, module, output_specs = functional
     signature, graph = exported.graph_signature, lowering.graph
     weights = {**exported.state_dict, **exported.constants}
-    written = {spec.target for spec in signature.output_specs if spec.kind in _STATE_WRITES}
+    written = {spec.target for spec in output_specs if spec.kind in _STATE_WRITES}
     inputs, states, places, fixed, doubles = [], {}, dict[str, int](), {}, []
-    placeholders = exported.graph.find_nodes(op="placeholder")
+    placeholders = module.graph.find_nodes(op="placeholder")
     for spec, node in zip(signature.input_specs, placeholders, strict=True):
         fake, name = node.meta.get("val"), spec.target or node.name
         if spec.kind is InputKind.USER_INPUT:
@@ -98,13 +87,13 @@ def _record(exported: ExportedProgram, lowering: Lowering) -> Interface:
 
     # An assignment changes what a state's tensor stands for, and an output may be the old value.
     snapshots = [type(x)(graph, x.ref) if hasattr(x, "ref") else x for x in inputs]
-    results = lowering.run(exported.graph_module, snapshots)
-    nodes: Any = exported.graph.output_node().args[0]
+    results = lowering.run(module, snapshots)
+    nodes: Any = module.graph.output_node().args[0]
     outputs, overwritten = [], {}
-    for spec, node, value in zip(signature.output_specs, nodes, results, strict=True):
+    for spec, node, value in zip(output_specs, nodes, results, strict=True):
         if spec.kind in _STATE_WRITES:
             state = states[str(spec.target)]
-            graph.assign(state, value if value.dtype is state.dtype else value.to(state.dtype))
+            graph.assign(state, value.to(state.dtype) if value.dtype != state.dtype else value)
         elif spec.kind is OutputKind.USER_INPUT_MUTATION:
             overwritten[places[str(spec.target)]] = value
         elif spec.kind is not OutputKind.TOKEN:

@@ -16,6 +16,7 @@ from shaderloom.graph.recorder import Graph, GraphTensor
 from shaderloom.torch.arrays import to_numpy
 from shaderloom.torch.decomposition import decompose, decomposer
 from shaderloom.torch.fallback import HostValue, record_callback
+from shaderloom.torch.functional import wrapped_call
 from shaderloom.torch.rules import Call, find_rule
 from shaderloom.torch.symbols import SYMBOLIC, Symbols
 
@@ -83,6 +84,8 @@ class Lowering:
         args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
         if op is operator.getitem and not isinstance(args[0], HostValue):
             return args[0][args[1]]
+        if wrapped := wrapped_call(op, args):
+            return self.run(*wrapped)
         if isinstance(fake, (*SYMBOLIC, int, float)) and self.symbols.knows(fake):
             if not node.users or all(map(_is_assertion, node.users)):
                 return None
