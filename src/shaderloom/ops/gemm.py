@@ -53,6 +53,9 @@ def multiply(
     out = plan.empty(shape, dtype, storage)
 
     size_class = _size_class(sizes, depth, b.along_k)
+    if plan.capabilities.kind == "cpu":
+        # Larger tiles gain it nothing, and take seconds to compile.
+        size_class = min(size_class, SMALL)
     kernel = None
     if rounds_operands and size_class >= SMALL and storage == "buffer" and type(b) is not Codes:
         kernel = _cooperative_kernel(out, "bfloat16_products", bfloat16, size_class)
