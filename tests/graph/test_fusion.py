@@ -8,6 +8,7 @@ import pytest
 import shaderloom as sl
 from fusion_checks import Recording, launches, operators
 from shaderloom import ops
+from shaderloom.testing.validation import open_device
 
 FLOATS = ["float32", "float16", "bfloat16"]
 
@@ -55,6 +56,14 @@ def test_linears_keep_their_epilogues_where_joining_would_cost_more(rec):
     first, second, third = (ops.linear(x, rec.weight((8, 16))) for _ in range(3))
     program = rec.compare([first.relu().sum(), second.relu().sum(), (third * 3.0).sum()])
     assert [name for name in operators(program) if name != "sum"] == ["linear", "linear"]
+
+
+def test_linears_do_not_join_beyond_what_one_binding_reaches():
+    with open_device(limits={"maxStorageBufferRange": 1024}) as device:
+        rec = Recording(device)
+        x = rec.input((24, 8))
+        program = rec.compare([ops.linear(x, rec.weight((8, 8))) for _ in range(2)])
+        assert operators(program) == ["linear", "linear"]
 
 
 def test_quantized_linears_join_and_take_epilogues(rec, storage):

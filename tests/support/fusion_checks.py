@@ -9,15 +9,24 @@ from shaderloom.graph.ir import leaves
 from shaderloom.graph.sizes import evaluate
 
 
-def launches(program, **sizes):
-    return int(re.search(r"^(\d+) launches", program.explain(**sizes), re.MULTILINE)[1])
+def _working_rows(program):
+    """Each operator that launches kernels in a call, with its variants."""
+    rows = [re.split(r"\s{2,}", line) for line in program.explain().splitlines()[1:-2]]
+    working = [row for row in rows if len(row) > 5 and row[-1] not in ("folded", "no kernel")]
+    return [(re.match(r"\w+", row[1])[0], row[-1].split(", ")) for row in working]
 
 
-def operators(program, **sizes):
-    """The operators that launch kernels in a call, in order."""
-    rows = [re.split(r"\s{2,}", line) for line in program.explain(**sizes).splitlines()[1:-2]]
-    idle = ("folded", "no kernel")
-    return [re.match(r"\w+", row[1])[0] for row in rows if len(row) > 5 and row[-1] not in idle]
+def operators(program):
+    return [name for name, _ in _working_rows(program)]
+
+
+def dispatches(program):
+    """An operator's name for each of its launches."""
+    return [name for name, variants in _working_rows(program) for _ in variants]
+
+
+def launches(program):
+    return int(re.search(r"^(\d+) launches", program.explain(), re.MULTILINE)[1])
 
 
 class Recording:

@@ -179,8 +179,8 @@ class Editor:
     def number(self, operand: Any) -> float | None:
         """The value of a scalar, of a 0-dim constant, or of a tensor that was filled with one."""
         if term := self.term(operand, CAST):
-            value = self.number(term.operands[0])
-            return None if value is None else float(cast_scalar(value, term.dtype))
+            uncast = self.number(term.operands[0])
+            return None if uncast is None else float(cast_scalar(uncast, term.dtype))
         if not isinstance(operand, Ref):
             return operand if isinstance(operand, float) else None
         value: Any = None

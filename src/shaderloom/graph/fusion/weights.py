@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from shaderloom.core.dtypes import bfloat16, float32
 from shaderloom.graph.fusion.editor import RESHAPES, Editor, Rule
 from shaderloom.graph.ir import Node, Ref, exact_key
+from shaderloom.graph.sizes import evaluate
 
 _SECOND_FACTOR = {"matmul": "other", "mm": "mat2", "addmm": "mat2", "linear": "weight"}
 _LINEARS = ("linear", "quantized_linear")
@@ -42,9 +43,14 @@ def as_linear(graph: Editor, node: Node) -> Ref | None:
     return graph.call("linear", node.outputs[0], **given)
 
 
-def _bytes(graph: Editor, constant: Ref) -> int:
-    shape: Any = constant.shape
-    return int(math.prod(shape) * graph.plan.capabilities.physical_dtype(constant.dtype).itemsize)
+def _bindable(graph: Editor, refs: Sequence[Ref]) -> bool:
+    """Whether tensors fit one binding together, at the greatest sizes that are known."""
+    sizes = {each.name: each.max or each.example for each in graph.ir.symbols}
+    count = sum(math.prod(evaluate(n, sizes) for n in ref.shape if n is not None) for ref in refs)
+    return (
+        count * graph.plan.capabilities.physical_dtype(refs[0].dtype).itemsize
+        <= graph.plan.most_bytes
+    )
 
 
 def _joining_key(graph: Editor, node: Node) -> Hashable:
@@ -78,7 +84,8 @@ def joining_linears(graph: Editor, spare_epilogues: bool = False) -> Rule:
         for group in groups.values()
         if len(group) > 1
         and not (users and _epilogues_save_more(graph, users, group))
-        and sum(_bytes(graph, each.arguments["weight"]) for each in group) <= graph.plan.most_bytes
+        and _bindable(graph, [each.arguments["weight"] for each in group])
+        and _bindable(graph, [each.outputs[0] for each in group])
     }
     pieces: dict[Ref, Ref] = {}
 
@@ -142,7 +149,7 @@ def packing_weights(graph: Editor) -> Rule:
             and graph.is_constant(ref)
             and graph.uses(ref) == readers[ref]
             and graph.owns_memory(ref)
-            and _bytes(graph, ref) <= graph.plan.most_bytes
+            and _bindable(graph, [ref])
         )
 
     def rule(graph: Editor, node: Node) -> Ref | None:
@@ -152,9 +159,10 @@ def packing_weights(graph: Editor) -> Rule:
         elif node.op == "linear" and given["weight"].ndim == 2 and replaceable(given["weight"]):
             weight = given["weight"] = _packed(graph, given["weight"], given["fp32_precision"])
             held = {graph.plan.capabilities.physical_dtype(each.dtype) for each in (weight, out)}
-            in_buffers = ["weight"] if len(held) > 1 or weight.shape[0] % 4 else []
+            in_buffers = ["weight"] if len(held) > 1 or given["weight"].shape[0] % 4 else []
         else:
             return None
+        # Kernels read these from buffers, whatever the program's storage.
         for name in in_buffers if graph.options.storage == "texture" else ():
             given[name] = graph.call("to", given[name], input=given[name], storage="buffer")
         return None if given == node.arguments else graph.call(node.op, out, **given)
