@@ -60,7 +60,9 @@ def describe(small: bool) -> dict[str, Any]:
         if small
         else f"{WARM_UP} s, or {COLD_WARM_UP} s after a pause of {IDLE} s",
         "ours": "GPU timestamps around a recording of the call's launches, with barriers between",
-        "torch": "CUDA events around eager calls; the wall clock on the CPU",
+        "torch": "CUDA events around eager calls; the wall clock on the CPU; TF32 is off",
+        "ncnn": "the wall-clock time that further layers add to a network, with no barriers "
+        "between them, for the fastest of its layers that gives our output",
         "lead_in": "untimed launches keep the GPU busy while the host queues the timed ones",
         "host": f"the wall clock around {HOST_CALLS} calls and their submission, but not the wait",
         "check": f"before timing; a large output in {WINDOWS} runs of {WINDOW_ELEMENTS} elements",

@@ -26,9 +26,13 @@ class Session:
     @cached_property
     def torch(self) -> Any:
         try:
-            return importlib.import_module("torch")
+            torch = importlib.import_module("torch")
         except (ImportError, OSError) as error:
             raise PeerMissingError(f"torch cannot be imported: {error}") from error
+        # float32 means float32 on both sides. cuDNN may look for its fastest algorithm.
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
+        return torch
 
     @cached_property
     def torch_device(self) -> str:

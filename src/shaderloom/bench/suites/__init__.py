@@ -15,6 +15,7 @@ SUITES = {
     "core": "add, pow, and the host cost of a dispatch and of a lookup",
     "operators": "elementwise operators, normalizations, sums and the transposing copy",
     "elementwise": "the remaining elementwise operators",
+    "products": "matrix products, attention and convolution",
     "models": "MiniLM and SmolLM2 from host input to host output, and a replay's host cost",
     "registry": "loading a library of 10,000 variants, and one lookup",
 }
