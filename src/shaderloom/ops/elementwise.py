@@ -49,11 +49,18 @@ def div(input: Value | Number, other: Value | Number, *, rounding_mode: str | No
         raise ArgumentError(f"rounding_mode is None, 'trunc' or 'floor', not {rounding_mode!r}.")
     dtype = result_type(input, other)
     narrow = dtype.is_floating_point and dtype is not float32
-    if rounding_mode == "trunc" and narrow and isinstance(other, Value) and other.size == 1:
-        # ATen rounds a quotient before it truncates, unless the divisor is a single number.
+    if rounding_mode and narrow and isinstance(other, Value) and other.size == 1:
+        # ATen rounds a quotient before it makes it whole, unless the divisor is a single number.
         a = convert(input, dtype) if isinstance(input, Value) else cast_scalar(input, dtype)
-        return convert(map_operands("binary", {"a": a, "b": other}, float32, op="div_trunc"), dtype)
+        operands = {"a": a, "b": other}
+        return convert(map_operands("binary", operands, float32, op=rows[rounding_mode]), dtype)
     return binary(rows[rounding_mode], input, other)
+
+
+@operator
+def floor_divide(input: Value | Number, other: Value | Number) -> Value:
+    """input / other, rounded down."""
+    return div(input, other, rounding_mode="floor")
 
 
 @operator

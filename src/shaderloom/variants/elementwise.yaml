@@ -125,8 +125,9 @@ binary:
         <<: &division {dtype: *numbers, integer_functions: division, other_dtypes: refuse}
       floor_divide:
         <<: *division
-        float: sl_floor_divide(a, b)
+        float: sl_floor_divide(a, b, b_access != SCALAR)
         int: sl_floor_divide(a, b)
+        chains: false
         wide_scalar: true
       remainder: {<<: *division, float: "sl_remainder(a, b)", int: "sl_remainder(a, b)"}
       fmod: {<<: *division, float: "sl_fmod(a, b)", int: "sl_fmod(a, b)"}
@@ -148,6 +149,7 @@ binary:
         scalars: {size: 1}
         integer_functions: indexing
         dtype: [int32, int64]
+        logical_dtype: {held_by: dtype, only: [int32, int64]}
         internal: true
         chains: false
     dtype: *floats

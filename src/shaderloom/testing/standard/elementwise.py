@@ -47,6 +47,13 @@ def _case(
     trial: Trial, op: str, ours: Any, theirs: Any, label: str, bound: Any = None, **arrays: Array
 ) -> Case:
     expected, *accept = elementwise_answers(theirs, *arrays.values())
+    if op == "erf":
+        # ATen's 16-bit erf is a rougher function than its float32 one, with no digits near 0.
+        x = to_torch(arrays["x"])
+        accept.append(as_array(torch.erf(x.float()).to(x.dtype)))
+    if expected.dtype == np.int64 and trial.physical == "int32":
+        # Such arithmetic wraps at 32 bits.
+        expected = expected.astype(np.int32).astype(np.int64)
     run = Harness(trial).runner(ours, *arrays.values())
     bound = elementwise_bound(op, *arrays.values()) if bound is None else bound
     return Case(arrays, expected, run=run, accept=accept, label=label, **bound)

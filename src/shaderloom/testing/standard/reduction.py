@@ -54,7 +54,7 @@ def reduce(trial: Trial) -> Iterator[Case]:
         if floats and name == "sum":
             bound = {"atol": sum_bound(exact, 1, keepdims=True)}
         elif op == "prod":
-            bound = {"rtol": FLOAT32_STEP * shape[1] ** 0.5}
+            bound = {"rtol": FLOAT32_STEP / 2 * shape[1]}  # One rounding for each factor.
         expected = expected.astype(np.int32 if op == "first_match" else held.numpy)
         yield Case({"x": x}, expected, run=Harness(trial).runner(launch, x), **bound)
 

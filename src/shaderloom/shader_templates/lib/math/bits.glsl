@@ -2,6 +2,9 @@
 
 #ifndef SL_16_BIT
 #define SL_16_BIT false
+#define SL_ROUND_IF(condition, x) (x)
+#else
+#define SL_ROUND_IF sl_round_if
 #endif
 
 #define SL_NAN uintBitsToFloat(0x7fc00000u)

@@ -54,7 +54,16 @@ float sl_fmod(float a, float b) {
         remainder = (remainder << min(gap, 8)) % divisor;
         gap -= 8;
     } while (gap > 0);
-    return sl_copysign(sl_scale(float(remainder), sl_exponent(b) - 23), a);
+    // A subnormal remainder is kept, since whether it is zero decides a quotient.
+    float size = sl_scale(float(remainder), sl_exponent(b) - 23);
+    uint subnormal = remainder << min(sl_exponent(b) + 126, 31);
+    return sl_copysign(sl_select(sl_iszero(size), uintBitsToFloat(subnormal), size), a);
+}
+
+// x * 2^64, subnormal or not.
+float sl_magnify(float x) {
+    float subnormal = sl_copysign(float(sl_size_bits(x)) * sl_two_to(-85), x);
+    return sl_select(sl_iszero(x), subnormal, x * sl_two_to(64));
 }
 
 bool sl_overshoots(float remainder, float divisor) {
@@ -63,20 +72,29 @@ bool sl_overshoots(float remainder, float divisor) {
 
 float sl_remainder(float a, float b) {
     float remainder = sl_fmod(a, b);
-    return sl_select(sl_overshoots(remainder, b), remainder + b, remainder);
+    precise float small_sum = (sl_magnify(remainder) + sl_magnify(b)) * sl_two_to(-64);
+    float sum = sl_exponent(b) < -64 ? sl_copysign(small_sum, b) : remainder + b;
+    return sl_select(sl_overshoots(remainder, b), sum, remainder);
 }
 
 // Python's, which goes through the exact remainder: floor(a / b) may be one too many.
-float sl_floor_divide(float a, float b) {
+// With `rounds`, each step is rounded to the logical dtype.
+float sl_floor_divide(float a, float b, bool rounds) {
+    if (sl_exponent(b) < -64 && sl_exponent(a) < 0 && !sl_iszero(b)) {
+        a = sl_magnify(a);
+        b = sl_magnify(b);
+    }
     float remainder = sl_fmod(a, b);
     precise float multiple = a - remainder;
-    float quotient = sl_divide_exactly(sl_iszero(b) ? a : multiple, b);
+    float quotient = sl_divide_exactly(sl_iszero(b) ? a : SL_ROUND_IF(rounds, multiple), b);
+    quotient = SL_ROUND_IF(rounds, quotient);
     if (!sl_isfinite(quotient)) return quotient;
-    if (sl_overshoots(remainder, b)) quotient -= 1.0;
+    if (sl_overshoots(remainder, b)) quotient = SL_ROUND_IF(rounds, quotient - 1.0);
     if (sl_iszero(quotient)) return sl_flipsign(sl_copysign(0.0, a), b);
     float whole = sl_floor(quotient);
     return quotient - whole > 0.5 ? whole + 1.0 : whole;
 }
+float sl_floor_divide(float a, float b) { return sl_floor_divide(a, b, false); }
 
 // Correctly rounded, mended like the quotient.
 float sl_sqrt(float x) {

@@ -49,7 +49,7 @@ float sl_pow(float x, float y) {
     if (!sl_isnormal(x)) size = sl_iszero(x) == sl_signbit(y) ? SL_INF : 0.0;
     float power = odd ? sl_copysign(size, x) : size;
     if (!sl_ordered(x, y) || (!whole && sl_signbit(x) && sl_isnormal(x))) power = SL_NAN;
-    return sl_size_bits(y) == 0 || floatBitsToUint(x) == 0x3f800000u ? 1.0 : power;
+    return sl_iszero(y) || floatBitsToUint(x) == 0x3f800000u ? 1.0 : power;
 }
 
 // 1 / square, where square is x * x rounded to a dtype with so many fraction bits. From 2^-64 to
