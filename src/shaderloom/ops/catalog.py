@@ -18,6 +18,7 @@ _MODULES = (
     "normalization",
     "pooling",
     "products",
+    "quantization",
     "quantized",
     "reductions",
     "slices",

@@ -25,7 +25,7 @@ from shaderloom.ops.walks import BY_ELEMENT, BY_TEXEL, walk, walk_rank
 _GROUP = 128
 
 
-def _require_index(index: Value) -> None:
+def require_index(index: Value) -> None:
     if index.dtype not in (int32, int64):
         raise ArgumentError(f"An index must be int32 or int64, not {index.dtype}.")
 
@@ -77,7 +77,7 @@ def _source(x: Value, shape: Sequence[int]) -> Value:
 
 def _take(x: Value, dim: int, index: Value, *, from_end: bool = False) -> Value:
     """Replace a dimension of x with the dimensions of index."""
-    _require_index(index)
+    require_index(index)
     shape = (*x.shape[:dim], *index.shape, *x.shape[dim + 1 :])
     x, index = _source(x, shape), convert(index, index.dtype, "buffer")
     own = x.spec.strides
@@ -123,7 +123,7 @@ def gather(input: Value, dim: int, index: Value, *, sparse_grad: bool = False) -
     dim = wrap_dim(dim, input.ndim)
     if not index.size:
         return input.device.empty(index.shape, input.dtype, input.storage)
-    _require_index(index)
+    require_index(index)
     x = _source(views.reshape(input, input.shape or 1), index.shape)
     picks = convert(views.reshape(index, index.shape or 1), index.dtype, "buffer")
     if x.ndim != picks.ndim or any(picks.shape[d] > x.shape[d] for d in range(x.ndim) if d != dim):
@@ -149,7 +149,7 @@ def index(input: Value, indices: Sequence[Value | None]) -> Value:
             spread.append(each)
     given = {dim: each for dim, each in enumerate(spread) if each is not None}
     for each in given.values():
-        _require_index(each)
+        require_index(each)
     dims = list(given)
     if len(dims) == 1:
         return _take(input, dims[0], given[dims[0]], from_end=True)

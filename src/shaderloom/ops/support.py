@@ -60,6 +60,7 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
         "batch_norm": dict.fromkeys(("running_mean", "running_var"), tensor(shape=shape[:1])),
         "cat": {"tensors": (x, x)},
         "clamp": {"min": x},
+        "dequantize": {"scales": 1.0},
         "embedding": {"input": positions},
         "gather": {"index": positions},
         "getitem": {"key": (positions,)},
@@ -68,6 +69,12 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
         "index_copy": {"index": tensor(int64, shape[:1])},
         "index_select": {"index": tensor(int64, shape[:1])},
         "masked_fill": {"mask": tensor(bool_), "value": 1},
+        "quantize": {"scales": 1.0},
+        "quantized_embedding": {
+            "input": positions,
+            "weight": tensor(int8),
+            "scales": tensor(shape=(4, 1)),
+        },
         "quantized_linear": {
             "weight": tensor(int8),
             "scales": tensor(float32, (4, 1)),

@@ -5,7 +5,9 @@
 {% import "lib/sl.glsl" as sl %}
 {% import "lib/fault.glsl" as fault %}
 {% import "elementwise/strided.glsl" as strided %}
-{{ sl.header() }}
+{% import "quantization/table.glsl" as table %}
+{% set holds_codes = decodes | default(false) %}
+{{ sl.header(dtype if holds_codes else none) }}
 
 const uint GROUP = 128;
 layout(local_size_x = GROUP) in;
@@ -29,7 +31,7 @@ layout(push_constant) uniform Arguments {
 };
 
 {{ strided.layout() }}
-{{ sl.input("x", dtype, storage) }}
+{{ table.input() if holds_codes else sl.input("x", dtype, storage) }}
 {{ strided.locator("x") }}
 {{ sl.input("index", dtypes.int32) }}
 {{ strided.locator("index") }}

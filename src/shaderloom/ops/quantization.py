@@ -1,0 +1,228 @@
+"""Between floats and integer codes, rounding as torch's `quantized_decomposed` operators do."""
+
+import math
+from typing import Any
+
+from shaderloom.core.dtypes import DType, float32, int8, int16, int32, uint8
+from shaderloom.core.errors import ArgumentError
+from shaderloom.core.specs import ceil_div
+from shaderloom.ops import views
+from shaderloom.ops.gemm import in_storage_of, require_floats
+from shaderloom.ops.indexing import require_index
+from shaderloom.ops.maps import convert, dense
+from shaderloom.ops.plan import Value
+from shaderloom.ops.promotion import cast_scalar, promote_types
+from shaderloom.ops.quantized import any_dtype, code_layout
+from shaderloom.ops.shapes import wrap_dim
+from shaderloom.ops.table import operator
+from shaderloom.ops.walks import BY_ELEMENT, BY_TEXEL
+from shaderloom.registry import Kernel
+
+_GROUP = 128
+_CODE_DTYPES = (int8, uint8, int16, int32)
+# The largest float32 that int32 holds.
+_MOST_CODE = 2.0**31 - 128
+
+
+def _kernel(family: str, floats: Value, **selectors: Any) -> Kernel:
+    physical = floats.spec.physical
+    return floats.device.kernel(family, dtype=physical, logical_dtype=floats.dtype, **selectors)
+
+
+def _require_codes(dtype: DType) -> DType:
+    if dtype not in _CODE_DTYPES:
+        raise ArgumentError(f"Codes are {', '.join(_CODE_DTYPES)}, not {dtype}.")
+    return dtype
+
+
+def _runs(x: Value, scales: Value | float, axis: int | None) -> tuple[int, int]:
+    """How many elements in a row share a scale, and after how many such runs the scales repeat."""
+    if not isinstance(scales, Value) or (axis is None and not scales.ndim):
+        return x.size, 1
+    if axis is not None:
+        axis = wrap_dim(axis, x.ndim)
+        if scales.shape != x.shape[axis : axis + 1]:
+            raise ArgumentError(f"scales, {scales.shape}, do not suit axis {axis} of {x.shape}.")
+        return math.prod(x.shape[axis + 1 :]), scales.size
+    groups = scales.shape[-1]
+    if scales.ndim != x.ndim or scales.shape[:-1] != x.shape[:-1] or x.shape[-1] % (groups or -1):
+        raise ArgumentError(
+            f"Without an axis, scales must have the input's shape, {x.shape}, but for a last size "
+            f"that divides the input's. They are {scales.shape}."
+        )
+    if x.size and not groups:
+        raise ArgumentError("scales are empty.")
+    return x.shape[-1] // (groups or 1), scales.size
+
+
+def _mapping(
+    x: Value, scales: Value | float, zero_points: Value | int | None, axis: int | None
+) -> dict[str, Any]:
+    """The arguments that quantize and dequantize share. x also fills the unread bindings."""
+    run, runs = _runs(x, scales, axis)
+    if isinstance(scales, Value):
+        require_floats(scales)
+    if isinstance(zero_points, Value) and zero_points.shape != getattr(scales, "shape", ()):
+        raise ArgumentError(f"zero_points, {zero_points.shape}, must have the shape of scales.")
+    arguments: dict[str, Any] = {"count": x.size, "run": run, "runs": runs, "factor": 0.0}
+    arguments["zero"] = float(zero_points) if isinstance(zero_points, int) else 0.0
+    for name, each in (("scales", scales), ("zero_points", zero_points)):
+        arguments[f"has_{name}"] = isinstance(each, Value)
+        arguments |= any_dtype(name, each) if isinstance(each, Value) else {name: x}
+    return arguments
+
+
+def _promoted(dtype: DType, operand: Value | float | None) -> DType:
+    return promote_types(dtype, operand.dtype) if isinstance(operand, Value) else dtype
+
+
+def _scale_dtype(scales: Value | float) -> DType:
+    """torch reads a single scale as a Python number."""
+    return scales.dtype if isinstance(scales, Value) and scales.ndim else float32
+
+
+@operator
+def quantize(
+    input: Value,
+    scales: Value | float,
+    zero_points: Value | int | None = None,
+    quant_min: int | None = None,
+    quant_max: int | None = None,
+    dtype: Any = "int8",
+    *,
+    axis: int | None = None,
+) -> Value:
+    """The codes round(input / scales) + zero_points, clamped. The scales say which of torch's ops.
+
+    A number or a 0-dim tensor is per tensor. A vector with `axis` is per channel. Otherwise they
+    have the input's shape, with a last size of 1 (per token) or of the groups in a row.
+    """
+    require_floats(input)
+    plan, codes_dtype = input.device, _require_codes(input.device.dtype(dtype))
+    low, high = codes_dtype.bounds
+    least, most = low if quant_min is None else quant_min, high if quant_max is None else quant_max
+    if not low <= least <= most <= high:
+        raise ArgumentError(f"{least} to {most} is not a range of {codes_dtype}.")
+    x = dense(input, "buffer")
+    arguments = _mapping(x, scales, zero_points, axis)
+    if not isinstance(scales, Value):
+        if not scales:
+            raise ArgumentError("The scale is 0.")
+        arguments["factor"] = cast_scalar(1 / scales, float32)
+    # Per token and per group, torch does not widen, and it rounds last.
+    along_rows = axis is None and isinstance(scales, Value) and scales.ndim > 0
+    product_dtype = _promoted(input.dtype, scales) if along_rows else float32
+    codes = plan.empty(x.shape, codes_dtype if codes_dtype.itemsize == 1 else int32, "buffer")
+    if x.size:
+        plan.dispatch(
+            _kernel("affine", x, op="quantize"),
+            ceil_div(x.size, 4 * _GROUP),
+            x=x,
+            codes=codes,
+            byte_codes=codes_dtype.itemsize == 1,
+            least=float(least),
+            most=min(float(most), _MOST_CODE),
+            rounds_first=not along_rows,
+            inverse_dtype=_scale_dtype(scales),
+            product_dtype=product_dtype,
+            sum_dtype=_promoted(product_dtype, zero_points),
+            **arguments,
+        )
+    return in_storage_of(input, convert(codes, codes_dtype))
+
+
+@operator
+def dequantize(
+    input: Value,
+    scales: Value | float,
+    zero_points: Value | int | None = None,
+    dtype: Any = "float32",
+    *,
+    axis: int | None = None,
+) -> Value:
+    """(input - zero_points) * scales, with the scales laid out as for `quantize`."""
+    _require_codes(input.dtype)
+    out = input.device.empty(input.shape, input.device.dtype(dtype), "buffer")
+    require_floats(out)
+    codes = any_dtype("codes", input)
+    arguments = _mapping(codes["codes"], scales, zero_points, axis)
+    if not isinstance(scales, Value):
+        arguments["factor"] = cast_scalar(scales, float32)
+    if out.size:
+        out.device.dispatch(
+            _kernel("affine", out, op="dequantize"),
+            ceil_div(out.size, 4 * _GROUP),
+            out=out,
+            product_dtype=_promoted(_scale_dtype(scales), zero_points),
+            **codes,
+            **arguments,
+        )
+    return in_storage_of(input, out)
+
+
+@operator
+def quantize_rows(input: Value) -> tuple[Value, Value]:
+    """int8 codes, and for each row the float32 scale that takes its largest magnitude to 127.
+
+    It is torch's choose_qparams_per_token and quantize_per_token of the input as float32.
+    """
+    require_floats(input)
+    if not input.ndim or not input.shape[-1]:
+        raise ArgumentError(f"It needs rows that are not empty, and the shape is {input.shape}.")
+    plan, x, width = input.device, dense(input, "buffer"), input.shape[-1]
+    codes = plan.empty(x.shape, int8, "buffer")
+    scales = plan.empty((*x.shape[:-1], 1), float32, "buffer")
+    if x.size:
+        kernel = _kernel("affine", x, op="quantize_rows")
+        sizes = {"width": width, "whole_texels": width % 4 == 0}
+        plan.dispatch(kernel, scales.size, x=x, codes=codes, scales=scales, **sizes)
+    return in_storage_of(input, codes), in_storage_of(input, scales)
+
+
+@operator
+def quantized_embedding(
+    input: Value,
+    weight: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    dtype: Any = None,
+) -> Value:
+    """embedding with a weight as `quantized_linear` takes it. The default dtype is the scales'."""
+    require_index(input)
+    bits, width, run = code_layout(weight, scales, zero_points)
+    plan = input.device
+    chosen = scales.dtype if dtype is None else plan.dtype(dtype)
+    out = plan.empty((*input.shape, width), chosen, "buffer")
+    require_floats(out)
+    if not out.size:
+        return in_storage_of(input, out)
+
+    index = dense(input, "buffer")
+    if not weight.spec.is_contiguous or weight.storage != "buffer":
+        weight = dense(weight, "buffer")
+    shared = any_dtype("scales", scales)
+    shared |= any_dtype("zero_points", scales if zero_points is None else zero_points)
+    shared |= {"has_zero_points": zero_points is not None, "scale_run": run}
+    shared |= {"count": out.size, "sizes": [width, index.size], "rank": 2, "x_strides": [1, 0]}
+    shared |= {"index": index, "index_offset": index.spec.offset, "index_strides": [0, 1]}
+    shared |= {"index_words": index.spec.physical.itemsize // 4, "size": weight.shape[0]}
+    # A table that is too large to bind, or to count in int32, is read in pieces.
+    most_bytes = min(plan.most_bytes, 1 << 30)
+    rows = weight.shape[0] if weight.size < most_bytes else most_bytes // 2 // weight.shape[1]
+    for number, piece in enumerate(views.split(weight, max(rows, 1))):
+        x = piece.bindable()
+        offset = x.spec.offset * 8 // bits
+        plan.dispatch(
+            _kernel("quantized_gather", out, bits=bits),
+            ceil_div(out.size, 4 * _GROUP),
+            out=out,
+            x=x,
+            x_offset=offset,
+            x_access=BY_ELEMENT if width % 4 or offset % 4 else BY_TEXEL,
+            step=width,
+            least=0,
+            first_slice=number * max(rows, 1),
+            slices=x.shape[0],
+            **shared,
+        )
+    return in_storage_of(input, out)

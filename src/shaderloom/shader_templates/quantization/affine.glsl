@@ -1,0 +1,143 @@
+{#
+  Between floats and integer codes, over dense buffers. Each step rounds where torch's
+  quantized_decomposed operators round.
+#}
+{% import "lib/sl.glsl" as sl %}
+{% import "lib/storage/any_dtype.glsl" as any_dtype %}
+{{ sl.header(dtype) }}
+#include "lib/math/division.glsl"
+
+const uint GROUP = 128;
+layout(local_size_x = GROUP) in;
+
+{% macro mapping(op) %}
+layout(push_constant) uniform Arguments {
+    uint first_group;
+    uint count;
+    // Element i takes scale number i / run % runs.
+    uint run;
+    uint runs;
+    // What stands for an absent tensor of scales or of zero points.
+    float factor;
+    float zero;
+{% if op == "quantize" %}
+    float least;
+    float most;
+{% endif %}
+};
+{{ any_dtype.input("scales") }}
+{{ any_dtype.input("zero_points") }}
+layout(constant_id = {{ next_constant_id() }}) const bool has_scales = true;
+layout(constant_id = {{ next_constant_id() }}) const bool has_zero_points = false;
+// The dtype in which torch would multiply.
+layout(constant_id = {{ next_constant_id() }}) const uint product_dtype = {{ dtypes.float32.code }};
+
+uvec4 elements(uint t) { return min(4 * t + uvec4(0, 1, 2, 3), count - 1); }
+
+void load_mapping(uint t, out vec4 factors, out vec4 zeros) {
+    uvec4 at = elements(t) / run % runs;
+    [[unroll]] for (uint lane = 0; lane < 4; lane++) {
+        factors[lane] = has_scales ? scales_load(at[lane]) : factor;
+        zeros[lane] = has_zero_points ? zero_points_load(at[lane]) : zero;
+    }
+}
+
+vec4 round_to(uint dtype, vec4 x) {
+    return dtype == SL_FLOAT16 ? sl_round_float16(x) : dtype == SL_BFLOAT16 ? sl_round_bfloat16(x) : x;
+}
+{% endmacro %}
+
+// NaN gives 0.
+ivec4 to_codes(vec4 x, float least, float most) {
+    bvec4 is_nan = greaterThan(floatBitsToUint(x) & 0x7fffffffu, uvec4(0x7f800000u));
+    return mix(ivec4(roundEven(clamp(x, least, most))), ivec4(0), is_nan);
+}
+
+{% if op == "quantize" %}
+{{ mapping(op) }}
+{{ sl.input("x", dtype) }}
+layout(std430, binding = {{ next_binding() }}) writeonly buffer codes_words { uint codes[]; };
+layout(constant_id = {{ next_constant_id() }}) const bool byte_codes = true;
+layout(constant_id = {{ next_constant_id() }}) const uint inverse_dtype = {{ dtypes.float32.code }};
+layout(constant_id = {{ next_constant_id() }}) const uint sum_dtype = {{ dtypes.float32.code }};
+// Whether the zero point is added after rounding, which decides where ties go.
+layout(constant_id = {{ next_constant_id() }}) const bool rounds_first = true;
+
+void main() {
+    uint t = (first_group + gl_WorkGroupID.x) * GROUP + gl_LocalInvocationID.x;
+    if (t > (count - 1) / 4) return;
+
+    vec4 factors, zeros;
+    load_mapping(t, factors, zeros);
+    if (has_scales) {
+        [[unroll]] for (uint lane = 0; lane < 4; lane++) {
+            factors[lane] = sl_divide_exactly(1.0, factors[lane]);
+        }
+        factors = round_to(inverse_dtype, factors);
+    }
+    precise vec4 scaled = round_to(product_dtype, x_load4(t) * factors);
+    [[unroll]] for (uint lane = 0; lane < 4; lane++) {
+        if (rounds_first) scaled[lane] = sl_round(scaled[lane]);
+    }
+    precise vec4 shifted = scaled + zeros;
+    ivec4 result = to_codes(round_to(sum_dtype, shifted), least, most);
+    if (byte_codes) {
+        codes[t] = sl_pack_bytes(result);
+        return;
+    }
+    [[unroll]] for (uint lane = 0; lane < 4; lane++) codes[4 * t + lane] = uint(result[lane]);
+}
+
+{% elif op == "dequantize" %}
+{{ mapping(op) }}
+{{ any_dtype.input("codes") }}
+{{ sl.output("out", dtype) }}
+
+void main() {
+    uint t = (first_group + gl_WorkGroupID.x) * GROUP + gl_LocalInvocationID.x;
+    if (t > (count - 1) / 4) return;
+
+    vec4 factors, zeros, codes;
+    load_mapping(t, factors, zeros);
+    [[unroll]] for (uint lane = 0; lane < 4; lane++) codes[lane] = codes_load(elements(t)[lane]);
+    precise vec4 product = (codes - zeros) * factors;
+    out_store4(t, round_to(product_dtype, product));
+}
+
+{% else %}
+layout(push_constant) uniform Arguments {
+    uint first_group;
+    uint width;
+};
+{{ sl.input("x", dtype) }}
+{{ sl.output("codes", dtypes.int8) }}
+layout(std430, binding = {{ next_binding() }}) writeonly buffer scales_by_row { float scales[]; };
+layout(constant_id = {{ next_constant_id() }}) const bool whole_texels = true;
+
+// Sizes order as their bits do, with NaN last.
+shared uint largest;
+
+// A workgroup takes a row, by texel or by element.
+void main() {
+    uint row = first_group + gl_WorkGroupID.x;
+    uint steps = whole_texels ? width / 4 : width;
+    uint first = row * steps + gl_LocalInvocationID.x, end = (row + 1) * steps;
+    if (gl_LocalInvocationID.x == 0) largest = floatBitsToUint(1e-5);
+    barrier();
+
+    uvec4 sizes = uvec4(0);
+    for (uint i = first; i < end; i += GROUP) {
+        sizes = max(sizes, floatBitsToUint(whole_texels ? x_load4(i) : vec4(x_load(i))) & 0x7fffffffu);
+    }
+    atomicMax(largest, max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)));
+    barrier();
+
+    float scale = sl_divide_exactly(uintBitsToFloat(largest), 127.0);
+    float factor = sl_divide_exactly(1.0, scale);
+    if (gl_LocalInvocationID.x == 0) scales[row] = scale;
+    for (uint i = first; i < end; i += GROUP) {
+        if (whole_texels) codes_store4(i, to_codes(x_load4(i) * factor, -127.0, 127.0));
+        else codes_store(i, to_codes(vec4(x_load(i) * factor), -127.0, 127.0).x);
+    }
+}
+{% endif %}
