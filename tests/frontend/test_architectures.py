@@ -74,6 +74,14 @@ def test_an_image_model(device, kind):
     assert_matches_eager(shaderloom.torch.compile(exported, device), model, images[:2])
 
 
+@pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
+def test_an_lstm(device):
+    model, x = torch.nn.LSTM(4, 8), torch.randn(3, 2, 4)
+    program = shaderloom.torch.compile(torch.export.export(model, (x,)), device)
+    assert_matches_eager(program, model, x)
+
+
 @pytest.mark.parametrize("kind", ["LlamaForCausalLM", slow("GPT2LMHeadModel")])
 def test_decoding_with_the_cache_on_the_device(device, kind):
     model = tiny(kind, initializer_range=0.5)

@@ -62,6 +62,11 @@ GROUPS = {
     "statistics": {
         "std": lambda x: (x.std(1), *torch.var_mean(x, 0, correction=0)),
         "norms": lambda x: (F.normalize(x), x.logsumexp(1), F.cosine_similarity(x, x.flip(1))),
+        "std_mean": lambda x: torch.std_mean(x, 1),
+        "nan": lambda x: (x.log().fmax(x), x.log().fmin(x), x.fmax(x.log()), x.fmin(x.log())),
+        "isin": lambda x: torch.isin(x.round(), x[0].round()),
+        "log_sigmoid": lambda x: (F.logsigmoid(x), *x.aminmax(dim=1)),
+        "loss": lambda x: F.cross_entropy(x, order(x)),
         "one_hot": lambda x: F.one_hot(x.argmax(1), 8),
         "cond": lambda x: torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x * 2, (x,)),
     },

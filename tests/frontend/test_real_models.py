@@ -9,6 +9,7 @@ import torch
 import transformers
 
 import shaderloom.torch
+from shaderloom.core.dtypes import as_dtype
 from torch_models import assert_matches_eager, compile_text_model, tokens
 
 pytestmark = pytest.mark.exhaustive
@@ -46,7 +47,7 @@ def test_a_language_model(device, name, dtype):
     assert_planned_well(program)
     # The embedding is tied to the last layer, and stored once.
     weights = sum(each.nbytes for each in model.parameters())
-    widened = device.capabilities.physical_dtype(dtype).itemsize // dtype.itemsize
+    widened = device.capabilities.physical_dtype(as_dtype(dtype)).itemsize // dtype.itemsize
     assert program.memory().constant_bytes <= 1.05 * widened * weights
 
 

@@ -46,7 +46,7 @@ def compile_text_model(model, device, longest, batch=2, **options):
 
 
 def assert_matches_eager(program, model, *args, **kwargs):
-    """A float32 model must agree closely. A 16-bit one must be about as near float32 as eager is."""
+    """float32 must agree closely. A 16-bit model must be about as near float32 as eager is."""
     got = program(*args, **kwargs)
     with torch.no_grad():
         expected = model(*args, **kwargs)

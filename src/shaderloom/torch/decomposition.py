@@ -1,6 +1,7 @@
 """Traces torch's own decomposition of one call, on the fake tensors that describe its arguments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -43,7 +44,8 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
         result = function(*args, **kwargs)
         if result is NotImplemented:
             raise NotImplementedError
-        return result
+        # Making a named tuple would be traced as a call.
+        return tuple(result) if isinstance(result, tuple) else result
 
     def trace(traced: Callable[..., Any]) -> torch.fx.GraphModule:
         # A tracer tells its inputs apart by identity.
@@ -51,7 +53,7 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
         return make_fx(traced)(*own)
 
     try:
-        with mode, torch.no_grad(), enable_python_dispatcher():
+        with mode, torch.no_grad(), enable_python_dispatcher(), _without_onednn():
             module = trace(call)
             if mutates(module):
                 module = trace(torch.func.functionalize(module))
@@ -60,3 +62,14 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
         return None
     module.graph.eliminate_dead_code()
     return module, [guard.expr for guard in guards[known:]]
+
+
+@contextmanager
+def _without_onednn() -> Iterator[None]:
+    """With it, an LSTM decomposes into a kernel for the CPU."""
+    onednn: Any = torch.backends.mkldnn
+    enabled, onednn.enabled = onednn.enabled, False
+    try:
+        yield
+    finally:
+        onednn.enabled = enabled

@@ -13,7 +13,6 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind, OutputSpec, TensorArgument
 from torch.fx import GraphModule, Node
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 
 from shaderloom.torch.decomposition import mutates
@@ -42,7 +41,7 @@ def make_functional(exported: ExportedProgram) -> Functional:
 
 def wrapped_call(op: Any, args: Any) -> tuple[Any, Any] | None:
     """The graph and the operands of a call that only sets a mode which changes no value."""
-    name = op.name() if isinstance(op, torch._ops.HigherOrderOperator) else ""
+    name = op.__name__ if isinstance(op, torch._ops.HigherOrderOperator) else ""
     if name == "wrap_with_set_grad_enabled":
         return args[1], args[2:]
     if name == "wrap_with_autocast" and not args[2]:
@@ -110,7 +109,7 @@ def _pure_form(op: Any) -> Any:
 def _aliases(nodes: list[Node]) -> dict[Any, list[Any]]:
     """For each node, those whose memory it may share, among them itself."""
     groups: dict[Any, list[Any]] = {}
-    owners: dict[StorageWeakRef, Node] = {}
+    owners: dict[torch.UntypedStorage, Node] = {}
     for node in nodes:
         groups[node] = [node]
         shared = list(node.all_input_nodes) if _may_return_input(node) else []
@@ -118,7 +117,7 @@ def _aliases(nodes: list[Node]) -> dict[Any, list[Any]]:
             shared = shared[:1]
         for fake in pytree.tree_leaves(node.meta.get("val")):
             if isinstance(fake, torch.Tensor) and fake.layout is torch.strided:
-                shared.append(owners.setdefault(StorageWeakRef(fake.untyped_storage()), node))
+                shared.append(owners.setdefault(fake.untyped_storage(), node))
         for other in shared:
             kept, merged = groups[other], groups[node]
             if kept is not merged:

@@ -40,8 +40,7 @@ class Lowering:
 
     def input(self, name: str, fake: Any) -> Any:
         if isinstance(fake, torch.SymInt):
-            size: Any = self.symbols.declare(fake, name)
-            return self.graph.size_input(name, size)
+            return self.graph.size_input(name, self.symbols.declare(fake, name))
         if not (dtype := self.held_dtype(fake)):
             raise UnsupportedError(f"The input '{name}' is {self._obstacle(fake)}.")
         shape = [self.symbols.declare(n, f"{name}_dim{axis}") for axis, n in enumerate(fake.shape)]
@@ -81,7 +80,8 @@ class Lowering:
 
     def _node(self, node: Node, values: dict[Node, Any]) -> Any:
         op, fake = node.target, node.meta.get("val")
-        args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+        arguments: Any = map_arg((node.args, node.kwargs), values.__getitem__)
+        args, kwargs = arguments
         if op is operator.getitem and not isinstance(args[0], HostValue):
             return args[0][args[1]]
         if wrapped := wrapped_call(op, args):
@@ -109,8 +109,9 @@ class Lowering:
             except Error as error:
                 reason = str(error)
         if self._decomposing:
-            raise UnsupportedError(reason or "")
-        return self._on_host(node, HostValue(op, (args, kwargs), _name(op)), reason)  # type: ignore[arg-type]
+            raise UnsupportedError(reason or f"It needs {_name(op)}.")
+        assert callable(op)
+        return self._on_host(node, HostValue(op, arguments, _name(op)), reason)
 
     def _on_device(self, node: Node, args: Any, kwargs: Any, sources: Sequence[Any]) -> Any:
         if node.target is torch.ops.higher_order.cond:
@@ -125,11 +126,13 @@ class Lowering:
             module, assumptions = traced
             self._decomposing.append(node.target)
             try:
-                with suppress(Error):
-                    result = self._checked(node, self.run(module, sources))
-                    for each in assumptions:
-                        self.symbols.require(each)
-                    return result
+                result = self._checked(node, self.run(module, sources))
+                for each in assumptions:
+                    self.symbols.require(each)
+                return result
+            except Error as error:
+                # What is said of prims would name calls that the user never made.
+                refusal = refusal if str(refusal) or "prims." in str(error) else error
             finally:
                 self._decomposing.pop()
         raise refusal
@@ -170,7 +173,7 @@ class Lowering:
             if reason is not None:
                 self._reasons.setdefault(value.name, reason)
         fake = node.meta.get("val")
-        fakes = list(fake) if isinstance(fake, tuple | list) else [fake]
+        fakes: list[Any] = list(fake) if isinstance(fake, tuple | list) else [fake]
         if not all(isinstance(each, torch.Tensor) and not self._obstacle(each) for each in fakes):
             return value
         types = [(list(map(self.symbols.value, f.shape)), self.held_dtype(f)) for f in fakes]

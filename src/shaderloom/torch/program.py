@@ -106,7 +106,7 @@ def _output(lowering: Lowering, value: Any, fake: Any) -> tuple[Any, Reader]:
 
 
 def _kept_on_host(lowering: Lowering, value: HostValue) -> Callable[[Any], Any]:
-    kept = []
+    kept: list[Any] = []
 
     def keep(result: Any) -> list[Any]:
         kept[:] = [result]

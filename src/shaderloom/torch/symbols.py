@@ -37,7 +37,7 @@ class Symbols:
         self._sizes: dict[Any, Size] = {}
         self._conditions: list[Any] = []
 
-    def declare(self, number: Any, name: str) -> Size | int:
+    def declare(self, number: Any, name: str) -> Any:
         """The size of an input. A new symbol takes the name of its `Dim`, or else `name`."""
         if not isinstance(number, torch.SymInt):
             return int(number)

@@ -21,7 +21,7 @@ _MINILM = {
     "num_hidden_layers": 6,
     "num_attention_heads": 12,
 }
-_SMOLLM2 = {
+_SMOLLM2: dict[str, Any] = {
     "vocab_size": 49152,
     "hidden_size": 576,
     "intermediate_size": 1536,
@@ -84,7 +84,7 @@ def _random_model(session: Session, kind: str, dtype: str) -> Any:
         transformers = importlib.import_module("transformers")
     except ImportError as error:
         raise PeerMissingError(f"transformers cannot be imported: {error}") from error
-    sizes = {"BertModel": _MINILM, "LlamaForCausalLM": _SMOLLM2}[kind]
+    sizes = _MINILM if kind == "BertModel" else _SMOLLM2
     model_class = getattr(transformers, kind)
     config = model_class.config_class(**(sizes | _SMALL if session.small else sizes))
     session.torch.manual_seed(0)

@@ -60,3 +60,27 @@ def _power_of_two(call: Call, bits: Any) -> int:
     if not isinstance(bits, int) or not 0 <= bits < call.dtype.bounds[1].bit_length():
         raise UnsupportedError("It shifts only by a fixed count, which is below the dtype's width.")
     return 1 << bits
+
+
+@lowers("std_mean.correction")
+def std_mean(call: Call, x: Any, dim: Any, **named: Any) -> Any:
+    variance, mean = var_mean(call, x.to("float32"), dim, **named)
+    return ops.sqrt(variance), mean
+
+
+@lowers("fmax")
+def fmax(call: Call, a: Any, b: Any) -> Any:
+    return ops.where((a >= b) | (b != b), a, b)
+
+
+@lowers("fmin")
+def fmin(call: Call, a: Any, b: Any) -> Any:
+    return ops.where((a <= b) | (b != b), a, b)
+
+
+@lowers("isin.Tensor_Tensor")
+def isin(
+    call: Call, x: Any, choices: Any, assume_unique: bool = False, invert: bool = False
+) -> Any:
+    found = ops.any(ops.unsqueeze(x, -1) == ops.reshape(choices, (choices.size,)), -1)
+    return ~found if invert else found

@@ -140,10 +140,14 @@ def _by_name(
             named[each.name] = value
         elif waiting:
             named[waiting.pop(0)] = value
-        elif not isinstance(value, int | float | str | None) or value != (each.default_value or 0):
-            if value is not None:
-                raise UnsupportedError(f"It does not take {each.name}={value!r}.")
+        elif not _asks_nothing(each, value):
+            raise UnsupportedError(f"It does not take {each.name}={value!r}.")
     # The default dtype is torch's at the time of tracing.
     if "dtype" in parameters and ("device" in parameters or named.get("dtype")):
         named["dtype"] = call.dtype
     return ours(**named)
+
+
+def _asks_nothing(argument: Any, value: Any) -> bool:
+    usual = argument.default_value if argument.has_default_value() else False
+    return value is None or (isinstance(value, int | float | str) and value == usual)
