@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import shaderloom as sl
-from fusion_checks import Recording, launches, operators
+from fusion_checks import Recording, first_by_default, launches, operators
 from shaderloom import ops
+from shaderloom.core.dtypes import bfloat16
 from shaderloom.testing.validation import open_device
 
-FLOATS = ["float32", "float16", "bfloat16"]
+FLOATS = ["bfloat16", "float16", "float32"]
 
 
 @pytest.fixture
@@ -18,7 +19,7 @@ def rec(device):
     return Recording(device)
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", first_by_default(FLOATS))
 def test_a_linear_takes_its_epilogue_through_reshapes_and_rounds_each_step(rec, dtype):
     x, residual = rec.input((2, 3, 16), dtype), rec.input((2, 3, 8), dtype)
     y = ops.addmm(rec.weight(8, dtype), x.reshape(6, 16), rec.weight((8, 16), dtype).T)
@@ -26,6 +27,7 @@ def test_a_linear_takes_its_epilogue_through_reshapes_and_rounds_each_step(rec, 
     assert operators(rec.compare(y)) == ["linear"]
 
 
+@pytest.mark.exhaustive
 def test_an_epilogue_keeps_its_order_and_leaves_what_others_read(rec):
     x = rec.input((4, 16))
     late = (ops.linear(x, rec.weight((8, 16))) * 3.0).relu()
@@ -35,12 +37,18 @@ def test_an_epilogue_keeps_its_order_and_leaves_what_others_read(rec):
     assert sorted(operators(program)) == ["add", "exp", *["linear"] * 3, "relu", "relu", "sin"]
 
 
+@pytest.mark.exhaustive
 def test_a_float32_product_takes_a_separate_bias_before_its_activation(rec):
     y = rec.input((4, 16)) @ rec.weight((16, 8)) + rec.weight(8)
     assert operators(rec.compare(y.clamp(-0.5, 0.5) - 2, 1e-6)) == ["linear"]
 
 
-def test_linears_of_one_input_join_and_their_weights_are_held_once(any_device, storage):
+@pytest.mark.parametrize(
+    ("which", "storage"),
+    first_by_default([("device", "buffer"), ("device", "texture"), ("narrow_device", "texture")]),
+)
+def test_linears_of_one_input_join_and_their_weights_are_held_once(request, which, storage):
+    any_device = request.getfixturevalue(which)
     rec = Recording(any_device)
     x = rec.input((rec.graph.symbol("n", 0, 4), 16), "bfloat16")
     q = ops.linear(x, rec.weight((8, 16), "bfloat16"), rec.weight(8, "bfloat16"))
@@ -51,6 +59,7 @@ def test_linears_of_one_input_join_and_their_weights_are_held_once(any_device, s
     assert program.memory().constant_bytes == (24 * 16 + 24) * width
 
 
+@pytest.mark.exhaustive
 def test_linears_keep_their_epilogues_where_joining_would_cost_more(rec):
     x = rec.input((4, 16))
     first, second, third = (ops.linear(x, rec.weight((8, 16))) for _ in range(3))
@@ -58,6 +67,7 @@ def test_linears_keep_their_epilogues_where_joining_would_cost_more(rec):
     assert [name for name in operators(program) if name != "sum"] == ["linear", "linear"]
 
 
+@pytest.mark.exhaustive
 def test_linears_do_not_join_beyond_what_one_binding_reaches():
     with open_device(limits={"maxStorageBufferRange": 1024}) as device:
         rec = Recording(device)
@@ -66,6 +76,7 @@ def test_linears_do_not_join_beyond_what_one_binding_reaches():
         assert operators(program) == ["linear", "linear"]
 
 
+@pytest.mark.parametrize("storage", first_by_default(["buffer", "texture"]))
 def test_quantized_linears_join_and_take_epilogues(rec, storage):
     x = rec.input((3, 32))
 
@@ -78,15 +89,19 @@ def test_quantized_linears_join_and_take_epilogues(rec, storage):
     assert operators(program) == ["quantized_linear", "chain", "quantized_linear"]
 
 
-@pytest.mark.parametrize("precision", ["ieee", "bf16"])
-def test_a_weight_is_packed_once_unless_it_is_tied(any_device, precision):
+@pytest.mark.parametrize(
+    ("which", "precision"),
+    first_by_default([("device", "bf16"), ("device", "ieee"), ("narrow_device", "bf16")]),
+)
+def test_a_weight_is_packed_once_unless_it_is_tied(request, which, precision):
+    any_device = request.getfixturevalue(which)
     rec = Recording(any_device)
     table, own = rec.weight((32, 16)), rec.weight((16, 16))
     x = ops.embedding(rec.graph.constant(np.array([3, 1])), table) + rec.input((2, 16))
     y = (x @ own @ own) @ table.T + table[:, 0] * rec.input(())
     program = rec.compare(y, 1e-5, fp32_precision=precision)
     assert launches(program) == 5
-    packed = any_device.capabilities.physical_dtype(sl.core.dtypes.bfloat16).itemsize
+    packed = any_device.capabilities.physical_dtype(bfloat16).itemsize
     width = packed if precision == "bf16" else 4
     assert program.memory().constant_bytes == (32 * 16 + 2 * 16) * 4 + 16 * 16 * width
 
@@ -100,21 +115,23 @@ def test_boundary_rounding_keeps_weights_narrow(rec):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "options", "tolerance", "expected"),
-    [
-        ("float32", {}, 1e-5, ["conv2d", "conv2d", "relu"]),
-        ("float32", {"fp32_precision": "bf16"}, 1e-5, ["conv2d", "relu", "conv2d", "chain"]),
-        ("float32", {"force_fp16": True}, 0, ["conv2d", "chain"] * 2),
-    ],
+    ("options", "tolerance", "expected"),
+    first_by_default(
+        [
+            ({}, 1e-5, ["conv2d", "conv2d", "relu"]),
+            ({"fp32_precision": "bf16"}, 1e-5, ["conv2d", "relu", "conv2d", "chain"]),
+            ({"force_fp16": True}, 0, ["conv2d", "chain"] * 2),
+        ]
+    ),
 )
-def test_a_residual_block(rec, dtype, options, tolerance, expected):
+def test_a_residual_block(rec, options, tolerance, expected):
     def layer(x, bias):
-        y = ops.conv2d(x, rec.weight((4, 4, 1, 1), dtype), bias)
-        mean, variance, weight, shift = (rec.weight(4, dtype) for _ in range(4))
+        y = ops.conv2d(x, rec.weight((4, 4, 1, 1)), bias)
+        mean, variance, weight, shift = (rec.weight(4) for _ in range(4))
         return ops.batch_norm(y, mean, variance.abs(), weight, shift)
 
-    x = rec.input((2, 4, 2, 2), dtype)
-    y = (layer(layer(x, None).relu(), rec.weight(4, dtype)) + x).relu()
+    x = rec.input((2, 4, 2, 2))
+    y = (layer(layer(x, None).relu(), rec.weight(4)) + x).relu()
     assert operators(rec.compare(y, tolerance, **options)) == expected
 
 
@@ -183,7 +200,7 @@ MASKINGS = {
 }
 
 
-@pytest.mark.parametrize("masking", MASKINGS)
+@pytest.mark.parametrize("masking", first_by_default(MASKINGS, 4))
 def test_attention_keeps_the_meaning_of_its_mask(rec, masking):
     program = rec.compare(written_out(rec, "float32", MASKINGS[masking]), 1e-5, sizes=(0, 3))
     assert operators(program)[-1] == "written_out_attention"
@@ -191,11 +208,13 @@ def test_attention_keeps_the_meaning_of_its_mask(rec, masking):
     assert np.isnan(rec.call(program, 3)[:, 1]).all() == ("-inf" in masking)
 
 
+@pytest.mark.exhaustive
 def test_float16_scores_round_into_their_mask(rec):
     y = written_out(rec, "float16", lambda s, keep: s + additive(keep, -65504.0, "float16"))
     assert launches(rec.compare(y, 2e-3, sizes=(3,))) == 2
 
 
+@pytest.mark.exhaustive
 def test_a_fully_masked_row_is_nan_when_the_keys_are_split_too(rec):
     program = rec.compare(written_out(rec, "float32", MASKINGS["where -inf"], 400), 1e-5, sizes=[3])
     assert "attention_merge" in program.explain()
@@ -212,13 +231,14 @@ def test_a_safe_softmax_gives_a_fully_masked_row_zeros(rec):
     assert not rec.call(program, 3)[:, 1].any()
 
 
+@pytest.mark.exhaustive
 def test_attention_whose_weights_are_returned_stays(rec):
     q, k = rec.input((2, 3, 8)), rec.input((2, 3, 8))
     weights = (q @ k.transpose(1, 2) * 0.5).softmax(-1)
     assert operators(rec.compare([weights @ k, weights])) == ["matmul", "softmax", "matmul"]
 
 
-@pytest.mark.parametrize("size", [8, 6])
+@pytest.mark.parametrize("size", first_by_default([8, 6]))
 def test_a_rotary_embedding_is_one_dispatch(rec, storage, size):
     n = rec.graph.symbol("n", 0, 3)
     cos, sin = (rec.input((1, 1, n, size), "bfloat16") for _ in range(2))
@@ -232,7 +252,7 @@ def test_a_rotary_embedding_is_one_dispatch(rec, storage, size):
     assert launches(program) == 3
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", first_by_default(FLOATS))
 def test_gelu_written_out_is_one_chain_with_the_same_bits(any_device, dtype):
     rec = Recording(any_device)
     x = rec.input((5, 37), dtype)

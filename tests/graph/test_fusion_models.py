@@ -5,7 +5,7 @@ import torch
 import transformers
 
 import shaderloom.torch
-from fusion_checks import dispatches
+from fusion_checks import dispatches, first_by_default
 from shaderloom.torch.generation import CachedDecoder
 from torch_models import compile_text_model
 
@@ -26,7 +26,7 @@ def layer_from(program, attention):
     return " ".join(names[first + 1 : names.index(attention, first + 1)])
 
 
-@pytest.mark.parametrize("attention", ATTENTION)
+@pytest.mark.parametrize("attention", first_by_default(ATTENTION))
 def test_a_bert_layer_is_seven_dispatches(device, attention):
     settings = {**TEXT, "intermediate_size": 64, "attn_implementation": attention}
     model = built(transformers.BertModel, torch.float16, **settings)
@@ -34,6 +34,7 @@ def test_a_bert_layer_is_seven_dispatches(device, attention):
     assert layer == "linear layer_norm linear linear layer_norm linear"
 
 
+@pytest.mark.exhaustive
 def test_a_gpt2_layer_is_eight_dispatches(device):
     model = built(transformers.GPT2Model, **TEXT, attn_implementation="eager")
     layer = layer_from(compile_text_model(model, device, 16), ATTENTION["eager"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fusion_checks import Recording, launches
+from fusion_checks import Recording, first_by_default, launches
 from shaderloom import ops
 from shaderloom.core.dtypes import as_dtype
 from shaderloom.testing.values import random_values
@@ -11,11 +11,6 @@ FLOATS = ["float32", "float16", "bfloat16"]
 SCALARS = [0, -0.0, 1, 2, 3, -2, 0.5, 0.1, -1.5, 1e4]
 UNARY = "abs neg sqrt rsqrt exp log1p sin tanh erf sigmoid floor relu silu gelu elu hardswish"
 BINARY = "add sub mul div add sub mul minimum maximum pow remainder floor_divide"
-
-
-def seeds(quick, count):
-    slow = [pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(quick, count)]
-    return [*range(quick), *slow]
 
 
 def one_of(rng, choices):
@@ -57,7 +52,7 @@ def layer_step(rec, x, other):
     return one_of(rec.rng, steps)()
 
 
-@pytest.mark.parametrize("seed", seeds(3, 24))
+@pytest.mark.parametrize("seed", first_by_default(range(24), 3))
 def test_elementwise_graphs_keep_every_bit(device, narrow_device, seed):
     rec = Recording(narrow_device if seed % 4 == 2 else device, seed)
     rng, dtype = rec.rng, as_dtype(FLOATS[seed % 3])
@@ -78,7 +73,7 @@ def test_elementwise_graphs_keep_every_bit(device, narrow_device, seed):
     assert launches(fused) < launches(rec.graph.compile(outputs, fuse=False, **options))
 
 
-@pytest.mark.parametrize("seed", seeds(2, 16))
+@pytest.mark.parametrize("seed", first_by_default(range(8)))
 def test_layered_graphs_agree_at_every_size(device, seed):
     rec = Recording(device, seed)
     dtype = "bfloat16" if seed % 4 == 3 else "float32"

@@ -3,10 +3,18 @@
 import re
 
 import numpy as np
+import pytest
 
 import shaderloom as sl
 from shaderloom.graph.ir import leaves
 from shaderloom.graph.sizes import evaluate
+
+
+def first_by_default(cases, count=1):
+    """Parameters of which the rest are exhaustive: a CPU is slow to compile each new product."""
+    listed = [case if isinstance(case, tuple) else (case,) for case in cases]
+    slow = [pytest.param(*case, marks=pytest.mark.exhaustive) for case in listed[count:]]
+    return [*list(cases)[:count], *slow]
 
 
 def _working_rows(program):
