@@ -23,6 +23,7 @@ COMMANDS = {
     "devices": "list the Vulkan devices",
     "ops": "list the operators",
     "bench": "measure speed",
+    "tune": "find the fastest constants for this device",
     "executorch": "build ExecuTorch's shader sources, with its generator's flags",
 }
 

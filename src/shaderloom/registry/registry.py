@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import ArgumentError, KernelLookupError, LibraryError, did_you_mean
-from shaderloom.registry import selection
+from shaderloom.registry import selection, winners
 from shaderloom.registry.kernel import Kernel, Value
 from shaderloom.registry.manifest import MANIFEST_NAME, Entry, Manifest
 
@@ -24,12 +24,22 @@ class HasCapabilities(Protocol):
 _locate_standard: Callable[[], Path] | None = None
 _standard: Registry | None = None
 _standard_lock = threading.Lock()
+_registries: WeakSet[Registry] = WeakSet()
+_preferences: WeakKeyDictionary[Capabilities, Mapping[winners.Key, Sequence[str]]]
+_preferences = WeakKeyDictionary()
 
 
 def set_standard_locator(locate: Callable[[], Path]) -> None:
     """Say how `Registry.standard()` finds its folder, which may take a build."""
     global _locate_standard, _standard
     _locate_standard, _standard = locate, None
+
+
+def forget_device_lookups() -> None:
+    """Make the next lookups read the stored winners again."""
+    _preferences.clear()
+    for registry in list(_registries):
+        registry._found_on.clear()
 
 
 class Registry:
@@ -39,6 +49,7 @@ class Registry:
         self._manifests = tuple(manifests)
         self._found: dict[object, Kernel] = {}
         self._found_on: WeakKeyDictionary[Capabilities, dict[object, Kernel]] = WeakKeyDictionary()
+        _registries.add(self)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Registry:
@@ -76,6 +87,7 @@ class Registry:
 
         An omitted constant takes its first value. With `device`, axes may be omitted too, and
         the best variant that it can run wins: by priority, then narrowest dtype, then order.
+        Omitted constants are then those that `shaderloom tune` found best, if it has run.
         """
         values = selectors.values()
         key = (name, *selectors, *values, *map(type, values))
@@ -116,7 +128,7 @@ class Registry:
             if device is not None:
                 for entry in selection.ranked(entries):
                     if not (lacking := device.lacks(manifest.needs(entry))):
-                        return manifest.kernel(entry)
+                        return _tuned(manifest, entry, entries, device)
                     unrunnable.append((entry, lacking))
 
         if device is not None and unrunnable:
@@ -209,6 +221,22 @@ class Registry:
 
     def __repr__(self) -> str:
         return f"<Registry of {len(self)} variants in {len(self.families)} families>"
+
+
+def _tuned(
+    manifest: Manifest, default: Entry, matching: Sequence[Entry], device: Capabilities
+) -> Kernel:
+    """The best of the default's rivals that matches too, and that the device can run."""
+    kernel = manifest.kernel(default)
+    if len(matching) > 1:
+        if (known := _preferences.get(device)) is None:
+            known = _preferences[device] = winners.preferences(device)
+        for name in known.get((kernel.digest, kernel.name), ()):
+            for rival in (manifest.kernel(entry) for entry in matching if entry.name == name):
+                is_alike = (rival.digest, rival.axes) == (kernel.digest, kernel.axes)
+                if is_alike and not device.lacks(rival.needs):
+                    return rival
+    return kernel
 
 
 def _equals_only_itself(value: Any) -> bool:

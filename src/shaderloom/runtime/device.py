@@ -5,7 +5,7 @@ import operator
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
 from typing import Any, ClassVar, Self
 
@@ -16,7 +16,7 @@ from shaderloom.runtime.arguments import Signature
 from shaderloom.runtime.binder import Binder, Launch
 from shaderloom.runtime.context import Stats
 from shaderloom.runtime.encoder import checked_copy_size
-from shaderloom.runtime.engine import Engine
+from shaderloom.runtime.engine import Engine, Launched
 from shaderloom.runtime.host import check_fits, choose_dtype, read_host
 from shaderloom.runtime.memory import Buffer, HostMemory, Memory
 from shaderloom.runtime.recording import Recording
@@ -175,17 +175,24 @@ class Device:
         finally:
             self._context.dropped.append((stream.defer, timestamps.destroy))
 
-    @contextmanager
-    def watch_kernels(self) -> Iterator[list[Kernel]]:
+    def watch_kernels(self) -> AbstractContextManager[list[Kernel]]:
         """Yield a list that gathers the kernels launched in the block."""
-        seen: list[Kernel] = []
+        return self._watch(self._engine.watchers)
+
+    def watch_launches(self) -> AbstractContextManager[list[Launched]]:
+        """Yield a list that gathers launches and their memories, but not those of a replay."""
+        return self._watch(self._engine.launch_watchers)
+
+    @contextmanager
+    def _watch(self, watchers: dict[int, list[Any]]) -> Iterator[list[Any]]:
+        seen: list[Any] = []
         with self._lock:
-            self._engine.watchers[id(seen)] = seen
+            watchers[id(seen)] = seen
         try:
             yield seen
         finally:
             with self._lock:
-                del self._engine.watchers[id(seen)]
+                del watchers[id(seen)]
 
     def close(self) -> None:
         """Wait for the work in flight, and release everything. Closing again does nothing."""

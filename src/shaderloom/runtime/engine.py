@@ -27,6 +27,8 @@ from shaderloom.runtime.stream import BATCH_BYTES, Stream
 _READBACK_BYTES = 8 << 20
 _WIDEST_TEXEL = 16
 
+Launched = tuple[Launch, Sequence[Memory]]
+
 
 class Engine:
     """It does not refer to its `Device`, so it can be closed when that is dropped."""
@@ -50,6 +52,7 @@ class Engine:
         self.allocator = Allocator(self.context, self.stream)
         self.pipelines = Pipelines(self.context)
         self.watchers: dict[int, list[Kernel]] = {}
+        self.launch_watchers: dict[int, list[Launched]] = {}
         self.closed = False
         self._faults: Faults | None = None
         self._process = os.getpid()
@@ -68,6 +71,9 @@ class Engine:
         return [*memories[:index], self._faults.next_record(), *memories[index:]]
 
     def launch(self, launch: Launch, memories: Sequence[Memory]) -> None:
+        if self.launch_watchers:
+            for seen in self.launch_watchers.values():
+                seen.append((launch, tuple(memories)))
         stream, slots = self.stream, launch.binder.slots
         if len(memories) != len(slots) or launch.binder.fault_index is not None:
             memories = self.complete(launch, memories)

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
-from shaderloom.core.dtypes import find_dtype
 from shaderloom.core.errors import DeviceLostError, Error
 from shaderloom.registry.kernel import Kernel
 from shaderloom.testing.block import Block, read_block
 from shaderloom.testing.plugin import session_of
-from shaderloom.testing.runner import Failure, Runner
+from shaderloom.testing.runner import Failure, Runner, lacking
 from shaderloom.testing.session import Subject
 from shaderloom.testing.trial import Trial
 from shaderloom.testing.validation import take_messages
@@ -86,8 +85,8 @@ class VariantTest(pytest.Item):
                 raise Failure(f"{self.path}:{self.variant.line}: {reason}.")
             self._skip(reason)
         device = self._device()
-        if lacking := _lacking(device, kernel):
-            self._skip(f"{device.capabilities.name} lacks {', '.join(lacking)}")
+        if missing := lacking(device, kernel):
+            self._skip(f"{device.capabilities.name} lacks {', '.join(missing)}")
 
         session.record(self.variant, "failed")
         runner = Runner(Trial(kernel, device, self.block.options, session.seed), self.block)
@@ -155,14 +154,6 @@ class VariantTest(pytest.Item):
                 f"repeat:  {prefix}{shlex.join(command)}",
             ]
         )
-
-
-def _lacking(device: Device, kernel: Kernel) -> list[str]:
-    """What the module needs, and what the device needs to hold the variant's dtype at all."""
-    lacking = device.capabilities.lacks(kernel.needs)
-    if not lacking and (dtype := find_dtype(kernel.axes.get("dtype"))):
-        lacking = [name for name in dtype.features if name not in device.capabilities.features]
-    return lacking
 
 
 def _explain(error: Exception) -> str:

@@ -46,7 +46,7 @@ class ReferenceCases:
         self.tile = 1
 
     def __iter__(self) -> Iterator[Case]:
-        shapes = self._plan()
+        shapes = self.plan()
         for arguments in self._argument_sets():
             for shape in shapes:
                 yield self._case(shape, arguments)
@@ -125,12 +125,12 @@ class ReferenceCases:
                 scalars[member.name] = 1
         return scalars
 
-    def _plan(self) -> list[Shape | Mapping[str, Shape]]:
+    def plan(self) -> list[Shape | Mapping[str, Shape]]:
         """Find the tile and what a count counts, and return the shapes to try."""
         kernel, output = self._kernel, self._output
         width = kernel.needs.workgroup_size[0]
         lanes = operands.lanes(output, operands.declared_dtype(kernel, output))
-        room = min(_MOST_PER_INVOCATION * width, self._longest_row())
+        room = min(_MOST_PER_INVOCATION * width, self.longest_row())
         if self._counts and lanes > 1 and 2 * lanes < self._probe(room, 3)[0] <= 3 * lanes:
             self._elements_per_count = lanes
 
@@ -157,9 +157,9 @@ class ReferenceCases:
             # A shader that cannot tell where its operands end can only be given whole tiles.
             sizes = [self.tile, 3 * self.tile]
         sizes.append(max(4 * self.tile, self.tile * ceil_div(1024, self.tile)))
-        return [(size,) for size in sorted({min(size, self._longest_row()) for size in sizes})]
+        return [(size,) for size in sorted({min(size, self.longest_row()) for size in sizes})]
 
-    def _longest_row(self) -> int:
+    def longest_row(self) -> int:
         """Plain shaders may assume that a flat tensor is one row of texels; keep that true."""
         limits = self._trial.device.capabilities.limits
         rows = [limits[f"maxImageDimension{b.dimensions}D"] for b in self._bindings if b.dimensions]

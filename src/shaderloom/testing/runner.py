@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from shaderloom.core.dtypes import find_dtype
+from shaderloom.registry.kernel import Kernel
 from shaderloom.testing.block import Block
 from shaderloom.testing.compare import Array, as_array, bits, describe_mismatch, is_float, show
 from shaderloom.testing.guards import poison
@@ -14,6 +16,9 @@ from shaderloom.testing.launch import launch, stated_tile
 from shaderloom.testing.operands import tensor_bindings
 from shaderloom.testing.reference import ReferenceCases
 from shaderloom.testing.trial import Case, Trial
+
+if TYPE_CHECKING:
+    from shaderloom.runtime import Device
 
 
 class Failure(AssertionError):
@@ -47,7 +52,7 @@ class Runner:
                 guards.restore(made_before)
                 shared += made_before
                 before = len(launched)
-                outputs = self._outputs(case)
+                outputs = self.outputs(case)
                 problems = self._check_launches(case, launched[before:] or launched[launches:])
                 problems = problems or self._compare(case, outputs) + guards.violations()
                 if problems:
@@ -63,14 +68,14 @@ class Runner:
         if problems := guards.violations():
             raise Failure("\n".join(problems))
 
-    def _outputs(self, case: Case) -> dict[Any, Any]:
+    def outputs(self, case: Case) -> dict[Any, Any]:
         if case.run is not None:
-            return _by_key(case.run())
+            return by_key(case.run())
         if isinstance(case.expected, tuple):
             raise Failure("Without `run`, several expected outputs must be a dict by GLSL name.")
         kernel = self._trial.kernel
-        keys = {key or tensor_bindings(kernel)[-1].name: key for key in _by_key(case.expected)}
-        arrays = map(as_array, _by_key(case.expected).values())
+        keys = {key or tensor_bindings(kernel)[-1].name: key for key in by_key(case.expected)}
+        arrays = map(as_array, by_key(case.expected).values())
         wanted = {name: (a.shape, a.dtype) for name, a in zip(keys, arrays, strict=True)}
         tile = self._reference.tile if self._reference else stated_tile(kernel, self._block)
         tensors = launch(self._trial, case.inputs, wanted, case.groups, tile)
@@ -83,13 +88,13 @@ class Runner:
     def _check_launches(self, case: Case, launched: list[Any]) -> list[str]:
         if any(map(self._is_same, launched)):
             return []
-        if not any(as_array(array).size for array in _by_key(case.expected).values()):
+        if not any(as_array(array).size for array in by_key(case.expected).values()):
             return []
         others = ", ".join(dict.fromkeys(kernel.name for kernel in launched)) or "no kernel"
         return [f"The case did not launch {self._trial.kernel.name}. It launched {others}."]
 
     def _compare(self, case: Case, outputs: Mapping[Any, Any]) -> list[str]:
-        expected = _by_key(case.expected)
+        expected = by_key(case.expected)
         if outputs.keys() != expected.keys():
             return [f"Expected {_describe(expected)}, but `run` returned {_describe(outputs)}."]
         problems = []
@@ -120,10 +125,18 @@ class Runner:
             ulp=_first(case.ulp, block.ulp, 1 if expected.itemsize == 2 else 4),
             rtol=_first(case.rtol, block.rtol),
             atol=_first(atol, block.atol),
-            accept=[_by_key(answer)[key] for answer in case.accept or ()],
+            accept=[by_key(answer)[key] for answer in case.accept or ()],
             inputs=case.inputs,
             unwritten=unwritten,
         )
+
+
+def lacking(device: Device, kernel: Kernel) -> list[str]:
+    """What the module needs, and what the device needs to hold the variant's dtype at all."""
+    missing = device.capabilities.lacks(kernel.needs)
+    if not missing and (dtype := find_dtype(kernel.axes.get("dtype"))):
+        missing = [name for name in dtype.features if name not in device.capabilities.features]
+    return missing
 
 
 def _unrepresentable(held: Array, narrowed: Array, unwritten: Array) -> str | None:
@@ -142,7 +155,7 @@ def _unrepresentable(held: Array, narrowed: Array, unwritten: Array) -> str | No
     )
 
 
-def _by_key(outputs: Any) -> dict[Any, Any]:
+def by_key(outputs: Any) -> dict[Any, Any]:
     if isinstance(outputs, Mapping):
         return dict(outputs)
     return dict(enumerate(outputs)) if isinstance(outputs, tuple) else {None: outputs}

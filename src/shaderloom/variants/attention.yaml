@@ -12,8 +12,9 @@ attention:
         dtype: [float16, bfloat16]
         storage: buffer
         tile:
-          - {size_class: *many_queries, subgroups: 4, tile_keys: 64}
-          - {size_class: *wide_heads, subgroups: 4, tile_keys: 32}
+          # Short tiles of keys leave room for more workgroups, which hide each other's softmax.
+          - {size_class: *many_queries, subgroups: 4, tile_keys: 32}
+          - {size_class: *wide_heads, subgroups: 8, tile_keys: 32}
       portable:
     dtype: *floats
     storage: [buffer, texture]
@@ -23,6 +24,7 @@ attention:
       - {size_class: *decoding, tile_queries: 1}
       - {size_class: *many_queries, tile_queries: 8}
   test: {cases: "shaderloom.testing.standard.attention:attention"}
+  tune: {fixed: size_class, cases: "shaderloom.testing.standard.workloads:attention"}
 
 attention_merge:
   template: attention/merge.glsl

@@ -60,6 +60,7 @@ gemm:
     - {path: tiled, tile_n: 64, size_class: *large, operands: [float16_weights, bfloat16_weights, int8_dot]}
     - {size_class: *few_rows_across, operands: [int8_weights, int4_weights, int8_dot, int8_unpacked]}
   test: {cases: "shaderloom.testing.standard.products:gemm"}
+  tune: {fixed: size_class, cases: "shaderloom.testing.standard.workloads:gemm"}
 
 gemm_merge:
   template: gemm/merge.glsl

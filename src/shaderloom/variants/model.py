@@ -21,13 +21,14 @@ class Settings:
     optional: bool = False
     priority: int = 0
     test: dict[str, Any] | None = None
+    tune: dict[str, Any] = field(default_factory=dict)
 
     def updated(self, changes: dict[str, Any]) -> Settings:
         if not changes:
             return self
         merged = {**changes, "requires": (*self.requires, *changes.get("requires", ()))}
-        if "test" in changes:
-            merged["test"] = {**(self.test or {}), **changes["test"]}
+        for block in changes.keys() & {"test", "tune"}:
+            merged[block] = {**(getattr(self, block) or {}), **changes[block]}
         return replace(self, **merged)
 
 

@@ -92,6 +92,14 @@ def _read_optional(node: Node) -> bool:
     return bool(node.value)
 
 
+def _read_tune(node: Node) -> dict[str, Any]:
+    entries = node.mapping("tune", ("fixed", "shapes", "arguments", "cases"))
+    tune = {key: each.plain(switches=False) for key, each in entries.items()}
+    if "fixed" in entries:
+        tune["fixed"] = [_read_identifier(n, "a constant") for n in entries["fixed"].listed()]
+    return {key: value for key, value in tune.items() if value is not None}
+
+
 _SETTINGS: dict[str, Callable[[Node], Any]] = {
     "template": lambda node: _read_text(node, "template").replace("\\", "/"),
     "vulkan": _read_vulkan,
@@ -100,6 +108,7 @@ _SETTINGS: dict[str, Callable[[Node], Any]] = {
     "optional": _read_optional,
     "priority": lambda node: _read_integer(node, "priority"),
     "test": lambda node: {k: v.plain(switches=False) for k, v in node.mapping("test").items()},
+    "tune": _read_tune,
 }
 FAMILY_KEYS = ("description", "defaults", "axes", "constants", "exclude", *_SETTINGS)
 

@@ -1,0 +1,72 @@
+"""`shaderloom tune`."""
+
+import argparse
+import textwrap
+
+from shaderloom import tuning
+from shaderloom.cli._text import counted
+from shaderloom.eager import Device
+from shaderloom.registry import Registry, winners
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The status is 1 if a candidate is rejected. The winners are stored anyway."
+    add = parser.add_argument
+    add("project", metavar="DIR", nargs="?", help="what to tune (default: the standard library)")
+    add(
+        "--only",
+        "--family",
+        metavar="GLOB",
+        action="append",
+        default=[],
+        help="matching families, or matching variants and their rivals; may be repeated",
+    )
+    add("--library", metavar="OUT", help="tune this build of DIR (default: build it in the cache)")
+    add("--forget", action="store_true", help="remove the stored winners, and time nothing")
+
+
+def run(args: argparse.Namespace) -> int:
+    registry = Registry.load(args.library) if args.library else None
+    with Device() as device:
+        print(f"{device.name}, {device.capabilities.driver}", flush=True)
+        if args.forget:
+            tuning.forget(args.project, only=args.only, device=device, registry=registry)
+            print("Lookups take the first declared constants again.")
+            return 0
+        contests = tuning.tune(
+            args.project, only=args.only, device=device, registry=registry, progress=_show
+        )
+        path = winners.path_for(device.capabilities)
+    if not contests:
+        print("Nothing to tune: no variants that it can run differ only in tunable constants.")
+        return 0
+    won = [contest for contest in contests if contest.winner]
+    changed = sum(contest.winner is not contest.candidates[0].kernel for contest in won)
+    rejected = sum(bool(each.problem) for contest in contests for each in contest.candidates)
+    print(f"\n{counted(len(won), 'winner')}, {changed} not the default; {rejected} rejected.")
+    if won:
+        print(f"Stored in {path}")
+    return int(bool(rejected))
+
+
+def _show(contest: tuning.Contest) -> None:
+    kernels = [each.kernel for each in contest.candidates]
+    first = kernels[0]
+    varying = {
+        name
+        for kernel in kernels
+        for name, value in kernel.constants.items()
+        if any(repr(other.constants.get(name)) != repr(value) for other in kernels)
+    }
+    shared = {**first.axes, **first.constants}.items()
+    print(
+        f"\n{first.family}", *(f"{name}={value}" for name, value in shared if name not in varying)
+    )
+    labels = [" ".join(f"{n}={v}" for n, v in k.constants.items() if n in varying) for k in kernels]
+    for label, each in zip(labels, contest.candidates, strict=True):
+        time = "rejected" if each.seconds is None else f"{each.seconds * 1e6:,.1f} us"
+        roles = ["default"] * (each.kernel is first) + ["winner"] * (each.kernel is contest.winner)
+        print(f"  {label:{max(map(len, labels))}}  {time:>14}  {', '.join(roles)}".rstrip())
+        if each.problem:
+            print(textwrap.indent(each.problem, " " * 6))
+    print(end="", flush=True)

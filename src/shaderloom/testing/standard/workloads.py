@@ -1,0 +1,137 @@
+"""What `shaderloom tune` times: work that is typical of each size class.
+
+A CPU device gets small sizes. Only a few rows of each result are checked: the tests are thorough.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from shaderloom.core.dtypes import DType, as_dtype, bfloat16, float32
+from shaderloom.core.specs import Shape
+from shaderloom.ops import attention as attending
+from shaderloom.ops import gemm as multiplying
+from shaderloom.ops import products, views
+from shaderloom.ops.plan import Value
+from shaderloom.ops.quantized import quantized_linear
+from shaderloom.testing.compare import Array
+from shaderloom.testing.standard.contract import ROUNDING, product_bound, wide
+from shaderloom.testing.standard.harness import Harness
+from shaderloom.testing.trial import Case, Trial
+from shaderloom.testing.values import round_once
+
+PRODUCTS = {
+    multiplying.FEW_ROWS: ((1, 8192, 4096), (1, 128, 2048)),
+    multiplying.FEW_ROWS_ACROSS: ((1, 8192, 4096), (1, 512, 256)),
+    multiplying.FEW_ROWS_SHALLOW: ((1, 4096, 1024), (1, 256, 512)),
+    multiplying.SMALL: ((128, 1024, 1024), (32, 64, 256)),
+    multiplying.MEDIUM: ((512, 1536, 1024), (128, 128, 96)),
+    multiplying.LARGE: ((4096, 4096, 4096), (256, 256, 96)),
+}
+"""Rows, columns and depth: on a GPU, and on a CPU."""
+
+ATTENTIONS = {
+    attending.DECODING: ((32, 1, 4096, 128), (4, 1, 256, 32)),
+    attending.MANY_QUERIES: ((32, 2048, 2048, 64), (2, 128, 128, 32)),
+    attending.WIDE_HEADS: ((16, 2048, 2048, 128), (2, 64, 128, 64)),
+}
+"""Heads, queries, keys and head size."""
+
+_CHECKED_ROWS = 13
+_INT4_GROUP = 32
+_SCALE = 2.0**-6
+
+
+def _sizes(trial: Trial, table: dict[int, Any]) -> Shape:
+    on_gpu, on_cpu = table[int(trial.kernel.constants["size_class"])]
+    return tuple(on_cpu if trial.device.capabilities.kind == "cpu" else on_gpu)
+
+
+@lru_cache(maxsize=3)
+def _normal(shape: Shape, dtype: DType, seed: int) -> Array:
+    return np.random.default_rng(seed).standard_normal(shape, np.float32).astype(dtype.numpy)
+
+
+def _some_rows(count: int) -> Array:
+    return np.unique(np.linspace(0, count - 1, _CHECKED_ROWS).astype(int))
+
+
+def _case(
+    trial: Trial, call: Callable[..., Value], exact: Array, atol: Array, *arrays: Array
+) -> Case:
+    """`exact` is the answer in `_some_rows` of the first array."""
+    run, rows = Harness(trial).runner(call, *arrays), _some_rows(arrays[0].shape[-2])
+    expected = round_once(exact, trial.dtype)
+    return Case({}, expected, run=lambda: run().numpy()[..., rows, :], atol=atol)
+
+
+def gemm(trial: Trial) -> Iterator[Case]:
+    """linear and mm, or the one of them that has this size class and these operands."""
+    (m, n, k), operands = _sizes(trial, PRODUCTS), str(trial.kernel.axes["operands"])
+    if operands.startswith("int"):
+        yield _quantized(trial, operands, m, n, k)
+        return
+    rounds, mixed = operands == "bfloat16_products", operands.endswith("_weights")
+    precision = "bf16" if rounds else "ieee"
+    x = _normal((m, k), trial.dtype, 0)
+    weight = _normal(
+        (n, k), as_dtype(operands.removesuffix("_weights")) if mixed else trial.dtype, 1
+    )
+
+    def case(call: Callable[..., Value], given: Array, matrix: Array) -> Case:
+        factors = (x[_some_rows(m)], matrix)
+        a, b = (wide(each.astype(bfloat16.numpy) if rounds else each) for each in factors)
+        return _case(trial, call, a @ b, _long_product_bound(a, b), x, given)
+
+    def linear(x: Value, weight: Value) -> Value:
+        return products.linear(x, weight, fp32_precision=precision, mixed=True)
+
+    def mm(x: Value, matrix: Value) -> Value:
+        if mixed:
+            return linear(x, views.transpose(matrix, 0, 1))
+        return products.mm(x, matrix, fp32_precision=precision)
+
+    size_class = trial.kernel.constants["size_class"]
+    if size_class != multiplying.FEW_ROWS_ACROSS:
+        yield case(linear, weight, weight.T)
+    if size_class not in (multiplying.FEW_ROWS, multiplying.FEW_ROWS_SHALLOW):
+        yield case(mm, weight.reshape(k, n), weight.reshape(k, n))
+
+
+def _long_product_bound(a: Array, b: Array) -> Array:
+    """Matrix hardware may truncate its sums, so that errors grow with the depth."""
+    return product_bound(a, b) * max(len(b) / 512, 1)
+
+
+def _quantized(trial: Trial, operands: str, m: int, n: int, k: int) -> Case:
+    """The scale is a power of two, so that the weights are exact in every dtype."""
+    codes = trial.rng.integers(-8, 8, (n, k), np.int8)
+    packed, groups = codes, 1
+    if operands == "int4_weights":
+        nibbles = (codes + 8).astype(np.uint8)
+        packed, groups = nibbles[:, ::2] | nibbles[:, 1::2] << 4, k // _INT4_GROUP
+    arrays = [_normal((m, k), trial.dtype, 0), packed, np.full((n, groups), _SCALE, np.float32)]
+    if not operands.endswith("_weights"):
+        arrays[0] = trial.rng.integers(-128, 128, (m, k), np.int8)
+        arrays.append(np.ones(m, float32.numpy))
+
+    def call(x: Value, weight: Value, scales: Value, input_scales: Value | None = None) -> Value:
+        return quantized_linear(x, weight, scales, input_scales=input_scales)
+
+    a, b = wide(arrays[0][_some_rows(m)]), wide(codes).T * _SCALE
+    return _case(trial, call, a @ b, _long_product_bound(a, b), *arrays)
+
+
+def attention(trial: Trial) -> Iterator[Case]:
+    heads, queries, keys, size = _sizes(trial, ATTENTIONS)
+    query, key, value = (
+        _normal((1, heads, rows, size), trial.dtype, seed)
+        for seed, rows in enumerate((queries, keys, keys))
+    )
+    weights = np.exp(wide(query[:, :, _some_rows(queries)]) @ wide(key).swapaxes(2, 3) / size**0.5)
+    weights /= weights.sum(-1, keepdims=True)
+    atol = 4 * ROUNDING.get(trial.dtype, 1e-5) * (weights @ abs(wide(value)))
+    call = attending.scaled_dot_product_attention
+    yield _case(trial, call, weights @ wide(value), atol, query, key, value)
