@@ -97,7 +97,7 @@ with sl.Device(disable=["storageBuffer16BitAccess", "shaderInt64"]) as device:
 
 
 def test_it_runs_on_a_weaker_device_with_no_torch_compiler_or_cache(saved, tmp_path):
-    source = str(Path(sl.__file__).parents[1])
+    source = os.pathsep.join([str(Path(sl.__file__).parents[1]), *filter(None, sys.path)])
     bare = os.environ | {"PATH": "", "SHADERLOOM_CACHE": str(tmp_path), "PYTHONPATH": source}
     done = subprocess.run(
         [sys.executable, "-c", BARE, saved], env=bare, capture_output=True, text=True, timeout=120

@@ -39,6 +39,9 @@ def tokens(batch, length, vocabulary=96):
 
 def compile_text_model(model, device, longest, batch=2, **options):
     example, length = tokens(batch, 5), Dim("length", min=1, max=longest)
+    if torch.__version__ < "2.13" and model.config.model_type == "llama":
+        # It makes a guard here that always holds, cannot prove it, and so refuses a named size.
+        length = Dim.DYNAMIC(min=1, max=longest)
     model.config.use_cache = False
     sizes = {name: {1: length} for name in example}
     exported = torch.export.export(model.eval(), (), example, dynamic_shapes=sizes)

@@ -22,6 +22,7 @@ DECODING, MANY_QUERIES, WIDE_HEADS = range(3)
 """The size classes of variants/attention.yaml."""
 
 MOST_HEAD_SIZE = 256
+_WIDE_HEAD = 128
 _MOST_DECODED = 4
 _PORTABLE_GROUP, _MERGE_GROUP = 128, 64
 # lavapipe ends a shader's loops after 65,535 turns in all.
@@ -201,7 +202,7 @@ def _cooperative(query: Value, value_size: int) -> tuple[Kernel | None, dict[str
     matrix = matrix_for(device, query.spec.physical)
     if not matrix or queries <= _MOST_DECODED or key_size % matrix.k or value_size % matrix.n:
         return None, {}
-    for size_class in (MANY_QUERIES, WIDE_HEADS):
+    for size_class in (WIDE_HEADS, MANY_QUERIES)[key_size < _WIDE_HEAD :]:
         with suppress(KernelLookupError):
             selectors = {"size_class": size_class, **output_selectors(query)}
             kernel = plan.kernel("attention", path="cooperative", **selectors)

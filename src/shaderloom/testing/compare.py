@@ -24,10 +24,11 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 def as_array(value: Any) -> Array:
     """Convert an array, a scalar, or a tensor of ours or of torch's, keeping its dtype."""
-    if str(getattr(value, "dtype", None) if hasattr(value, "detach") else "") == "torch.bfloat16":
-        return np.asarray(value.detach().float().numpy()).astype(BFLOAT16)
     if hasattr(value, "detach"):
-        value = value.detach()
+        value = value.detach().cpu()
+        if str(value.dtype) == "torch.bfloat16":
+            with np.errstate(invalid="ignore"):
+                return np.asarray(value.float().numpy()).astype(BFLOAT16)
     return np.asarray(value.numpy() if hasattr(value, "numpy") else value)
 
 
