@@ -105,7 +105,8 @@ void main() {
         vec4 p = uintBitsToFloat(registers[code & 0xff] ^ zero);
         vec4 q = uintBitsToFloat(registers[code >> 8 & 0xff] | zero);
         vec4 r = uintBitsToFloat(registers[code >> 16 & 0xff] + zero);
-        [[unroll]] for (uint lane = 0; lane < 4; lane++) {
+        // No hint to unroll: SwiftShader keeps every row, and would compile each four times.
+        for (uint lane = 0; lane < 4; lane++) {
             result[lane] = rounded(apply(step, vec3(p[lane], q[lane], r[lane])));
         }
         registers[FIRST_STEP + step] = floatBitsToUint(result);
