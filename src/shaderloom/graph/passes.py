@@ -73,7 +73,7 @@ def foldable(ir: IR) -> list[Node]:
 
 
 def _widens_a_weight(node: Node) -> bool:
-    if node.op != "to":
+    if node.op not in ("to", "dequantize"):
         return False
     x, out = node.arguments["input"], node.outputs[0]
     return bool(out.dtype.itemsize > x.dtype.itemsize and math.prod(x.shape) > _SMALL)

@@ -16,6 +16,7 @@ from shaderloom.ops.plan import Plan
 from shaderloom.ops.promotion import cast_scalar
 
 _NARROW = (float16, bfloat16)
+_WEIGHTS = ("weight", "mat2", "scales")
 _MOVE_ONLY = frozenset(
     {"reshape", "permute", "transpose", "expand", "squeeze", "unsqueeze", "slice", "select"}
     | {"split", "getitem", "embedding", "index_select", "gather", "index", "cat", "repeat"}
@@ -170,7 +171,7 @@ class _Widening(_Rewrite):
         if narrow and "dtype" in arguments:
             arguments["dtype"] = float32
 
-        kept = {name: arguments[name] for name in ("weight", "mat2") if name in arguments}
+        kept = {name: arguments[name] for name in _WEIGHTS if name in arguments}
         wide = {name: self._widened(each) for name, each in arguments.items() if name not in kept}
         if kept:
             mixed = {"mixed": True} if "mixed" in wide else {}

@@ -17,6 +17,7 @@ from shaderloom.torch.arrays import to_numpy
 from shaderloom.torch.decomposition import decompose, decomposer
 from shaderloom.torch.fallback import HostValue, record_callback
 from shaderloom.torch.functional import wrapped_call
+from shaderloom.torch.quantized import QuantizedCalls
 from shaderloom.torch.rules import Call, find_rule
 from shaderloom.torch.symbols import SYMBOLIC, Symbols
 
@@ -30,6 +31,7 @@ class Lowering:
         """The calls that only torch can make, by their operator."""
         self._reasons: dict[str, str] = {}
         self._decomposing: list[Any] = []
+        self._quantized = QuantizedCalls(self)
 
     def held_dtype(self, fake: torch.Tensor) -> DType | None:
         """A float64 scalar is held as float32, which changes the dtype of no other tensor."""
@@ -47,9 +49,10 @@ class Lowering:
         return self.graph.input(name, shape, dtype)
 
     def constant(self, name: str, tensor: Any) -> Any:
+        value: Any = HostValue(lambda: tensor)
         if isinstance(tensor, torch.Tensor) and (dtype := self.held_dtype(tensor)):
-            return self.graph.constant(to_numpy(tensor), dtype, name=name)
-        return HostValue(lambda: tensor)
+            value = self.graph.constant(to_numpy(tensor), dtype, name=name)
+        return self._quantized.note_constant(value, name, tensor)
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
         """Return the outputs of a graph, given a value for each of its placeholders."""
@@ -97,6 +100,9 @@ class Lowering:
                 self.symbols.require(first.node.expr)
             return None
 
+        with suppress(Error):
+            if (quantized := self._quantized.lower(node, values)) is not None:
+                return quantized
         sources = [values[each] for each in node.all_input_nodes]
         if any(isinstance(each, HostValue) for each in sources):
             has_rule = op is operator.getitem or find_rule(op, self.graph) or decomposer(op)
