@@ -45,10 +45,10 @@ def slow(*values):
 @pytest.mark.parametrize(
     ("kind", "attention", "dtype"),
     [
-        ("BertModel", "eager", "float32"),
         ("BertModel", "sdpa", "float32"),
         ("GPT2LMHeadModel", "sdpa", "float32"),
         ("LlamaForCausalLM", "sdpa", "bfloat16"),
+        slow("BertModel", "eager", "float32"),
         slow("RobertaModel", "sdpa", "float16"),
         slow("MPNetModel", "eager", "float32"),
         slow("DistilBertForSequenceClassification", "sdpa", "float32"),

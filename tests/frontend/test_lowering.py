@@ -82,7 +82,7 @@ GROUPS = {
         "reflect": lambda x: F.pad(x[None], (2, 1), "reflect"),
     },
 }
-SLOW = ("statistics", "layers")
+SLOW = ("writes", "statistics", "layers")
 
 
 @pytest.mark.parametrize(

@@ -148,11 +148,11 @@ def test_a_program_that_torch_has_saved_or_decomposed(device, tmp_path):
     assert_matches_eager(program, model, x[:2])
 
 
-def test_a_transformer_block(any_device, storage):
+def test_a_transformer_block(device, storage):
     model = nn.TransformerEncoderLayer(16, 2, 32, activation="gelu", batch_first=True).eval()
     sizes = ({1: Dim("length", min=1, max=12)},)
     exported = torch.export.export(model, (torch.ones(2, 4, 16),), dynamic_shapes=sizes)
-    program = shaderloom.torch.compile(exported, device=any_device, storage=storage)
+    program = shaderloom.torch.compile(exported, device=device, storage=storage)
     for length in (3, 8):
         assert_matches_eager(program, model, torch.randn(2, length, 16))
     assert f" {storage} " in program.explain()
