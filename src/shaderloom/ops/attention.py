@@ -142,6 +142,8 @@ def _attend(operands: dict[str, Value], mask: Value | None, **arguments: Any) ->
     partials = plan.empty((splits * rows if splits > 1 else 1, width + 1, 4), float32, "buffer")
     if not own:
         own = {"partials": partials, "splits_keys": splits > 1, "whole_texels": run >= 4}
+    elif mask is not None:
+        own["mask_by_texel"] = math.gcd(4, keys, *_layout(mask)) == 4
     unread = query if query.storage == "buffer" else partials
     bound = {**operands, "mask": unread if mask is None else mask, "out": out}
     plan.dispatch(

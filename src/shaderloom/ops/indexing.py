@@ -18,7 +18,7 @@ from shaderloom.ops.plan import Value
 from shaderloom.ops.promotion import result_type
 from shaderloom.ops.reductions import cumsum
 from shaderloom.ops.rows import binary
-from shaderloom.ops.shapes import broadcast_shapes, broadcast_to, wrap_dim
+from shaderloom.ops.shapes import wrap_dim
 from shaderloom.ops.table import operator
 from shaderloom.ops.walks import BY_ELEMENT, BY_TEXEL, walk, walk_rank
 
@@ -160,10 +160,10 @@ def index(input: Value, indices: Sequence[Value | None]) -> Value:
     x = views.permute(input, [*others[:place], *dims, *others[place:]])
     stop = place + len(dims)
     merged = (*x.shape[:place], math.prod(x.shape[place:stop]), *x.shape[stop:])
-    shape = broadcast_shapes(*(each.shape for each in given.values()))
-    flat = broadcast_to(filled(input.device, (), 0, int32, "buffer"), shape)
+    flat: Value | int = 0
     for dim, each in given.items():
         flat = binary("fold_index", flat, convert(each, int64, "buffer"), size=input.shape[dim])
+    assert isinstance(flat, Value)
     return _take(views.reshape(x, merged), place, flat)
 
 

@@ -1,5 +1,6 @@
 """The device's one stream of work: batches that are recorded, submitted and retired in order."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -14,6 +15,8 @@ BATCH_BYTES = 2 << 20
 
 _MOST_IN_FLIGHT = 4
 _WAIT_SLICE_NS = 50_000_000
+# Waking from a blocking wait takes about 0.1 ms, so a short wait polls instead.
+_POLLING_SECONDS = 0.003
 
 
 class _Batch:
@@ -38,6 +41,8 @@ class Stream:
         self._in_flight: deque[_Batch] = deque()
         self._spare: list[_Batch] = []
         self._interrupted = False
+        # A software driver needs the core that polling would take.
+        self._polling = 0.0 if context.capabilities.kind == "cpu" else _POLLING_SECONDS
         self._buffers = context.api.ffi.new("VkCommandBuffer[2]")
         self._submission = context.api.struct("VkSubmitInfo", pCommandBuffers=self._buffers)
 
@@ -81,9 +86,10 @@ class Stream:
 
     def settle(self, most: int = 0) -> None:
         """Wait for the work that has been submitted, but for the last `most` batches."""
+        deadline = time.perf_counter() + self._polling
         try:
             while len(self._in_flight) > most:
-                self._retire(_WAIT_SLICE_NS)
+                self._retire(0 if time.perf_counter() < deadline else _WAIT_SLICE_NS)
         except KeyboardInterrupt:
             self._interrupted = True
             raise

@@ -64,10 +64,13 @@ uint {{ name }}_row(uint row) {
 }
 {% endfor %}
 
-float masked_score(float product, uint query, uint key, uint end) {
+float mask_at(uint query, uint key, uint end) {
+    return has_mask ? mask_load(mask_row(min(query, queries - 1)) + min(key, end - 1)) : 0.0;
+}
+
+float masked_score(float product, float mask, uint query, uint key, uint end) {
     float score = sl_round_if(rounds_scores, sl_round_if(rounds_scores, product) * scale);
     if (has_mask) {
-        float mask = mask_load(mask_row(min(query, queries - 1)) + min(key, end - 1));
         float term = mask_dtype != {{ dtypes.bool.code }} ? mask : mask != 0.0 ? 0.0 : -SL_INF;
         if (fills) score = sl_select((mask != 0.0) == fills_where, fill, score);
         else score = sl_round_if(rounds_scores, score + term);

@@ -8,6 +8,8 @@
 
 layout(constant_id = {{ next_constant_id() }}) const uint subgroups = 4;
 layout(constant_id = {{ next_constant_id() }}) const uint tile_keys = 32;
+// A CPU gains little from unrolled products, and takes a minute to compile them.
+layout(constant_id = {{ next_constant_id() }}) const bool unrolls = true;
 const uint SUBGROUP = group_size / subgroups, LANES = SUBGROUP / matrix_m;
 // The runs of eight keys that each lane takes.
 const uint RUNS = tile_keys / 8 / LANES, TEXELS = 2 * RUNS;
@@ -47,6 +49,18 @@ void stage(uint key, uint end) {
 // This lane's scratch row, and its place among the lanes of that row.
 uint own_row, lane;
 
+// Whether the mask's rows start and end on multiples of 4, so that neighbours share their loads.
+layout(constant_id = {{ next_constant_id() }}) const bool mask_by_texel = false;
+float masks[8 * RUNS];
+
+void fetch_masks(uint query, uint key, uint end) {
+    [[unroll]] for (uint i = 0; i < 8 * RUNS; i++) {
+        uint first = key + lane * 8 * RUNS + i / 4 * 4;
+        uint texel = (mask_row(min(query, queries - 1)) + min(first, end - 4)) / 4;
+        masks[i] = mask_by_texel ? mask_load4(texel)[i % 4] : mask_at(query, first + i % 4, end);
+    }
+}
+
 // Reads this lane's scores, and returns the row's greatest. `plain` says that none is masked.
 float read_scores(uint query, uint key, uint end, bool plain, out vec4 scores[TEXELS]) {
     [[unroll]] for (uint t = 0; t < TEXELS; t++) {
@@ -57,7 +71,7 @@ float read_scores(uint query, uint key, uint end, bool plain, out vec4 scores[TE
     } else {
         [[unroll]] for (uint i = 0; i < 8 * RUNS; i++) {
             uint own_key = key + lane * 8 * RUNS + i;
-            scores[i / 4][i % 4] = masked_score(scores[i / 4][i % 4], query, own_key, end);
+            scores[i / 4][i % 4] = masked_score(scores[i / 4][i % 4], masks[i], query, own_key, end);
         }
     }
     vec4 peaks = scores[0];
@@ -111,6 +125,7 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
     for (; key < end; key += tile_keys) {
         stage(key, end);
         barrier();
+        fetch_masks(query, key, end);
         fetch(key + tile_keys, end);
         [[{{ hint }}]] for (uint n = 0; n < tile_keys; n += matrix_n) {
             MatrixC products = MatrixC(0.0);
@@ -127,8 +142,9 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
         float greatest = read_scores(query, key, end, plain, scores);
         subgroupBarrier();
 
-        // Weights up to e^4 do no harm, so the sums are seldom rescaled.
-        if (subgroupAny(greatest > peak + 4.0)) {
+        // Weights up to e^4 do no harm, so the sums are seldom rescaled. On a CPU they always are:
+        // lavapipe takes subgroupBarrier() for barrier(), which all subgroups must then meet.
+        if (!unrolls || subgroupAny(greatest > peak + 4.0)) {
             greatest = max(greatest, peak);
             float fade = sl_exp(peak - centre_of(greatest));
             for (uint texel = lane; texel < matrix_n / 4; texel += LANES) scratch[own_row + texel] = uvec4(floatBitsToUint(fade));
@@ -169,9 +185,6 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
     }
 }
 {% endfor %}
-
-// A CPU gains little from unrolled products, and takes a minute to compile them.
-layout(constant_id = {{ next_constant_id() }}) const bool unrolls = true;
 
 void attend(uint first_query, uint key, uint end) {
     if (unrolls) attend_unroll(first_query, key, end);

@@ -93,7 +93,8 @@ void attend(uint query, uint key, uint end) {
             }
         }
         [[unroll]] for (uint q = 0; q < tile_queries; q++) {
-            weights[q * group_size + id] = masked_score(products[q], query + q, key + id, end);
+            float mask = mask_at(query + q, key + id, end);
+            weights[q * group_size + id] = masked_score(products[q], mask, query + q, key + id, end);
         }
         raise_peaks(id);
         [[dont_unroll]] for (uint q = 0; q < tile_queries; q++) {

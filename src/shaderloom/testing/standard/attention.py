@@ -56,6 +56,7 @@ def attention(trial: Trial) -> Iterator[Case]:
     ragged = whole if cooperative or trial.storage == "texture" else (5, 7)
     for mask, sizes in (("causal", whole), ("bool", ragged), ("added", whole)):
         for queries, keys in ((5, 1), (63, 127), (65, 129)):
+            keys += -keys % 4 if mask == "added" else 0
             yield _case(trial, queries % 4 if decoding else queries, keys, sizes, mask, scale=0.4)
 
 
