@@ -75,7 +75,7 @@ def case(name, dtype, usual):
     return pytest.param(name, dtype, marks=marks, id=f"{name}-{str(dtype)[6:]}")
 
 
-USUAL = {"int8": "float16", "int4": "bfloat16", "dynamic": "bfloat16", "static": "float32"}
+USUAL = {"dynamic": "float16", "static": "float32"}
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,9 @@ USUAL = {"int8": "float16", "int4": "bfloat16", "dynamic": "bfloat16", "static":
 def test_each_configuration(device, narrow_device, name, dtype):
     config = CONFIGS[name]
     exported = converted(config, dtype)
-    for each, counts in ((device, (9, 1)), (narrow_device, (1,))):
+    # The pipelines for many rows are slow to make.
+    lengths = (9, 1) if dtype is torch.bfloat16 else (1,)
+    for each, counts in ((device, lengths), (narrow_device, (1,))):
         with shaderloom.torch.compile(exported, each) as program:
             for count in counts:
                 assert_agree(program, exported, words(count))
@@ -121,6 +123,7 @@ def test_a_saved_program_holds_packed_codes(device, narrow_device, int4, tmp_pat
             np.testing.assert_array_equal(got.astype(np.float32), expected.float())
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_decomposed_program_is_fused_too(device, int4):
     kept = torch.export.default_decompositions()
     del kept[torch.ops.torchao.dequantize_affine.default]

@@ -16,6 +16,7 @@ SUITES = {
     "operators": "elementwise operators, normalizations, sums and the transposing copy",
     "elementwise": "the remaining elementwise operators",
     "products": "matrix products, attention and convolution",
+    "quantized": "one row times int8 and int4 weights, beside our float16",
     "models": "MiniLM and SmolLM2 from host input to host output, and a replay's host cost",
     "registry": "loading a library of 10,000 variants, and one lookup",
 }

@@ -23,8 +23,8 @@ class Weight(NamedTuple):
 
     @property
     def suits_kernels(self) -> bool:
-        """Whether no block spans some of the rows but not all."""
-        return len(self.scales) in (1, len(self.codes))
+        """Whether each row has scales of its own, or there is only one."""
+        return len(self.scales) == len(self.codes) or self.scales.numel() == 1
 
     @property
     def identity(self) -> Hashable:

@@ -1,0 +1,18 @@
+"""Hugging Face's weights, which the first run downloads."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("weights", "megabytes"), [("int8", 137), ("int4", 78)])
+def test_it_generates_text(monkeypatch, capsys, weights, megabytes):
+    monkeypatch.setattr(sys, "argv", ["generate.py", "--tokens", "7", "--quantize", weights])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/generate.py"), run_name="__main__")
+    printed = capsys.readouterr()
+    assert printed.out.startswith("The capital of France is Paris")
+    assert int(re.search(r"(\d+) MB of weights", printed.err)[1]) <= megabytes
