@@ -217,6 +217,7 @@ def test_standard_candidates_share_a_size_class_and_a_logical_dtype():
     groups = standard_rivals()
     assert groups
     for group in groups:
+        assert group.states_sizes, f"{group.variant.family} needs a workload, or `fixed` constants"
         for name in ("size_class", "logical_dtype"):
             assert len({kernel.constants.get(name) for kernel in group.kernels}) == 1
 

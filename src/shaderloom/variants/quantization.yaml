@@ -19,3 +19,4 @@ quantized_gather:
     <<: *logical
     bits: [8, 4]
   test: {cases: "shaderloom.testing.standard.quantization:quantized_gather"}
+  tune: {fixed: bits}
