@@ -36,6 +36,13 @@ def test_a_variant_that_ran_nowhere_fails(report, capsys):
     assert "1 variant ran on no device:\n  add_half: lacks halves" in capsys.readouterr().out
 
 
+def test_a_missing_feature_can_be_excused(report, capsys):
+    narrow = report("narrow", add_half="skipped", add_single="passed")
+    assert main(["coverage", narrow, "--excuse", "halves"]) == 0
+    assert "and are excused:\n  add_half: lacks halves" in capsys.readouterr().out
+    assert main(["coverage", narrow, "--excuse", "half"]) == 1
+
+
 def test_a_pass_does_not_hide_a_failure(report, capsys):
     assert main(["coverage", report("one", add_a="failed"), report("one", add_a="passed")]) == 1
     assert "1 variant failed:\n  add_a" in capsys.readouterr().out

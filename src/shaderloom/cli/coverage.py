@@ -1,6 +1,7 @@
 """`shaderloom coverage`."""
 
 import argparse
+import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,6 +22,13 @@ _PRECEDENCE = ("not run", "skipped", "passed", "failed")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "reports", metavar="FILE", nargs="+", type=Path, help="written by `test --variant-report`"
+    )
+    parser.add_argument(
+        "--excuse",
+        metavar="FEATURE",
+        action="append",
+        default=[],
+        help="list, but do not fail on, variants that were skipped for want of this feature",
     )
 
 
@@ -47,11 +55,15 @@ def run(args: argparse.Namespace) -> int:
         table.add_row(Text(family), str(len(names)), *cells, nowhere)
     Console().print(table)
 
-    _list(unrun, "ran on no device", {name: e.get("reason", "") for name, e in entries.items()})
+    reasons = {n: e["reason"] for r in reports for n, e in r.variants.items() if "reason" in e}
+    excused = {n for n in unrun if set(args.excuse) & set(re.findall(r"\w+", reasons.get(n, "")))}
+    _list(excused, "ran on no device, and are excused", reasons)
+    _list(unrun - excused, "ran on no device", reasons)
     _list(failed, "failed", {})
-    if unrun or failed:
+    if unrun - excused or failed:
         return 1
-    print(f"Each of the {len(entries):,} variants passed on at least one device.")
+    counted = f"{len(entries) - len(excused):,}{' other' * bool(excused)}"
+    print(f"Each of the {counted} variants passed on at least one device.")
     return 0
 
 

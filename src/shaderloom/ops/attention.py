@@ -122,6 +122,7 @@ def _attend(operands: dict[str, Value], mask: Value | None, **arguments: Any) ->
     plan, (batches, heads, queries, key_size) = query.device, query.shape
     keys, value_size = value.shape[2:]
     run = math.gcd(8, key_size, value_size, *(n for x in operands.values() for n in _layout(x)))
+    own: dict[str, Any]
     kernel, own = _cooperative(query, value_size) if run == 8 else (None, {})
     if kernel is None:
         size_class = DECODING if queries <= _MOST_DECODED else MANY_QUERIES
@@ -129,7 +130,9 @@ def _attend(operands: dict[str, Value], mask: Value | None, **arguments: Any) ->
         kernel = plan.kernel("attention", path="portable", size_class=size_class, **selectors)
     tile_queries = own.get("tile_queries") or int(kernel.constants["tile_queries"])
     groups = batches * heads * ceil_div(queries, tile_queries)
-    splits = 1 if own else _splits(groups, keys, value_size)
+    rows, width = batches * heads * queries, ceil_div(value_size, 4)
+    most_splits = plan.most_bytes // (16 * rows * (width + 1))
+    splits = 1 if own else _splits(groups, keys, value_size, most_splits)
     keys_each = ceil_div(keys, splits * _PORTABLE_GROUP) * _PORTABLE_GROUP
     splits = ceil_div(keys, keys_each)
 
@@ -138,7 +141,6 @@ def _attend(operands: dict[str, Value], mask: Value | None, **arguments: Any) ->
     order = (0, 2, 1, 3) if side_by_side and query.storage == "buffer" else (0, 1, 2, 3)
     sizes = (batches, heads, queries, value_size)
     out = views.permute(plan.empty([sizes[d] for d in order], query.dtype, query.storage), order)
-    rows, width = batches * heads * queries, ceil_div(value_size, 4)
     partials = plan.empty((splits * rows if splits > 1 else 1, width + 1, 4), float32, "buffer")
     if not own:
         own = {"partials": partials, "splits_keys": splits > 1, "whole_texels": run >= 4}
@@ -160,10 +162,7 @@ def _attend(operands: dict[str, Value], mask: Value | None, **arguments: Any) ->
         heads_per_value=heads // value.shape[1],
         has_mask=mask is not None,
         mask_dtype=float32 if mask is None else mask.spec.physical,
-        **{
-            f"{name}_layout": _layout(x)[:4] if x.ndim == 4 else [0] * 4
-            for name, x in bound.items()
-        },
+        **{f"{name}_layout": _layout(x) for name, x in bound.items()},
         **bound,
         **own,
         **arguments,
@@ -184,7 +183,7 @@ def _attend(operands: dict[str, Value], mask: Value | None, **arguments: Any) ->
     return out
 
 
-def _splits(groups: int, keys: int, value_size: int) -> int:
+def _splits(groups: int, keys: int, value_size: int, most: int) -> int:
     """Few workgroups share many keys out, at the cost of a second dispatch."""
     if value_size % 4:
         if keys > MOST_KEYS_EACH:
@@ -193,7 +192,7 @@ def _splits(groups: int, keys: int, value_size: int) -> int:
             )
         return 1
     tiles = ceil_div(keys, _PORTABLE_GROUP)
-    wanted = min(_ENOUGH_GROUPS // groups, tiles, 32) if tiles > 2 else 1
+    wanted = min(_ENOUGH_GROUPS // groups, tiles, most, 32) if tiles > 2 else 1
     return max(wanted, ceil_div(keys, MOST_KEYS_EACH))
 
 

@@ -27,7 +27,7 @@ class Factor:
     def along_k(self) -> bool:
         """Whether k is the contiguous dimension, or will be once the view is copied."""
         (lines, depth), (across, along) = self.view.shape[2:], self.view.spec.strides[2:]
-        return (along == 1 and depth > 1) or across != 1 or lines == 1
+        return along == 1 or across != 1 or 1 in (lines, depth)
 
     def held_as(self, dtype: DType, storage: str) -> Self:
         x = self.view

@@ -11,7 +11,7 @@ from shaderloom.ops.epilogue import Epilogue, stand_ins
 from shaderloom.ops.factors import Codes, Factor
 from shaderloom.ops.maps import convert
 from shaderloom.ops.matrix_hardware import holds_subgroups, matrix_arguments, matrix_for
-from shaderloom.ops.plan import Plan, Value
+from shaderloom.ops.plan import Value
 from shaderloom.registry import Kernel
 
 FEW_ROWS, FEW_ROWS_ACROSS, FEW_ROWS_SHALLOW, SMALL, MEDIUM, LARGE = range(6)
@@ -47,79 +47,79 @@ def multiply(
     """Return the products of a's lines with b's, as a dense tensor of `shape`."""
     plan, (outer, inner, rows, depth) = a.view.device, a.view.shape
     dtype = a.view.dtype if a.view.dtype.is_floating_point else float32
-    sizes = (outer, inner, rows, b.lines)
-    operands = _operands(a, b)
-    storage = epilogue.storage(shape, b.lines, a.view, b.view) if operands == "alike" else "buffer"
+    sizes, alike = (outer, inner, rows, b.lines), _operands(a, b) == "alike"
+    storage = epilogue.storage(shape, b.lines, a.view, b.view) if alike else "buffer"
     out = plan.empty(shape, dtype, storage)
-
     size_class = _size_class(sizes, depth, b.along_k)
     if plan.capabilities.kind == "cpu":
         # Larger tiles gain it nothing, and take seconds to compile.
         size_class = min(size_class, SMALL)
-    kernel = None
-    if rounds_operands and size_class >= SMALL and storage == "buffer" and type(b) is not Codes:
-        kernel = _cooperative_kernel(out, "bfloat16_products", bfloat16, size_class)
-    if kernel:
-        a, b = a.held_as(bfloat16, storage), b.held_as(bfloat16, storage)
-    else:
-        kernel = _kernel(out, operands, size_class)
-        a = a.held_as(a.view.dtype, storage)
-        b = b.held_as(dtype if operands == "alike" else b.view.dtype, storage)
+    kernel, a, b = _choose(a, b, out, size_class, rounds_operands)
+    arguments = _path_arguments(kernel, a, b, rounds_operands)
 
-    tile: dict[str, Any] = dict(kernel.constants)
-    arguments: dict[str, Any] = {"image_sizes": [1, 1, 1]}
-    if kernel.axes["path"] == "few_rows":
-        a = a.laid_along_k()
-        tile["tile_m"] = arguments["tile_m"] = min(1 << (rows - 1).bit_length(), _MOST_FEW_ROWS)
-    else:
-        arguments["unrolls"] = plan.capabilities.kind != "cpu"
-    if kernel.axes["path"] == "cooperative":
-        matrix = matrix_for(plan.capabilities, a.view.dtype)
-        assert matrix
-        arguments |= matrix_arguments(plan.capabilities, matrix, _subgroups(kernel))
-    elif rounds_operands:
-        arguments["rounds_operands"] = True
-    arguments |= a.arguments("a") | b.arguments("b")
-    # Only a lane of few_rows takes more than eight weights at a time.
-    longest = 8
-    if kernel.axes["path"] == "few_rows":
-        longest = tile["tile_k"] * tile["tile_n"] // 4 // tile["group_size"]
-    arguments["b_run"] = math.gcd(arguments["b_run"], longest)
-    if kernel.axes["path"] == "few_rows" and not arguments["a_along_k"]:
-        # k is a single element, so the rows lie either way.
-        arguments |= {"a_along_k": True, "a_run": 1, "a_stride": 1}
-
-    tiles = outer * inner * ceil_div(rows, tile["tile_m"]) * ceil_div(b.lines, tile["tile_n"])
-    depth_each = _depth_each(tiles, depth, tile["tile_k"], size_class)
-    splits = ceil_div(depth, depth_each)
+    tile_m, tile_n, tile_k = ({**kernel.constants, **arguments}[f"tile_{axis}"] for axis in "mnk")
+    tiles = outer * inner * ceil_div(rows, tile_m) * ceil_div(b.lines, tile_n)
     texels = outer * inner * rows * ceil_div(b.lines, 4)
-    partials = plan.empty((splits * texels if splits > 1 else 1, 4), float32, "buffer")
-    unread = arguments["a"]
-    finishing = stand_ins(unread) | epilogue.arguments(out, sizes)
+    wanted = _ENOUGH_TILES * (2 if size_class >= SMALL else 8) // tiles
+    depth_each = _depth_each(depth, tile_k, min(wanted, plan.most_bytes // (16 * texels)))
+    splits = ceil_div(depth, depth_each)
+    finishing = stand_ins(arguments["a"]) | epilogue.arguments(out, sizes)
+    finishing["partials"] = plan.empty((splits * texels if splits > 1 else 1, 4), float32, "buffer")
     plan.dispatch(
         epilogue.kernel(kernel) if splits == 1 else kernel,
         tiles * splits,
-        partials=partials,
         depth=depth,
         depth_each=depth_each,
         batches=outer * inner,
-        ragged_k=depth % tile["tile_k"] != 0,
+        ragged_k=depth % tile_k != 0,
         splits_k=splits > 1,
         **arguments,
         **finishing,
     )
     if splits > 1:
-        merge = plan.kernel("gemm_merge", **output_selectors(out))
+        merge = epilogue.kernel(plan.kernel("gemm_merge", **output_selectors(out)))
         groups = ceil_div(texels, _MERGE_GROUP)
-        plan.dispatch(
-            epilogue.kernel(merge),
-            groups,
-            partials=partials,
-            texels=texels,
-            splits=splits,
-            **finishing,
-        )
+        plan.dispatch(merge, groups, texels=texels, splits=splits, **finishing)
     return out
+
+
+def _choose(
+    a: Factor, b: Factor, out: Value, size_class: int, rounds_operands: bool
+) -> tuple[Kernel, Factor, Factor]:
+    """The variant, and the operands as it reads them."""
+    operands, storage = _operands(a, b), out.storage
+    suits_matrices = size_class >= SMALL and storage == "buffer"
+    # Two casts cost less than reading float32 for every tile.
+    casts = suits_matrices and rounds_operands
+    if casts and (kernel := _cooperative_kernel(out, "bfloat16_products", bfloat16, size_class)):
+        return kernel, a.held_as(bfloat16, storage), b.held_as(bfloat16, storage)
+    kernel = _cooperative_kernel(out, operands, out.dtype, size_class) if suits_matrices else None
+    if kernel is None:
+        path = "tiled" if size_class >= SMALL else "few_rows"
+        kernel = _nearest_kernel(out, size_class, path=path, operands=operands)
+    b_dtype = out.dtype if operands == "alike" else b.view.dtype
+    return kernel, a.held_as(a.view.dtype, storage), b.held_as(b_dtype, storage)
+
+
+def _path_arguments(kernel: Kernel, a: Factor, b: Factor, rounds_operands: bool) -> dict[str, Any]:
+    device, path = a.view.device.capabilities, kernel.axes["path"]
+    tile = {name: int(size) for name, size in kernel.constants.items() if isinstance(size, int)}
+    arguments: dict[str, Any] = {"image_sizes": [1, 1, 1], **b.arguments("b")}
+    longest_run = 8
+    if path == "few_rows":
+        arguments |= a.laid_along_k().arguments("a")
+        arguments["tile_m"] = min(1 << (a.lines - 1).bit_length(), _MOST_FEW_ROWS)
+        longest_run = tile["tile_k"] * tile["tile_n"] // 4 // tile["group_size"]
+    else:
+        arguments |= {**a.arguments("a"), "unrolls": device.kind != "cpu"}
+    arguments["b_run"] = math.gcd(arguments["b_run"], longest_run)
+    if path == "cooperative":
+        matrix = matrix_for(device, a.view.dtype)
+        assert matrix
+        arguments |= matrix_arguments(device, matrix, _subgroups(kernel))
+    elif rounds_operands:
+        arguments["rounds_operands"] = True
+    return arguments
 
 
 def output_selectors(out: Value) -> dict[str, Any]:
@@ -153,36 +153,26 @@ def _subgroups(kernel: Kernel) -> int:
     return math.prod(int(kernel.constants[f"subgroups_{axis}"]) for axis in "mnk")
 
 
-def _nearest_kernel(plan: Plan, size_class: int, **selectors: Any) -> Kernel:
+def _nearest_kernel(out: Value, size_class: int, **selectors: Any) -> Kernel:
     """Rarer operands have one tile for few rows and one for many, and so do weaker devices."""
+    plan, selectors = out.device, selectors | output_selectors(out)
     with suppress(KernelLookupError):
         return plan.kernel("gemm", size_class=size_class, **selectors)
     return plan.kernel("gemm", size_class=MEDIUM if size_class >= SMALL else FEW_ROWS, **selectors)
 
 
 def _cooperative_kernel(out: Value, operands: str, dtype: DType, size_class: int) -> Kernel | None:
-    plan = out.device
-    if matrix_for(plan.capabilities, dtype) and plan.capabilities.physical_dtype(dtype) is dtype:
+    device = out.device.capabilities
+    if matrix_for(device, dtype) and device.physical_dtype(dtype) is dtype:
         # The compiler may have been too old to build it.
         with suppress(KernelLookupError):
-            selectors = {"path": "cooperative", "operands": operands, **output_selectors(out)}
-            kernel = _nearest_kernel(plan, size_class, **selectors)
-            return kernel if holds_subgroups(plan.capabilities, _subgroups(kernel)) else None
+            kernel = _nearest_kernel(out, size_class, path="cooperative", operands=operands)
+            return kernel if holds_subgroups(device, _subgroups(kernel)) else None
     return None
 
 
-def _kernel(out: Value, operands: str, size_class: int) -> Kernel:
-    suits_matrices = size_class >= SMALL and out.storage == "buffer"
-    if suits_matrices and (kernel := _cooperative_kernel(out, operands, out.dtype, size_class)):
-        return kernel
-    path = "tiled" if size_class >= SMALL else "few_rows"
-    return _nearest_kernel(
-        out.device, size_class, path=path, operands=operands, **output_selectors(out)
-    )
-
-
-def _depth_each(tiles: int, depth: int, tile_k: int, size_class: int) -> int:
+def _depth_each(depth: int, tile_k: int, wanted_splits: int) -> int:
     """How much of k one workgroup takes. Splitting it costs a second dispatch."""
-    wanted, steps = _ENOUGH_TILES * (2 if size_class >= SMALL else 8), ceil_div(depth, tile_k)
-    splits = min(wanted // tiles, steps // 4) if steps >= 16 else 1
+    steps = ceil_div(depth, tile_k)
+    splits = min(wanted_splits, steps // 4) if steps >= 16 else 1
     return min(ceil_div(steps, max(splits, 1)) * tile_k, _MOST_DEPTH_EACH)

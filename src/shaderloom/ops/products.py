@@ -154,7 +154,7 @@ def linear(
 
 @operator
 def pack_weight(weight: Value, *, fp32_precision: str = "ieee") -> Value:
-    """A weight for `linear`, laid out as its kernels read it, so that no call copies or rounds it."""
+    """A weight laid out as `linear` reads it, so that no call copies or rounds it."""
     _require_ranks(2, weight=weight)
     rounds = rounds_to_bfloat16(fp32_precision, require_floats(weight))
     packed = convert(weight, bfloat16) if rounds else weight

@@ -92,7 +92,9 @@ def quantized_linear(
 
     decoding |= any_dtype("zero_points", scales if zero_points is None else zero_points)
     decoding |= {"has_zero_points": zero_points is not None, "scale_run": run % depth}
-    weights = Codes(codes, f"int{bits}_weights", depth, 1 if run % 8 else math.gcd(run, 128 // bits), decoding)
+    weights = Codes(
+        codes, f"int{bits}_weights", depth, 1 if run % 8 else math.gcd(run, 128 // bits), decoding
+    )
     return in_storage_of(input, multiply(Factor(x), weights, shape, fused))
 
 

@@ -76,7 +76,7 @@ def _second_operand(trial: Trial, values: Array) -> Array:
     if trial.dtype.is_floating_point or needs in (None, "power"):
         return values
     if needs == "indexing":
-        return values % 14 - 7
+        return np.asarray(values % 14 - 7)
     # ATen traps on the least integer over -1.
     return np.where((values == 0) | (values.astype(np.int64) == -1), 3, values).astype(values.dtype)
 

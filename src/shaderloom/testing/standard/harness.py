@@ -62,7 +62,8 @@ class Harness:
             plan.pinned = trial.kernel
             tensors = [trial.tensor(array, **placing) for array in arrays]
             values = [plan.input(each.spec, each.memory.nbytes) for each in tensors]
-            call = PreparedCall.of(trial.device, plan, operation(*(values or [plan])))
+            result = operation(*values) if values else operation(plan)
+            call = PreparedCall.of(trial.device, plan, result)
             return call.run(trial.device, tensors, trial.allocate)
 
         return run

@@ -21,8 +21,9 @@ def depthwise(trial: Trial) -> Iterator[Case]:
         shapes = ((2, 3, *image), (6, 1, 3, 3), 6)
         arrays = [trial.values(shape, special=False) for shape in shapes]
         arrays[0][1, 1, -1, -1] = np.nan
-        exact = functional.conv2d(*(to_torch(wide(each)) for each in arrays), **options)
-        sizes = functional.conv2d(*(to_torch(abs(wide(each))) for each in arrays), **options)
+        x, weight, bias = (to_torch(wide(each)) for each in arrays)
+        exact = functional.conv2d(x, weight, bias, **options)
+        sizes = functional.conv2d(x.abs(), weight.abs(), bias.abs(), **options)
         yield Case(
             {"x": arrays[0]},
             round_once(exact.relu().numpy(), trial.dtype),
@@ -50,5 +51,5 @@ def pool(trial: Trial) -> Iterator[Case]:
                 round_once(exact, trial.dtype),
                 run=Harness(trial).runner(partial(getattr(pooling, name), **options), x),
                 label=name,
-                **({"ulp": 0} if name == "max_pool2d" else {"atol": 8 * FLOAT32_STEP * sizes}),  # type: ignore[arg-type]
+                **({"ulp": 0} if name == "max_pool2d" else {"atol": 8 * FLOAT32_STEP * sizes}),
             )

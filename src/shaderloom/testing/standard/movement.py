@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from shaderloom.core.dtypes import as_dtype, int32, int64
+from shaderloom.core.specs import Shape
 from shaderloom.ops import creation, indexing, maps, views
-from shaderloom.ops.slices import index_copy
 from shaderloom.ops.plan import Plan, Value
+from shaderloom.ops.slices import index_copy
 from shaderloom.testing.compare import as_array
 from shaderloom.testing.standard.contract import to_torch, torch_dtype
 from shaderloom.testing.standard.elementwise import TILE
@@ -70,7 +71,7 @@ def cast(trial: Trial) -> Iterator[Case]:
 
 def copy(trial: Trial) -> Iterator[Case]:
     harness, storage = Harness(trial), trial.kernel.axes["input_storage"]
-    walks = [((size,), (0,)) for size in trial.sizes(TILE)]
+    walks: list[tuple[Shape, Shape]] = [((size,), (0,)) for size in trial.sizes(TILE)]
     walks += [((3, 5, 8), (1, 0, 2)), ((3, 5, 7), (2, 0, 1)), ((2,) * 8, (7, 5, 3, 1, 6, 4, 2, 0))]
     for shape, order in walks:
         x = trial.values(shape)

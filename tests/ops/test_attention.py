@@ -1,0 +1,66 @@
+"""Attention's limits and memory. The variants' own tests and OpInfo have the rest."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+import shaderloom as sl
+from shaderloom.core.dtypes import float16
+from shaderloom.testing import assert_matches
+from shaderloom.testing.standard.contract import ROUNDING
+from shaderloom.testing.validation import open_device
+
+
+def operands(dtype, *shapes):
+    seeded = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, generator=seeded).to(dtype) for shape in shapes]
+
+
+def assert_attends(device, tensors, storage="buffer", **options):
+    result = sl.ops.scaled_dot_product_attention(
+        *(device.tensor(each, storage) for each in tensors), **options
+    )
+    wide = [each.double() if each.is_floating_point() else each for each in tensors]
+    expected = functional.scaled_dot_product_attention(*wide, **options).to(tensors[0].dtype)
+    # Values stay within 4.
+    assert_matches(result, expected, atol=4 * ROUNDING.get(result.dtype, 2.0**-20))
+    return result
+
+
+def test_a_fully_masked_row_is_zero(any_device, storage):
+    tensors = operands(torch.float16, (1, 3, 4), (1, 5, 4), (1, 5, 4))
+    mask = torch.tensor([[True] * 5, [False] * 5, [False] * 4 + [True]])
+    result = assert_attends(any_device, [*tensors, mask], storage)
+    assert result.storage == storage
+    assert result[0, 1].tolist() == [0.0] * 4
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.float16, marks=pytest.mark.exhaustive)], ids=str
+)
+def test_the_largest_heads(device, dtype):
+    assert_attends(device, operands(dtype, *[(1, 2, 40, 256)] * 3), is_causal=True)
+    x = device.empty((1, 4, 260))
+    with pytest.raises(sl.UnsupportedError, match="up to 256 elements, not 260"):
+        sl.ops.scaled_dot_product_attention(x, x, x)
+
+
+def test_one_token_is_decoded_against_a_long_cache(device):
+    tensors = operands(torch.bfloat16, (1, 6, 1, 16), *[(1, 2, 3000, 16)] * 2)
+    assert_attends(device, tensors, enable_gqa=True)
+
+
+def test_limits_count_physical_bytes_and_no_scores():
+    # Each operand is 16 KiB as float16, and their scores would be 512 KiB.
+    tensors, limits = (
+        operands(torch.float16, *[(1, 1, 512, 16)] * 3),
+        {"maxStorageBufferRange": 1 << 14},
+    )
+    with open_device(limits=limits, disable=["cooperativeMatrix"]) as device:
+        if device.capabilities.physical_dtype(float16) == "float16":
+            assert_attends(device, tensors)
+    with (
+        open_device(limits=limits, disable=["storageBuffer16BitAccess"]) as device,
+        pytest.raises(sl.UnsupportedError, match="maxStorageBufferRange"),
+    ):
+        assert_attends(device, tensors)
