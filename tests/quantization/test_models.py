@@ -123,6 +123,7 @@ def test_a_saved_program_holds_packed_codes(device, narrow_device, int4, tmp_pat
             np.testing.assert_array_equal(got.astype(np.float32), expected.float())
 
 
+@pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_decomposed_program_is_fused_too(device, int4):
     kept = torch.export.default_decompositions()
