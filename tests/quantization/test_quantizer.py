@@ -1,14 +1,12 @@
 """What the quantizer makes of a model, in torch alone."""
 
-import re
-from pathlib import Path
-
 import pytest
 import torch
 from torch import nn
 from torch.export import Dim
 
 import shaderloom as sl
+from manuals import assert_examples_run
 from shaderloom.torch.quantization import Config, Quantizer, quantize
 
 
@@ -105,7 +103,4 @@ def test_mistakes_are_named():
 
 
 def test_the_manual(capsys):
-    manual = (Path(__file__).parents[2] / "docs/quantization.md").read_text(encoding="utf-8")
-    code = "".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
-    exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"\)  # (.*)", code)
+    assert_examples_run("quantization.md", capsys)

@@ -77,7 +77,7 @@ class _Rotating:
         x = Input((1, self.weight.size), "float16")
         operands = (session.tensor(x), *copies[0])
         with session.device.capture() as first:
-            output = linear(*operands)
+            output: sl.Tensor = linear(*operands)
 
         def in_turn() -> sl.Tensor:
             # All write one output, so that a barrier parts each product from the next.

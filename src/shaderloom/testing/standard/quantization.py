@@ -100,7 +100,7 @@ def quantized_gather(trial: Trial) -> Iterator[Case]:
         scales = _scales(trial, (11, groups), scale_dtype)
         zeros = rng.integers(-3, 4, (11, groups)).astype(np.int8) * (groups == 3)
         table = (codes.reshape(11, groups, -1) - zeros[..., None]) * wide(scales)[..., None]
-        index = rng.integers(0, 11, (3, 5)).astype(index_dtype)
+        index: Array = rng.integers(0, 11, (3, 5)).astype(index_dtype)
         weight = packed_int4(codes) if most == 8 else codes.astype(np.int8)
         ours = partial(quantization.quantized_embedding, dtype=trial.dtype)
         run = Harness(trial).runner(ours, index, weight, scales, *[zeros] * (groups == 3))

@@ -64,11 +64,11 @@ def _observable(exported: ExportedProgram, quantizer: Quantizer) -> ExportedProg
     hidden = any(node.target in LAYERS for each in graphs[1:] for node in each.graph.nodes)
     watches = any(config and config.activations for config in quantizer._configs.values())
     if hidden or (watches and mutates(exported.graph_module)):
-        return exported.run_decompositions({})
+        exported = exported.run_decompositions({})
     return exported
 
 
-def _dynamic_shapes(exported: ExportedProgram) -> ShapesCollection:
+def _dynamic_shapes(exported: ExportedProgram) -> Any:
     dims: dict[Any, Any] = {}
 
     def dim_of(expression: Any) -> Any:
@@ -84,7 +84,7 @@ def _dynamic_shapes(exported: ExportedProgram) -> ShapesCollection:
     specs = exported.graph_signature.input_specs
     pairs = zip(specs, exported.graph.find_nodes(op="placeholder"), strict=True)
     nodes = [node for spec, node in pairs if spec.kind is InputKind.USER_INPUT]
-    shapes = ShapesCollection()
+    shapes = ShapesCollection()  # type: ignore[no-untyped-call]
     for node, example in zip(nodes, pytree.tree_leaves(exported.example_inputs), strict=True):
         fake = node.meta.get("val")
         sizes = [

@@ -107,7 +107,8 @@ class TokenObserver(_Converting):
             # torch would divide bfloat16 in bfloat16, which cannot tell all codes apart.
             source = call(torch.ops.aten._to_copy.default, (source,), {"dtype": torch.float32})
         chosen = call(theirs.choose_qparams_per_token.default, (source, torch.int8))
-        mapping = (*[call(operator.getitem, (chosen, n)) for n in (0, 1)], -128, 127, torch.int8)
+        scales, zeros = (call(operator.getitem, (chosen, n)) for n in (0, 1))
+        mapping = (scales, zeros, -128, 127, torch.int8)
         codes = call(theirs.quantize_per_token.default, (source, *mapping))
         return call(theirs.dequantize_per_token.default, (codes, *mapping, dtype))
 
