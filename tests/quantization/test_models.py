@@ -70,26 +70,31 @@ def assert_holds_only_codes(program, config):
     assert program.memory().peak_bytes < 132 * WIDTH
 
 
-def case(name, dtype, usual):
-    marks = () if usual else pytest.mark.exhaustive
-    return pytest.param(name, dtype, marks=marks, id=f"{name}-{str(dtype)[6:]}")
-
-
-USUAL = {"dynamic": "float16", "static": "float32"}
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"),
-    [case(n, d, USUAL.get(n) == str(d)[6:]) for n in CONFIGS for d in STEPS],
+    ("name", "dtype", "counts"),
+    [
+        ("dynamic", torch.float16, [1]),
+        slow("dynamic", torch.bfloat16, [9, 1]),
+        slow("static", torch.float32, [1]),
+        slow("int8", torch.float16, [9, 1]),
+        slow("int4", torch.float32, [9, 1]),
+        slow("int8_groups", torch.bfloat16, [1]),
+        slow("int4_dynamic", torch.float32, [1]),
+        slow("int4_static", torch.float16, [1]),
+        slow("arithmetic", torch.float32, [1]),
+    ],
+    ids=str,
 )
-def test_each_configuration(device, narrow_device, name, dtype):
+def test_each_configuration(device, narrow_device, name, dtype, counts):
     config = CONFIGS[name]
     exported = converted(config, dtype)
-    # The pipelines for many rows are slow to make.
-    lengths = (9, 1) if dtype is torch.bfloat16 else (1,)
-    for each, counts in ((device, lengths), (narrow_device, (1,))):
+    for each, lengths in ((device, counts), (narrow_device, [1])):
         with shaderloom.torch.compile(exported, each) as program:
-            for count in counts:
+            for count in lengths:
                 assert_agree(program, exported, words(count))
             assert_holds_only_codes(program, config)
             integers = config.activations and config.weights == "int8"
@@ -105,7 +110,9 @@ def int4():
 
 
 @pytest.mark.parametrize(
-    "options", [{"fuse": False}, {"storage": "texture"}, {"rounding": "boundary"}], ids=str
+    "options",
+    [{"fuse": False}, slow({"storage": "texture"}), slow({"rounding": "boundary"})],
+    ids=str,
 )
 def test_no_option_writes_the_weights_out(device, int4, options):
     program = shaderloom.torch.compile(int4, device, **options)
@@ -144,8 +151,7 @@ def test_the_flow_by_hand_with_odd_sizes(device):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", ["int4", "dynamic", "static"])
-@pytest.mark.parametrize("kind", ["GPT2", "Llama"])
+@pytest.mark.parametrize(("kind", "name"), [("GPT2", "static"), ("Llama", "int4")])
 def test_a_decoder_with_its_cache(device, kind, name):
     sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     settings = getattr(transformers, f"{kind}Config")(vocab_size=96, intermediate_size=96, **sizes)

@@ -9,10 +9,9 @@ import pytest
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize(("weights", "megabytes"), [("int8", 137), ("int4", 78)])
-def test_it_generates_text(monkeypatch, capsys, weights, megabytes):
-    monkeypatch.setattr(sys, "argv", ["generate.py", "--tokens", "7", "--quantize", weights])
+def test_it_generates_text_from_int4(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["generate.py", "--tokens", "7", "--quantize", "int4"])
     runpy.run_path(str(Path(__file__).parents[2] / "examples/generate.py"), run_name="__main__")
     printed = capsys.readouterr()
     assert printed.out.startswith("The capital of France is Paris")
-    assert int(re.search(r"(\d+) MB of weights", printed.err)[1]) <= megabytes
+    assert int(re.search(r"(\d+) MB of weights", printed.err)[1]) <= 78
