@@ -1,5 +1,6 @@
 """Devices for the whole suite, and the rule that a validation message fails a test."""
 
+import random
 import sys
 
 import pytest
@@ -14,6 +15,21 @@ NARROW_TYPE_FEATURES = (
     "shaderInt8",
     "shaderInt64",
 )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A default run takes one standard variant of each operator or path, and CI takes them all."""
+    rows = {}
+    for item in items:
+        if variant := getattr(item, "variant", None):
+            row = variant.family, variant.axes.get("op"), variant.axes.get("path")
+            rows.setdefault((*row, variant.axes.get("storage")), []).append(item)
+    for row, alike in rows.items():
+        taken = random.Random(repr(row)).choice(alike)
+        for item in alike:
+            if item is not taken:
+                item.add_marker(pytest.mark.exhaustive)
 
 
 @pytest.fixture(scope="session")

@@ -105,13 +105,14 @@ def _path_arguments(kernel: Kernel, a: Factor, b: Factor, rounds_operands: bool)
     device, path = a.view.device.capabilities, kernel.axes["path"]
     tile = {name: int(size) for name, size in kernel.constants.items() if isinstance(size, int)}
     arguments: dict[str, Any] = {"image_sizes": [1, 1, 1], **b.arguments("b")}
+    arguments["unrolls"] = device.kind != "cpu"
     longest_run = 8
     if path == "few_rows":
         arguments |= a.laid_along_k().arguments("a")
         arguments["tile_m"] = min(1 << (a.lines - 1).bit_length(), _MOST_FEW_ROWS)
         longest_run = tile["tile_k"] * tile["tile_n"] // 4 // tile["group_size"]
     else:
-        arguments |= {**a.arguments("a"), "unrolls": device.kind != "cpu"}
+        arguments |= a.arguments("a")
     arguments["b_run"] = math.gcd(arguments["b_run"], longest_run)
     if path == "cooperative":
         matrix = matrix_for(device, a.view.dtype)

@@ -14,6 +14,7 @@ from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.api import CData
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.layouts import Layout, Layouts
+from shaderloom.runtime.specializing import specialized
 
 _MAGIC = b"shaderloom pipelines 1\n"
 _LARGEST_FILE = 64 << 20
@@ -80,16 +81,7 @@ class Pipelines:
         context, api = self._context, self._context.api
         flags, chain = self._subgroups(kernel, self._workgroup(kernel, constants))
         layout, cache, code = self.layouts.layout(kernel), self._open_cache(), kernel.spirv()
-        # Each constant gets eight bytes, which keeps the widest aligned.
-        specialization = api.struct(
-            "VkSpecializationInfo",
-            mapEntryCount=len(constants),
-            pMapEntries=[(id, 8 * n, len(bits)) for n, (id, bits) in enumerate(constants.items())],
-            dataSize=8 * len(constants),
-            pData=b"".join(bits.ljust(8, b"\0") for bits in constants.values()),
-        )
-        words = api.ffi.new("uint32_t[]", len(code) // 4)
-        api.ffi.memmove(words, code, 4 * len(words))
+        words = api.ffi.from_buffer("uint32_t[]", specialized(code, constants))
         module = context.create("ShaderModule", codeSize=4 * len(words), pCode=words)
         try:
             stage = api.struct(
@@ -99,7 +91,6 @@ class Pipelines:
                 stage=api.vk.VK_SHADER_STAGE_COMPUTE_BIT,
                 module=module,
                 pName=b"main",
-                pSpecializationInfo=specialization,
             )
             info = api.struct("VkComputePipelineCreateInfo", stage=stage, layout=layout.handle)
             handle = context.create_with("vkCreateComputePipelines", "Pipeline", cache, 1, info)

@@ -3,68 +3,17 @@
 An expression is a number, `["constant", id, default]`, or `[operation, type, *operands]`.
 """
 
-import operator
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from shaderloom.build.reflection.spirv import Decoration, Op, Spirv
+from shaderloom.core.constant_operations import OPERATIONS, wrapped
 from shaderloom.core.errors import BuildError, UnsupportedError
 
 Expression = int | list[Any]
 
 _MOST_STEPS = 10_000
-
-
-def _quotient(a: int, b: int) -> int:
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-
-
-# By opcode: the operation, and how it reads its operands ("int", "uint", or as they come).
-_OPERATIONS: dict[int | str, tuple[Callable[..., Any], str]] = {
-    113: (int, "uint"),
-    114: (int, "int"),
-    126: (operator.neg, ""),
-    128: (operator.add, ""),
-    130: (operator.sub, ""),
-    132: (operator.mul, ""),
-    134: (operator.floordiv, "uint"),
-    135: (_quotient, "int"),
-    137: (operator.mod, "uint"),
-    138: (lambda a, b: a - b * _quotient(a, b), "int"),
-    139: (operator.mod, "int"),
-    164: (operator.eq, ""),
-    165: (operator.ne, ""),
-    166: (operator.or_, ""),
-    167: (operator.and_, ""),
-    168: (operator.not_, ""),
-    169: (lambda condition, a, b: a if condition else b, ""),
-    170: (operator.eq, "uint"),
-    171: (operator.ne, "uint"),
-    172: (operator.gt, "uint"),
-    173: (operator.gt, "int"),
-    174: (operator.ge, "uint"),
-    175: (operator.ge, "int"),
-    176: (operator.lt, "uint"),
-    177: (operator.lt, "int"),
-    178: (operator.le, "uint"),
-    179: (operator.le, "int"),
-    194: (lambda a, b: a >> (b & 63), "uint"),
-    195: (lambda a, b: a >> (b & 63), "int"),
-    196: (lambda a, b: a << (b & 63), ""),
-    197: (operator.or_, ""),
-    198: (operator.xor, ""),
-    199: (operator.and_, ""),
-    200: (operator.invert, ""),
-}
-
-
-def _wrapped(value: int, scalar: str) -> int:
-    if scalar == "bool":
-        return int(bool(value))
-    bits = int(scalar.rpartition("t")[2])
-    value &= (1 << bits) - 1
-    return value - (1 << bits) if scalar.startswith("int") and value >> (bits - 1) else value
 
 
 def literal(module: Spirv, constant: int) -> bool | int | float:
@@ -79,7 +28,7 @@ def literal(module: Spirv, constant: int) -> bool | int | float:
     if "float" in scalar:
         code = {2: "<e", 4: "<f", 8: "<d"}[size]
         return float(struct.unpack(code, bits.to_bytes(8, "little")[:size])[0])
-    return _wrapped(bits, scalar)
+    return wrapped(bits, scalar)
 
 
 def expression_of(module: Spirv, constant: int, path: tuple[int, ...] = ()) -> Expression:
@@ -144,7 +93,7 @@ def _laid_out(*fields: int) -> int:
     return end
 
 
-_OPERATIONS |= {"cast": (int, ""), "repeat": (_repeat, ""), "layout": (_laid_out, "")}
+_OPERATIONS = OPERATIONS | {"cast": (int, ""), "repeat": (_repeat, ""), "layout": (_laid_out, "")}
 
 
 def size_expression(operation: str, *operands: Expression) -> Expression:
@@ -161,6 +110,6 @@ def evaluate(expression: Expression, constants: Mapping[int, int | float]) -> in
         return int(constants.get(scalar, operands[0]))
     arguments = [evaluate(operand, constants) for operand in operands]
     try:
-        return _wrapped(_OPERATIONS[operation][0](*arguments), scalar)
+        return wrapped(_OPERATIONS[operation][0](*arguments), scalar)
     except ZeroDivisionError:
         raise BuildError("its constants make a size divide by zero.") from None

@@ -3,6 +3,7 @@
   lanes share k out in runs of eight, or more for quantized weights.
   A must lie along k.
 #}
+{% from "gemm/pipeline.glsl" import hinted %}
 const uint TEAMS = tile_n / 4, LANES = group_size / TEAMS;
 const uint PARTS = (b_run + 7) / 8, EIGHTS = tile_k / (8 * LANES);
 shared {{ T4 }} shares[tile_m * group_size];
@@ -12,20 +13,20 @@ void multiply_eight(uint row, uint column, uint k, uint part, inout {{ T4 }} sum
     [[unroll]] for (uint m = 0; m < tile_m; m++) a_eight(row + m, k, part, a_low[m], a_high[m]);
 
     if (b_along_k) {
-        [[unroll]] for (uint n = 0; n < 4; n++) {
+{% call(hint) hinted("n", 4) %}
             {{ T4 }} low, high;
             {{ T }} scale = b_eight(column + n, k, part, low, high);
             [[unroll]] for (uint m = 0; m < tile_m; m++) {
                 sums[m][n] += scale * dot_add(a_high[m], high, dot_add(a_low[m], low, {{ T }}(0)));
             }
-        }
-        return;
-    }
-    [[unroll]] for (uint i = 0; i < 4; i++) {
-        {{ T4 }} low = b_four(column, k + i), high = b_four(column, k + 4 + i);
-        [[unroll]] for (uint m = 0; m < tile_m; m++) {
-            sums[m] = multiply_add(a_high[m][i], high, multiply_add(a_low[m][i], low, sums[m]));
-        }
+{% endcall %}
+    } else {
+{% call(hint) hinted("i", 4) %}
+            {{ T4 }} low = b_four(column, k + i), high = b_four(column, k + 4 + i);
+            [[unroll]] for (uint m = 0; m < tile_m; m++) {
+                sums[m] = multiply_add(a_high[m][i], high, multiply_add(a_low[m][i], low, sums[m]));
+            }
+{% endcall %}
     }
 }
 
@@ -38,21 +39,21 @@ void multiply_tile(uint row, uint column, uint k, uint end) {
     {{ T4 }} sums[tile_m];
     [[unroll]] for (uint m = 0; m < tile_m; m++) sums[m] = {{ T4 }}(0);
     for (; k < end; k += tile_k) {
-        [[unroll]] for (uint i = 0; i < EIGHTS; i++) {
+{% call(hint) hinted("i", "EIGHTS") %}
             multiply_eight(row, column, k + 8 * PARTS * (i / PARTS * LANES + lane), i % PARTS, sums);
-        }
+{% endcall %}
     }
 
     // Two rounds: eight lanes each add an eighth, then one lane for each row adds those eight.
     [[unroll]] for (uint m = 0; m < tile_m; m++) shares[(m * LANES + lane) * TEAMS + team] = sums[m];
     barrier();
     if (LANES > 8) {
-        [[unroll]] for (uint m = 0; m < tile_m; m++) {
+{% call(hint) hinted("m", "tile_m") %}
             if (lane >= 8) continue;
             uint own = (m * LANES + lane) * TEAMS + team;
-            [[unroll]] for (uint i = 8; i < LANES; i += 8) sums[m] += shares[own + i * TEAMS];
+            [[{{ hint }}]] for (uint i = 8; i < LANES; i += 8) sums[m] += shares[own + i * TEAMS];
             shares[own] = sums[m];
-        }
+{% endcall %}
         barrier();
     }
     for (uint m = lane; m < tile_m; m += LANES) {

@@ -27,6 +27,8 @@ layout(constant_id = {{ next_constant_id() }}) const uint tile_k = 32;
 layout(constant_id = {{ next_constant_id() }}) const bool ragged_k = true;
 // Whether workgroups share k out, and leave their sums to merge.glsl.
 layout(constant_id = {{ next_constant_id() }}) const bool splits_k = false;
+// A CPU gains little from unrolled products, and takes seconds to compile them.
+layout(constant_id = {{ next_constant_id() }}) const bool unrolls = true;
 
 layout(push_constant) uniform Arguments {
     uint first_group;

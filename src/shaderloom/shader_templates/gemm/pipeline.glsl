@@ -4,8 +4,6 @@
 #}
 {% macro constants() %}
 layout(constant_id = {{ next_constant_id() }}) const uint stages = 1;
-// A CPU gains little from unrolled products, and takes seconds to compile them.
-layout(constant_id = {{ next_constant_id() }}) const bool unrolls = true;
 {% endmacro %}
 
 {# A loop that `unrolls` decides. The caller's block is its body, and gets the hint. #}

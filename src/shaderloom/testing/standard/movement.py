@@ -53,9 +53,9 @@ def cast(trial: Trial) -> Iterator[Case]:
         return out
 
     inputs = [trial.rng.choice(special_values(source), size) for size in trial.sizes(TILE)]
-    inputs.append(
-        (trial.rng.uniform(-300, 300, 4096) ** 2 - 9e3).astype(np.int32).astype(source.numpy)
-    )
+    with np.errstate(over="ignore"):
+        whole = (trial.rng.uniform(-300, 300, 4096) ** 2 - 9e3).astype(np.int32)
+        inputs.append(whole.astype(source.numpy))
     if source.is_floating_point:
         inputs.append(
             (trial.rng.standard_normal(4096) * 1e-4 ** trial.rng.uniform(-1, 2, 4096)).astype(
