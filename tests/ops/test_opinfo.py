@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -108,7 +109,9 @@ def parts(sample):
 
 def samples(info, dtype):
     torch.manual_seed(0)
-    calls = [parts(each) for each in info.sample_inputs("cpu", dtype, set_seed=False)]
+    # Where there is CUDA, the samples of `to` move tensors there.
+    with mock.patch("torch.cuda.is_available", return_value=False):
+        calls = [parts(each) for each in info.sample_inputs("cpu", dtype, set_seed=False)]
     # Its samples are a grid of over a thousand windows. A prime step cuts across its axes.
     return calls[::23] if short_name(info) == "max_pool2d" else calls
 

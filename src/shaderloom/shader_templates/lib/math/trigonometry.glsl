@@ -90,7 +90,7 @@ float sl_atan2(float y, float x) {
     float ratio = sl_divide(uintBitsToFloat(min(rise, run)), uintBitsToFloat(max(rise, run)));
     if (sl_iszero(x) && sl_iszero(y)) ratio = 0.0;
     if (sl_isinf(x) && sl_isinf(y)) ratio = 1.0;
-    float angle = sl_atan_of_ratio(ratio, rise > run);
+    float angle = sl_atan_of_ratio(ratio, rise > run && !sl_iszero(y));
     precise float opposite = 2.0 * SL_HALF_PI - (angle - 2.0 * SL_HALF_PI_TAIL);
     return sl_ordered(x, y) ? sl_copysign(sl_signbit(x) ? opposite : angle, y) : SL_NAN;
 }
