@@ -45,6 +45,19 @@ def test_the_largest_heads(device, dtype):
         sl.ops.scaled_dot_product_attention(x, x, x)
 
 
+def test_views_that_start_inside_a_texel(device, storage):
+    (x,) = operands(torch.float32, (2, 3, 12))
+    ours, theirs = device.tensor(x, storage)[..., 1:9], x[..., 1:9]
+    expected = functional.scaled_dot_product_attention(theirs, theirs, theirs)
+    assert_matches(sl.ops.scaled_dot_product_attention(ours, ours, ours), expected, atol=2.0**-18)
+
+
+def test_keys_that_outgrow_a_texture_when_they_broadcast():
+    tensors = operands(torch.float32, (2, 3, 2, 1, 4), *[(2, 1, 2, 8, 4)] * 2)
+    with open_device(limits={"maxImageDimension3D": 4}) as device:
+        assert_attends(device, tensors, "texture")
+
+
 def test_one_token_is_decoded_against_a_long_cache(device):
     tensors = operands(torch.bfloat16, (1, 6, 1, 16), *[(1, 2, 3000, 16)] * 2)
     assert_attends(device, tensors, enable_gqa=True)

@@ -150,6 +150,30 @@ def test_a_weight_beyond_one_binding():
         assert_matches(result, functional.linear(x, weight, bias), atol=1e-30)
 
 
+def test_an_expression_counts_columns_across_the_pieces_of_a_weight():
+    x, weight = whole(1, 64), whole(40, 64)
+    with open_device(limits={"maxStorageBufferRange": 8192}) as device:
+        result = sl.ops.linear(*on(device, x, weight), expression="x + float(column)")
+        assert_matches(result, x @ weight.T + torch.arange(40), atol=1e-30)
+
+
+def test_bf16_precision_rounds_a_float16_weight_on_every_device(any_device):
+    x, weight = on(any_device, torch.ones(1, 1), torch.tensor([[257.0]]).half())
+    assert sl.ops.linear(x, weight, mixed=True, fp32_precision="bf16").item() == 256
+
+
+def test_adaptive_windows_of_a_long_row_do_not_overflow(device):
+    x, size = whole(1, 1, 100_000), (1, 50_001)
+    expected = functional.adaptive_avg_pool2d(x, size)
+    assert_matches(sl.ops.adaptive_avg_pool2d(device.tensor(x), size), expected, atol=1e-6)
+
+
+def test_zero_points_of_a_float_input_are_refused(device):
+    x, codes, one = on(device, whole(1, 4), whole(1, 4, dtype=torch.int8), torch.ones(1))
+    with pytest.raises(sl.ArgumentError, match="input_zero_points goes with an int8 input"):
+        sl.ops.quantized_linear(x, codes, one, input_zero_points=one)
+
+
 def test_a_large_window_is_pooled_in_two_passes(device):
     x = whole(1, 2, 130, 140)
     assert_matches(

@@ -80,11 +80,11 @@ def attention(
         scale = max(key_size, 1) ** -0.5
 
     whole = query.shape[-1] % 4 == 0
-    storage = Epilogue().storage(shape, value_size, query, key, value) if whole else "buffer"
-    operands = {
-        name: _by_head(in_storage(x, storage), batch, enable_gqa)
-        for name, x in (("query", query), ("key", key), ("value", value))
-    }
+    given = {"query": query, "key": key, "value": value}
+    # An operand that broadcasts over a part of the batch is copied, and that copy must fit too.
+    spread = [_over_batch(x, batch, enable_gqa) for x in given.values()]
+    storage = Epilogue().storage(shape, value_size, *spread) if whole else "buffer"
+    operands = {n: _by_head(in_storage(x, storage), batch, enable_gqa) for n, x in given.items()}
     mask = None if attn_mask is None else _by_head(attn_mask, batch, False)
     out = _attend(operands, mask, causal=is_causal, scale=scale, **constants)
     return in_storage_of(query, views.reshape(out, shape))
@@ -104,11 +104,15 @@ def _batch(query: Value, key: Value, value: Value, grouped: bool) -> Shape:
     return (*broadcast_shapes(*(x.shape[:-3] for x in (query, key, value))), heads)
 
 
+def _over_batch(x: Value, batch: Shape, grouped: bool) -> Value:
+    heads = x.shape[-3:-2] if grouped else batch[-1:]
+    return broadcast_to(x, (*batch[:-1], *heads, *x.shape[-2:]))
+
+
 def _by_head(x: Value, batch: Shape, grouped: bool) -> Value:
     """View x as (batches, heads, rows, columns), with contiguous rows."""
-    heads = x.shape[-3:-2] if grouped else batch[-1:]
-    spread = broadcast_to(x, (*batch[:-1], *heads, *x.shape[-2:]))
-    shape = (math.prod(batch[:-1]), math.prod(heads), *x.shape[-2:])
+    spread = _over_batch(x, batch, grouped)
+    shape = (math.prod(batch[:-1]), math.prod(spread.shape[-3:-2]), *x.shape[-2:])
     return Factor(views.reshape(spread, shape)).laid_along_k().view.bindable()
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -65,7 +66,10 @@ class Epilogue:
         return replace(self, **spread)
 
     def columns(self, start: int, end: int) -> Self:
+        """The epilogue of a product that makes only these columns of the result."""
         cut: dict[str, Any] = {k: views.slice(v, -1, start, end) for k, v in self.tensors.items()}
+        if self.expression is not None:
+            cut["expression"] = re.sub(r"\bcolumn\b", f"(column + {start}u)", self.expression)
         return replace(self, **cut)
 
     def storage(self, shape: Shape, columns: int, *operands: Value) -> str:

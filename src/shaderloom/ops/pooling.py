@@ -42,7 +42,7 @@ def _launch(op: str, x: Value, window: Window, size: Shape, divisor: int, **flag
             count=out.size,
             size=x.shape[:-3:-1],
             out_size=size[::-1],
-            divisor=float(divisor),
+            divisor=divisor,
             **window.arguments(),
             **flags,
         )

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from shaderloom.core.dtypes import bfloat16, float32
+from shaderloom.core.dtypes import bfloat16, float16, float32
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import Shape
 from shaderloom.ops import views
@@ -142,7 +142,9 @@ def linear(
     """input @ weight.T + bias. With `mixed`, a float32 input takes a 16-bit weight as it is."""
     packed = fp32_precision == "bf16" and weight.dtype is bfloat16
     if (mixed or packed) and input.dtype is float32:
-        require_floats(weight)
+        if require_floats(weight) is float16 and fp32_precision == "bf16":
+            # Only float32 is rounded as it is loaded, and some devices hold float16 as that.
+            weight = convert(weight, bfloat16)
         bias = bias if bias is None else convert(bias, float32)
     else:
         require_floats(input, weight, *([] if bias is None else [bias]))

@@ -11,7 +11,8 @@ from shaderloom.ops.epilogue import Epilogue, takes_epilogue
 from shaderloom.ops.factors import Codes, Factor
 from shaderloom.ops.gemm import in_storage_of, multiply, require_floats
 from shaderloom.ops.maps import convert, dense
-from shaderloom.ops.plan import Value
+from shaderloom.ops.movement import cat
+from shaderloom.ops.plan import WINDOW_ALIGNMENT, Value
 from shaderloom.ops.reductions import sum as sum_along
 from shaderloom.ops.table import operator
 
@@ -66,36 +67,64 @@ def quantized_linear(
         raise ArgumentError(f"An input of {input.shape} does not suit a weight of {depth} columns.")
     if (input.dtype is int8) != (input_scales is not None):
         raise ArgumentError("input_scales goes with an int8 input, and only with one.")
+    if input_scales is None and input_zero_points is not None:
+        raise ArgumentError("input_zero_points goes with an int8 input and its input_scales.")
     dtype = float32 if input.dtype is int8 else require_floats(input)
-    plan, shape = input.device, (*input.shape[:-1], weight.shape[0])
+    plan, lines = input.device, weight.shape[0]
+    shape = (*input.shape[:-1], lines)
     fused = Epilogue(**epilogue, bias=bias).spread(shape, dtype)
     if not input.size:
         return plan.empty(shape, dtype, input.storage)
 
     x = views.reshape(convert(input, input.dtype, "buffer"), (1, 1, -1, depth))
-    codes = views.reshape(dense(weight, "buffer"), (1, 1, *weight.shape))
-    decoding = any_dtype("scales", scales)
+    operands = f"int{bits}_weights"
     if input_scales is not None:
         for each in (input_scales, input_zero_points):
             if each is not None and each.size not in (1, x.shape[2]):
                 raise ArgumentError(f"{each.shape} is neither one value nor one for each row.")
         if bits == 8 and run == depth and depth % 4 == 0 and zero_points is None:
-            decoding |= _row_mapping(weight, input_scales, input_zero_points, weight_sums)
             native = "shaderIntegerDotProduct" in plan.capabilities.features
-            operands = "int8_dot" if native else "int8_unpacked"
-            words = Codes(_words(codes), operands, depth // 4, 1 if depth % 16 else 4, decoding)
-            return in_storage_of(input, multiply(Factor(_words(dense(x))), words, shape, fused))
-        x = convert(x, float32)
-        if input_zero_points is not None:
-            x = x - views.reshape(input_zero_points, (-1, 1))
-        x = x * views.reshape(input_scales, (-1, 1))
+            x, operands = _words(dense(x)), "int8_dot" if native else "int8_unpacked"
+        else:
+            x = convert(x, float32)
+            if input_zero_points is not None:
+                x = x - views.reshape(input_zero_points, (-1, 1))
+            x = x * views.reshape(input_scales, (-1, 1))
+    if (sums := weight_sums) is not None:
+        if sums.dtype is not int32 or sums.size != lines:
+            raise ArgumentError(f"weight_sums must be {lines} of int32, not {sums.shape}.")
+        sums = views.reshape(sums, -1)
 
-    decoding |= any_dtype("zero_points", scales if zero_points is None else zero_points)
-    decoding |= {"has_zero_points": zero_points is not None, "scale_run": run % depth}
-    weights = Codes(
-        codes, f"int{bits}_weights", depth, 1 if run % 8 else math.gcd(run, 128 // bits), decoding
-    )
-    return in_storage_of(input, multiply(Factor(x), weights, shape, fused))
+    def product(start: int, end: int) -> Value:
+        rows = dense(views.slice(weight, 0, start, end).bindable(), "buffer")
+        row_scales, row_zeros, row_sums = (
+            None if each is None else views.slice(each, 0, start, end)
+            for each in (scales, zero_points, sums)
+        )
+        assert row_scales is not None
+        codes, decoding = views.reshape(rows, (1, 1, *rows.shape)), any_dtype("scales", row_scales)
+        if input_scales is not None and x.dtype is int32:
+            decoding |= _row_mapping(rows, input_scales, input_zero_points, row_sums)
+            factor = Codes(_words(codes), operands, depth // 4, 1 if depth % 16 else 4, decoding)
+        else:
+            decoding |= any_dtype("zero_points", row_scales if row_zeros is None else row_zeros)
+            decoding |= {"has_zero_points": row_zeros is not None, "scale_run": run % depth}
+            together = 1 if run % 8 else math.gcd(run, 128 // bits)
+            factor = Codes(codes, operands, depth, together, decoding)
+        return multiply(Factor(x), factor, (*shape[:-1], factor.lines), fused.columns(start, end))
+
+    step = _bindable_rows(weight)
+    parts = [product(start, start + step) for start in range(0, lines, step)]
+    return in_storage_of(input, cat(parts, -1) if len(parts) > 1 else parts[0])
+
+
+def _bindable_rows(weight: Value) -> int:
+    """How many rows to take at a time. Pieces that start where a window can need no copy."""
+    (rows, width), most = weight.shape, weight.device.most_bytes
+    if weight.size <= most:
+        return rows
+    fitting = max((most - WINDOW_ALIGNMENT) // width, 1)
+    return fitting - fitting % (WINDOW_ALIGNMENT // math.gcd(WINDOW_ALIGNMENT, width)) or fitting
 
 
 def _words(x: Value) -> Value:
@@ -117,7 +146,5 @@ def _row_mapping(
         return mapping | dict.fromkeys(("a_zero_points", "b_sums"), mapping["a_scales"])
     if sums is None:
         sums = sum_along(weight, 1, dtype=int32)
-    if sums.dtype is not int32 or math.prod(sums.shape) != weight.shape[0]:
-        raise ArgumentError(f"weight_sums must be {weight.shape[0]} of int32, not {sums.shape}.")
     zeros = views.expand(views.reshape(zero_points, -1), count)
     return mapping | any_dtype("a_zero_points", zeros) | {"b_sums": dense(sums, "buffer")}

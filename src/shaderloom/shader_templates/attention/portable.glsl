@@ -41,11 +41,16 @@ void store(uint query, uint texel, vec4 sums, float total, float peak) {
         return;
     }
     vec4 result = normalized(sums, total);
-    if (whole_texels) out_store4(out_row(query) / 4 + texel, result);
 {% if storage == "buffer" %}
+    if (whole_texels) out_store4(out_row(query) / 4 + texel, result);
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        if (!whole_texels && 4 * texel + i < value_size) out_store(out_row(query) + 4 * texel + i, result[i]);
+        if (!whole_texels && 4 * texel + i < value_size) {
+            out_store(out_row(query) + 4 * texel + i, result[i]);
+        }
     }
+{% else %}
+    // A texture result is whole texels, even where the operands are views that are not.
+    out_store4(out_row(query) / 4 + texel, result);
 {% endif %}
 }
 

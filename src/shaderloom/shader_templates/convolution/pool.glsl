@@ -20,15 +20,22 @@ layout(push_constant) uniform Arguments {
 {{ sl.input("x", dtype, storage) }}
 {{ sl.output("out", dtype, storage) }}
 
+// (position * size + extra) / out_size. The product may overflow, but not its distance from a guess.
+ivec2 input_position(ivec2 position, ivec2 extra) {
+    ivec2 guess = ivec2(vec2(position) * vec2(size) / vec2(out_size));
+    ivec2 rest = position * size + extra - guess * out_size;
+    return guess + (rest - ivec2(lessThan(rest, ivec2(0))) * (out_size - 1)) / out_size;
+}
+
 float pool(uint i) {
     uint pixels = out_size.x * out_size.y, pixel = i % pixels, first = i / pixels * size.x * size.y;
     ivec2 step = ivec2(dilation_width, dilation_height);
     ivec2 start = ivec2(window_corner(pixel, out_size.x));
     ivec2 end = start + (ivec2(window_width, window_height) - 1) * step + 1;
     if (adaptive) {
-        uvec2 position = uvec2(pixel % out_size.x, pixel / out_size.x);
-        start = ivec2(position * size / out_size);
-        end = ivec2(((position + 1) * size + out_size - 1) / out_size);
+        ivec2 position = ivec2(pixel % out_size.x, pixel / out_size.x);
+        start = input_position(position, ivec2(0));
+        end = input_position(position + 1, out_size - 1);
     }
     ivec2 padded = min(end, size + ivec2(padding_width, padding_height)) - start;
     start += (max(-start, 0) + step - 1) / step * step;
