@@ -36,7 +36,7 @@ layout(push_constant) uniform Arguments {
     uint keys;
     uint heads;
     uint batches;
-    uint keys_each;
+    uint keys_each;  // How many keys one workgroup takes.
     float scale;
     uint heads_per_key;
     uint heads_per_value;
@@ -60,7 +60,8 @@ uint batch, head, split;
 {% for name in ("query", "key", "value", "mask", "out") %}
 uint {{ name }}_row(uint row) {
     uint own_head = head{{ " / heads_per_" ~ name if name in ("key", "value") }};
-    return {{ name }}_layout[0] + batch * {{ name }}_layout[1] + own_head * {{ name }}_layout[2] + row * {{ name }}_layout[3];
+    return {{ name }}_layout[0] + batch * {{ name }}_layout[1] + own_head * {{ name }}_layout[2]
+        + row * {{ name }}_layout[3];
 }
 {% endfor %}
 

@@ -17,7 +17,8 @@ const uint RUNS = tile_keys / 8 / LANES, TEXELS = 2 * RUNS;
 {% for name in ("key", "value") %}
 {% set N = name | upper %}
 const uint {{ N }}_RUNS = {{ name }}_size / 8, {{ N }}_PITCH = {{ N }}_RUNS + 1;
-const uint {{ N }}_ALL = tile_keys * {{ N }}_RUNS, {{ N }}_FETCHES = ({{ N }}_ALL + group_size - 1) / group_size;
+const uint {{ N }}_ALL = tile_keys * {{ N }}_RUNS;
+const uint {{ N }}_FETCHES = ({{ N }}_ALL + group_size - 1) / group_size;
 shared uvec4 {{ name }}_tile[tile_keys * {{ N }}_PITCH];
 uvec4 {{ name }}_fetched[{{ N }}_FETCHES];
 {% endfor %}
@@ -41,7 +42,8 @@ void stage(uint key, uint end) {
     [[unroll]] for (uint i = 0; i < {{ N }}_FETCHES; i++) {
         uint n = gl_LocalInvocationID.x + i * group_size, row = n / {{ N }}_RUNS;
         if ({{ N }}_ALL % group_size != 0 && n >= {{ N }}_ALL) continue;
-        {{ name }}_tile[row * {{ N }}_PITCH + n % {{ N }}_RUNS] = mix(uvec4(0), {{ name }}_fetched[i], bvec4(key + row < end));
+        {{ name }}_tile[row * {{ N }}_PITCH + n % {{ N }}_RUNS] =
+            mix(uvec4(0), {{ name }}_fetched[i], bvec4(key + row < end));
     }
 {% endfor %}
 }
@@ -96,6 +98,7 @@ float write_weights(vec4 scores[TEXELS], float centre) {
 }
 
 {#
+  The whole walk is written twice, with and without unrolling, and `unrolls` picks one.
   NVIDIA's driver unrolls no loop that holds a barrier, and keeps matrices in registers only if
   their indices are constant. So such a loop finds its matrix with an inner one.
 #}
@@ -111,7 +114,9 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
     MatrixA own_queries[KEY_MATRICES];
     [[dont_unroll]] for (uint k = 0; k < KEY_MATRICES; k++) {
         uint first = (query_row(min(query, queries - 1)) + k * matrix_k) / 8;
-        for (uint run = lane; run < matrix_k / 8; run += LANES) scratch[own_row + run] = query_runs[first + run];
+        for (uint run = lane; run < matrix_k / 8; run += LANES) {
+            scratch[own_row + run] = query_runs[first + run];
+        }
         subgroupBarrier();
         [[{{ hint }}]] for (uint i = 0; i < KEY_MATRICES; i++) {
             if (i == k) coopMatLoad(own_queries[i], scratch, own_rows, PITCH, ROW_MAJOR);
@@ -147,7 +152,9 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
         if (!unrolls || subgroupAny(greatest > peak + 4.0)) {
             greatest = max(greatest, peak);
             float fade = sl_exp(peak - centre_of(greatest));
-            for (uint texel = lane; texel < matrix_n / 4; texel += LANES) scratch[own_row + texel] = uvec4(floatBitsToUint(fade));
+            for (uint texel = lane; texel < matrix_n / 4; texel += LANES) {
+                scratch[own_row + texel] = uvec4(floatBitsToUint(fade));
+            }
             subgroupBarrier();
             MatrixC fades;
             coopMatLoad(fades, scratch, own_rows, PITCH, ROW_MAJOR);
@@ -171,7 +178,9 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
         barrier();
     }
 
-    [[{{ hint }}]] for (uint gap = 1; gap < LANES; gap *= 2) total += subgroupShuffleXor(total, gap * matrix_m);
+    [[{{ hint }}]] for (uint gap = 1; gap < LANES; gap *= 2) {
+        total += subgroupShuffleXor(total, gap * matrix_m);
+    }
     [[dont_unroll]] for (uint n = 0; n < VALUE_MATRICES; n++) {
         [[{{ hint }}]] for (uint i = 0; i < VALUE_MATRICES; i++) {
             if (i == n) coopMatStore(sums[i], scratch, own_rows, PITCH, ROW_MAJOR);

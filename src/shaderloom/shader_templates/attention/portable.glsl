@@ -26,7 +26,8 @@ vec4 {{ name }}_texel(uint row, uint texel) {
     if (whole_texels) return {{ name }}_load4(first / 4 + texel);
     vec4 v;
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        v[i] = mix(0.0, {{ name }}_load(first + min(4 * texel + i, {{ size }} - 1)), 4 * texel + i < {{ size }});
+        v[i] = mix(0.0, {{ name }}_load(first + min(4 * texel + i, {{ size }} - 1)),
+                   4 * texel + i < {{ size }});
     }
     return v;
 }

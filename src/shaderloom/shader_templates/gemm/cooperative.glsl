@@ -17,7 +17,8 @@ const uint MATRICES_{{ axis | upper }} = SHARE_{{ axis | upper }} / matrix_{{ ax
 const uint {{ N }}_RUNS = ({{ name }}_along_k ? tile_k : {{ size }}) / 8;
 const uint {{ N }}_PITCH = stages * {{ N }}_RUNS + 1;
 const uint {{ N }}_SIZE = ({{ name }}_along_k ? {{ size }} : tile_k) * {{ N }}_PITCH;
-const uint {{ N }}_ALL = {{ size }} * tile_k / 8, {{ N }}_FETCHES = ({{ N }}_ALL + group_size - 1) / group_size;
+const uint {{ N }}_ALL = {{ size }} * tile_k / 8;
+const uint {{ N }}_FETCHES = ({{ N }}_ALL + group_size - 1) / group_size;
 uvec4 {{ name }}_fetched[{{ N }}_FETCHES];
 {% endfor %}
 // The same memory then takes one row of matrices of each subgroup at a time, for the epilogue.
@@ -26,6 +27,7 @@ const uint SUMS_SIZE = subgroups_k * SUMS_ROWS * SUMS_PITCH;
 shared uvec4 tiles[A_SIZE + B_SIZE > SUMS_SIZE ? A_SIZE + B_SIZE : SUMS_SIZE];
 
 {% for name in "ab" %}
+// A run of eight elements, as the matrices hold them.
 uvec4 {{ name }}_packed(uint line, uint k) {
 {% if name == "b" and weight_bits %}
     vec4 low, high;
@@ -82,13 +84,16 @@ void emit_matrices(uint row, uint column) {
     }
 }
 
+{# Loads the matrix at `line` and `at`. `along_k` and `across_k` are its layouts in either case. #}
 {% macro load(matrix, name, start, along_k, across_k) -%}
 {% set first = "tiles, %sside * %s_RUNS" % (start, name | upper) %}
 {% set pitch = name | upper ~ "_PITCH" %}
                 if ({{ name }}_along_k) {
-                    coopMatLoad({{ matrix }}, {{ first }} + line * {{ pitch }} + at / 8, {{ pitch }}, {{ along_k }});
+                    coopMatLoad({{ matrix }}, {{ first }} + line * {{ pitch }} + at / 8,
+                                {{ pitch }}, {{ along_k }});
                 } else {
-                    coopMatLoad({{ matrix }}, {{ first }} + at * {{ pitch }} + line / 8, {{ pitch }}, {{ across_k }});
+                    coopMatLoad({{ matrix }}, {{ first }} + at * {{ pitch }} + line / 8,
+                                {{ pitch }}, {{ across_k }});
                 }
 {%- endmacro %}
 

@@ -26,6 +26,7 @@ layout(constant_id = {{ next_constant_id() }}) const bool whole_texels = true;
 // Whether each step rounds to the logical dtype, as separate operators would.
 layout(constant_id = {{ next_constant_id() }}) const bool rounds_steps = false;
 
+// How an operand is read. BY_CHANNEL has one value a row, as a convolution's bias does.
 const uint ABSENT = 0, SCALAR = 1, BY_TEXEL = 2, BY_ELEMENT = 3, BY_CHANNEL = 4;
 {% for name in OPERANDS %}
 {{ sl.input(name, dtype, storage) }}
@@ -33,7 +34,8 @@ layout(constant_id = {{ next_constant_id() }}) const uint {{ name }}_access = AB
 vec4 {{ name }}_read(uint batch, uint row, uint column) {
     if ({{ name }}_access == SCALAR) return vec4(uintBitsToFloat({{ name }}_offset));
     if ({{ name }}_access == BY_CHANNEL) {
-        return vec4({{ name }}_load({{ name }}_offset + (batch % inner_batches * rows + row) * {{ name }}_stride));
+        return vec4({{ name }}_load(
+            {{ name }}_offset + (batch % inner_batches * rows + row) * {{ name }}_stride));
     }
     uint first = {{ name }}_offset + (batch * rows + row) * {{ name }}_stride;
     if ({{ name }}_access == BY_TEXEL) return {{ name }}_load4((first + column) / 4);
@@ -43,7 +45,8 @@ vec4 {{ name }}_read(uint batch, uint row, uint column) {
 {% endfor %}
 {{ sl.output("out", dtype, storage) }}
 
-{% set activations = rows("unary", "op").items() | selectattr("1.float") | rejectattr("1.result_dtype") | list %}
+{% set activations = rows("unary", "op").items() | selectattr("1.float")
+                                                 | rejectattr("1.result_dtype") | list %}
 {% for name, row in activations %}
 layout(constant_id = {{ next_constant_id() }}) const bool applies_{{ name }} = false;
 {% endfor %}

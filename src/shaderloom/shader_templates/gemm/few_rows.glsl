@@ -1,13 +1,14 @@
 {#
-  The path for a few rows, which is bound by reading B once. Each four columns go to a team, whose
-  lanes share k out in runs of eight, or more for quantized weights.
-  A must lie along k.
+  The path for a few rows, which is bound by reading B once. A must lie along k. Each four columns
+  go to a team, whose lanes share k out in runs of eight, or longer ones for quantized weights.
 #}
 {% from "gemm/pipeline.glsl" import hinted %}
 const uint TEAMS = tile_n / 4, LANES = group_size / TEAMS;
+// The eights of elements in one run of B, and those that a lane takes of each tile.
 const uint PARTS = (b_run + 7) / 8, EIGHTS = tile_k / (8 * LANES);
 shared {{ T4 }} shares[tile_m * group_size];
 
+// Adds to `sums` the products of one eight of the run at k, for every row and four columns.
 void multiply_eight(uint row, uint column, uint k, uint part, inout {{ T4 }} sums[tile_m]) {
     {{ T4 }} a_low[tile_m], a_high[tile_m];
     [[unroll]] for (uint m = 0; m < tile_m; m++) a_eight(row + m, k, part, a_low[m], a_high[m]);

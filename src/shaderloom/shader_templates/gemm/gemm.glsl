@@ -33,7 +33,7 @@ layout(constant_id = {{ next_constant_id() }}) const bool unrolls = true;
 layout(push_constant) uniform Arguments {
     uint first_group;
     uint depth;
-    uint depth_each;
+    uint depth_each;  // How much of k one workgroup takes.
     uint batches;
 {% for name in "ab" %}
     uint {{ name }}_offset;
@@ -64,6 +64,7 @@ float dot_add(vec4 a, vec4 b, float sum) {
 
 uint batch, split;
 
+// Takes four sums from a path, from `column` on. Those beyond the result are dropped.
 void emit(uint row, uint column, {{ T4 }} sums) {
     if (row >= rows || column >= columns) return;
 {% if T == "int" %}

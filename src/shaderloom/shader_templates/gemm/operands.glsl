@@ -11,10 +11,12 @@ layout(constant_id = {{ next_constant_id() }}) const bool {{ name }}_along_k = t
 layout(constant_id = {{ next_constant_id() }}) const uint {{ name }}_run = 1;
 uint {{ name }}_base;
 
+// Where `run` contiguous elements start, moved back if they would pass the matrix's edge.
 uint {{ name }}_locate(uint line, uint k, uint run) {
     if (ragged_k) k = min(k, depth - ({{ name }}_along_k ? run : 1));
     line = min(line, {{ lines }} - ({{ name }}_along_k ? 1 : run));
-    return {{ name }}_base + ({{ name }}_along_k ? line * {{ name }}_stride + k : k * {{ name }}_stride + line);
+    return {{ name }}_base + ({{ name }}_along_k ? line * {{ name }}_stride + k
+                                                 : k * {{ name }}_stride + line);
 }
 {% if once("inside") %}
 bool inside(uint k) { return !ragged_k || k < depth; }
@@ -45,6 +47,7 @@ layout(constant_id = {{ next_constant_id() }}) const bool rounds_operands = fals
     return mix({{ T }}(0), {{ name }}_load({{ name }}_locate(line, k, 1)), inside(k));
 }
 
+// Four elements along the contiguous dimension.
 {{ T4 }} {{ name }}_four(uint line, uint k) {
     {{ T4 }} v;
     if ({{ name }}_run >= 4) {
@@ -73,7 +76,7 @@ uvec4 {{ name }}_bits(uint line, uint k) {
 }
 {% endif %}
 
-// One eight of the run that starts at k, still to be multiplied by the result.
+// Eight elements along k, from k + 8 * part. Returns their scale, which only quantized ones need.
 {{ T }} {{ name }}_eight(uint line, uint k, uint part, out {{ T4 }} low, out {{ T4 }} high) {
     k += 8 * part;
 {% if has_runs %}

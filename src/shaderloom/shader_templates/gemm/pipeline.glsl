@@ -9,13 +9,17 @@ layout(constant_id = {{ next_constant_id() }}) const uint stages = 1;
 {# A loop that `unrolls` decides. The caller's block is its body, and gets the hint. #}
 {% macro hinted(index, count) %}
 {% for condition, hint in (("unrolls", "unroll"), ("!unrolls", "dont_unroll")) %}
-        if ({{ condition }}) [[{{ hint }}]] for (uint {{ index }} = 0; {{ index }} < {{ count }}; {{ index }}++) {
+        if ({{ condition }})
+        [[{{ hint }}]] for (uint {{ index }} = 0; {{ index }} < {{ count }}; {{ index }}++) {
 {{ caller(hint) }}
         }
 {% endfor %}
 {% endmacro %}
 
-{# The caller's block multiplies one `step` of the tile in stage `side`. #}
+{#
+  The path gives fetch() and stage(), and has row, column, k and end in scope. The caller's block
+  multiplies one `step` of the tile in stage `side`.
+#}
 {% macro walk(steps) %}
     fetch(row, column, k);
     for (uint side = 0; k < end; k += tile_k, side = stages - 1 - side) {

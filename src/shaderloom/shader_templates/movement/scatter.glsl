@@ -30,6 +30,7 @@ layout(push_constant) uniform Arguments {
 {{ sl.output("out", dtype, storage) }}
 {{ fault.declare() }}
 
+// Finds where element i of x goes, or reports its index and returns false.
 bool locate_target(uint i, out uint target) {
     uint line = i / inner, position = (index_offset + line % slices) * index_words;
     int index = index_load(position);

@@ -14,10 +14,13 @@ float {{ name }}_load(uint i) {
 }
 vec4 {{ name }}_load4(uint t) {
     if ({{ name }}_dtype == {{ dtypes.bool.code }}) return vec4(sl_unpack_bytes({{ name }}_[t]));
-    if ({{ name }}_dtype == SL_BFLOAT16) return sl_unpack_bfloat16(uvec2({{ name }}_[2 * t], {{ name }}_[2 * t + 1]));
+    if ({{ name }}_dtype == SL_BFLOAT16) {
+        return sl_unpack_bfloat16(uvec2({{ name }}_[2 * t], {{ name }}_[2 * t + 1]));
+    }
     if ({{ name }}_dtype == SL_FLOAT16) {
         return vec4(unpackHalf2x16({{ name }}_[2 * t]), unpackHalf2x16({{ name }}_[2 * t + 1]));
     }
-    return vec4({{ name }}_load(4 * t), {{ name }}_load(4 * t + 1), {{ name }}_load(4 * t + 2), {{ name }}_load(4 * t + 3));
+    return vec4({{ name }}_load(4 * t), {{ name }}_load(4 * t + 1),
+                {{ name }}_load(4 * t + 2), {{ name }}_load(4 * t + 3));
 }
 {% endmacro %}
