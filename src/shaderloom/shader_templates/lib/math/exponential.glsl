@@ -23,14 +23,14 @@ float sl_reduce_by_ln2(float x, out int n) {
 }
 
 // 2^(n + fraction), for a fraction in about [-0.5, 0.5].
-float sl_exp2_of_parts(float n, float fraction) {
-    return sl_scale(1.0 + sl_expm1_near_zero(fraction * SL_LN2), int(n));
+float sl_exp2_of_parts(int n, float fraction) {
+    return sl_scale(1.0 + sl_expm1_near_zero(fraction * SL_LN2), n);
 }
 
 float sl_exp2(float x) {
     float bounded = clamp(x, -160.0, 160.0);
     float n = roundEven(bounded);
-    float power = SL_16_BIT ? exp2(bounded) : sl_exp2_of_parts(n, bounded - n);
+    float power = SL_16_BIT ? exp2(bounded) : sl_exp2_of_parts(int(n), bounded - n);
     return sl_isnan(x) ? SL_NAN : power;
 }
 

@@ -33,10 +33,11 @@ float sl_pow_of_positive(float x, float y) {
     float y_head = sl_head(y);
     precise float head = y_head * logarithm.x;
     precise float tail = fma(y - y_head, logarithm.x, y * logarithm.y);
-    if (abs(head) > 160.0) return head > 0.0 ? SL_INF : 0.0;
-    float n = roundEven(head + tail);
-    precise float fraction = (head - n) + tail;
-    return sl_exp2_of_parts(n, fraction);
+    // Adding 1.5 * 2^23 rounds to a whole number and leaves it in the bits. GPUs convert slowly.
+    precise float shifted = head + tail + 12582912.0;
+    precise float fraction = (head - (shifted - 12582912.0)) + tail;
+    float power = sl_exp2_of_parts(floatBitsToInt(shifted) - 0x4b400000, fraction);
+    return abs(head) > 160.0 ? (head > 0.0 ? SL_INF : 0.0) : power;
 }
 
 float sl_pow(float x, float y) {
