@@ -20,7 +20,7 @@ Number = bool | int | float
 Window = tuple[int, int]
 """The offset and the size, in bytes, of a part of a buffer."""
 
-_WINDOW_ALIGNMENT = 256
+WINDOW_ALIGNMENT = 256
 
 
 class UncountedMaskError(UnsupportedError):
@@ -88,7 +88,7 @@ class Value(Operand):
         width = spec.physical.itemsize
         start = (spec.offset + sum(reach for reach in reaches if reach < 0)) * width
         stop = (spec.offset + sum(reach for reach in reaches if reach > 0) + 1) * width
-        start -= start % _WINDOW_ALIGNMENT
+        start -= start % WINDOW_ALIGNMENT
         spec = spec._replace(offset=spec.offset - start // width)
         return Value(plan, self.slot, spec, (start, stop - start))
 
