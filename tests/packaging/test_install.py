@@ -52,6 +52,10 @@ def check_demo_and_user_project(shaderloom, folder):
     run(shaderloom, "new", "mine", cwd=folder, env=env)
     run(shaderloom, "build", "mine", cwd=folder, env=env)
     assert json.loads(run(shaderloom, "list", "mine/build", "--json", cwd=folder, env=env))
+    run(shaderloom.with_name("pip"), "install", "--no-compile", "pytest", cwd=folder, env=env)
+    report = run(shaderloom, "test", "mine", cwd=folder, env=env)
+    assert " passed" in report
+    assert "warning" not in report
 
 
 def check_standard_library(shaderloom, folder, *, compiler):

@@ -90,7 +90,7 @@ def _build(console: Console, folder: Path) -> sl.Registry | None:
 
 
 def _run_axpy(console: Console, device: sl.Device, registry: sl.Registry | None) -> bool:
-    table = _table("dtype", "storage", "variant", "2 * [1 2 3] + 0.5")
+    table = _table("variant", "2 * [1 2 3] + 0.5")
     is_right = True
     for dtype in (float32, float16, bfloat16):
         for storage in ("buffer", "texture"):
@@ -107,7 +107,7 @@ def _run_axpy(console: Console, device: sl.Device, registry: sl.Registry | None)
                     device.dispatch(kernel, groups=1, x=x, y=y, out=out, alpha=2.0, n=3)
             actual = out.numpy().astype(np.float32)
             matches = _matches(actual, 2 * np.array([1, 2, 3], np.float32) + 0.5)
-            table.add_row(dtype, storage, launched[-1].name, _marked(str(actual), matches))
+            table.add_row(launched[-1].name, _marked(str(actual), matches))
             is_right &= matches
     console.print(table)
     return is_right

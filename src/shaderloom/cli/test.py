@@ -53,6 +53,8 @@ def run(args: argparse.Namespace) -> int:
     isolation = ["-c", os.devnull, f"--rootdir={root}", f"--confcutdir={root}"]
     isolation += ["-o", f"cache_dir={state}", "-o", "norecursedirs=.*"]
     plugin = ["-p", "shaderloom.testing.plugin"]
+    # pytest wants to rewrite the asserts of an installed plugin's package, which is running by now.
+    plugin += ["-W", "ignore:Module already imported:pytest.PytestAssertRewriteWarning"]
     return int(pytest.main([*plugin, *isolation, "-ra", str(root / "variants"), *options]))
 
 
