@@ -185,7 +185,7 @@ def test_saved_results_give_a_chart(bench, saved, tmp_path):
         ('"version": 1', '"version": 2', "has version 2"),
         ('"seconds": 1.0', '"seconds": "1"', "report.results[0].seconds cannot be '1'"),
         ('"seconds": 1.0', '"seconds": 0', "report.results[0].seconds cannot be 0"),
-        ("shaderloom-bench", "other", "was not written by"),
+        ("shaderloom-bench", "other", "is not a benchmark report"),
         ("}", "", "is not JSON"),
     ],
 )

@@ -53,8 +53,9 @@ def test_a_pass_does_not_hide_a_failure(report, capsys):
     [
         (None, "cannot be read"),
         ("{", "is not JSON"),
+        pytest.param("[" * 100_000, "is not JSON", id="nested"),
         ("[]", "is not a variant report"),
-        ('{"format": "shaderloom-variant-report", "version": 2}', "of version 2"),
+        ('{"format": "shaderloom-variant-report", "version": 2}', "has version 2"),
         ('{"format": "shaderloom-variant-report", "version": 1, "variants": {"a": 1}}', "damaged"),
         ('{"format": "shaderloom-variant-report", "version": 1, "variants": {}}', "no variants"),
     ],

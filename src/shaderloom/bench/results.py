@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
+from shaderloom.core.documents import read_document
 from shaderloom.core.errors import ArgumentError
 
 FORMAT = "shaderloom-bench"
@@ -74,16 +75,8 @@ def format_report(report: Report) -> bytes:
 
 
 def load_report(path: Path) -> Report:
-    try:
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise ArgumentError(f"{path} cannot be read: {error.strerror}.") from error
-    except (ValueError, RecursionError) as error:
-        raise ArgumentError(f"{path} is not JSON: {error}.") from error
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ArgumentError(f"{path} was not written by `shaderloom bench --json`.")
-    if (version := document.get("version")) != VERSION:
-        raise ArgumentError(f"{path} has version {version!r}, and this release reads {VERSION}.")
+    writer = "shaderloom bench --json FILE"
+    document = read_document(path, FORMAT, VERSION, what="a benchmark report", writer=writer)
     try:
         report: Report = _decode(Report, document, "report")
     except ValueError as error:

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterable
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from shaderloom.core.capabilities import Capabilities, CooperativeMatrix
+from shaderloom.core.documents import read_document
 from shaderloom.core.errors import ArgumentError
 
 FORMAT = "shaderloom device profiles"
@@ -43,19 +43,9 @@ def format_profiles(devices: Iterable[Capabilities]) -> str:
 
 def read_profiles(path: str | PathLike[str]) -> list[Capabilities]:
     """Read what `shaderloom devices --json` wrote."""
-    try:
-        # From bytes, since a Windows shell redirects output as UTF-16 or with a byte-order mark.
-        document = json.loads(Path(path).read_bytes())
-    except OSError as error:
-        raise ArgumentError(f"{path} cannot be read ({error.strerror}).") from None
-    except (ValueError, RecursionError) as error:
-        raise ArgumentError(f"{path} is not JSON: {error}.") from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ArgumentError(
-            f"{path} is not a device profile. `shaderloom devices --json` writes one."
-        )
-    if (version := document.get("version")) != VERSION:
-        raise ArgumentError(f"{path} has version {version!r}, and this release reads {VERSION}.")
+    document = read_document(
+        path, FORMAT, VERSION, what="a device profile", writer="shaderloom devices --json"
+    )
     try:
         return [_device(record) for record in _many(document["devices"], dict, "devices")]
     except KeyError as error:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shaderloom.core.documents import read_document
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.files import write_atomically
 
@@ -36,21 +37,8 @@ def write_report(
 
 
 def read_report(path: Path) -> Report:
-    try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise ArgumentError(f"{path} cannot be read ({error.strerror}).") from None
-    except ValueError as error:
-        raise ArgumentError(f"{path} is not JSON ({error}).") from None
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise ArgumentError(
-            f"{path} is not a variant report. `shaderloom test --variant-report FILE` writes one."
-        )
-    if content.get("version") != VERSION:
-        raise ArgumentError(
-            f"{path} is a report of version {content.get('version')}, "
-            f"and this release reads version {VERSION}."
-        )
+    writer = "shaderloom test --variant-report FILE"
+    content = read_document(path, FORMAT, VERSION, what="a variant report", writer=writer)
     device, variants = content.get("device") or {"name": "no device"}, content.get("variants")
     if not (
         isinstance(device, dict)
