@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from shaderloom.core.tables import aligned
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
@@ -14,8 +16,6 @@ def print_heading(title: str) -> None:
 
 
 def print_table(title: str, rows: Iterable[Iterable[object]]) -> None:
-    """Align columns without ever cutting or folding a cell, so that names can be copied."""
-    cells = [[str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    """No cell is cut or folded, so that names can be copied."""
     print_heading(title)
-    print(*("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells), "", sep="\n")
+    print(*aligned(rows, "  "), "", sep="\n")

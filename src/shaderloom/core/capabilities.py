@@ -6,6 +6,21 @@ from typing import Any, NamedTuple
 
 from shaderloom.core.dtypes import DType
 
+# In the order of SPIR-V's GroupNonUniform capabilities.
+SUBGROUP_BITS = tuple(
+    f"VK_SUBGROUP_FEATURE_{name}_BIT"
+    for name in (
+        "BASIC",
+        "VOTE",
+        "ARITHMETIC",
+        "BALLOT",
+        "SHUFFLE",
+        "SHUFFLE_RELATIVE",
+        "CLUSTERED",
+        "QUAD",
+    )
+)
+
 
 @dataclass(frozen=True)
 class Needs:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shaderloom.core.errors import ArgumentError
+from shaderloom.core.tables import aligned
 from shaderloom.graph.arena import Layout
 from shaderloom.graph.ir import IR, Node, Ref, refs_in
 from shaderloom.graph.replay import Replay
@@ -141,5 +142,4 @@ def explain(ir: IR, schedule: Schedule, layout: Layout, use: MemoryUse) -> str:
 
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    widths = [min(max(map(len, column)), 60) for column in zip(head, *rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in (head, *rows))
+    return "\n".join(aligned([head, *rows], widest=60))

@@ -9,13 +9,12 @@ from contextlib import closing
 from types import MappingProxyType
 from typing import Any
 
-from shaderloom.core.capabilities import Capabilities, CooperativeMatrix
+from shaderloom.core.capabilities import SUBGROUP_BITS, Capabilities, CooperativeMatrix
 from shaderloom.core.errors import ArgumentError, DeviceError, did_you_mean
 from shaderloom.runtime.api import CData, no_driver
 from shaderloom.runtime.features import (
     FLOAT_CONTROLS,
     KNOWN_FEATURES,
-    SUBGROUP_BITS,
     FeatureChain,
     without,
 )

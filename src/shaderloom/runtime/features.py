@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from shaderloom.core.capabilities import SUBGROUP_BITS
 from shaderloom.runtime.api import Api, CData
 
 Version = tuple[int, int]
@@ -153,19 +154,6 @@ FLOAT_CONTROLS = tuple(
         "RoundingModeRTZ",
     )
     for bits in (16, 32, 64)
-)
-SUBGROUP_BITS = tuple(
-    f"VK_SUBGROUP_FEATURE_{name}_BIT"
-    for name in (
-        "BASIC",
-        "VOTE",
-        "ARITHMETIC",
-        "BALLOT",
-        "SHUFFLE",
-        "SHUFFLE_RELATIVE",
-        "CLUSTERED",
-        "QUAD",
-    )
 )
 KNOWN_FEATURES = frozenset(
     (

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shaderloom.core.errors import ArgumentError
+from shaderloom.core.tables import aligned
 
 Array = NDArray[Any]
 
@@ -203,11 +204,7 @@ def _table(
         for i, gone in enumerate(missed)
     ]
 
-    cells = [[title, *values] for title, values in columns.items()]
-    widths = [max(map(len, column)) for column in cells]
-    lines = [
-        "  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*cells, strict=True)
-    ]
+    lines = aligned([columns, *zip(*columns.values(), strict=True)], "  ")
     if wrong.size > shown.size:
         lines.append(f"  ... and {wrong.size - shown.size} more")
     return lines + [f"with {other}" for other in others]

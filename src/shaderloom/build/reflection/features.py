@@ -1,20 +1,9 @@
 """The Vulkan features that a module's capabilities and execution modes call for."""
 
 from shaderloom.build.reflection.spirv import LOCAL_SIZE_ID, Op, Spirv
+from shaderloom.core.capabilities import SUBGROUP_BITS
 
-_SUBGROUP_BITS = (
-    "BASIC",
-    "VOTE",
-    "ARITHMETIC",
-    "BALLOT",
-    "SHUFFLE",
-    "SHUFFLE_RELATIVE",
-    "CLUSTERED",
-    "QUAD",
-)
-_SUBGROUP_CAPABILITIES = {
-    61 + index: f"VK_SUBGROUP_FEATURE_{bit}_BIT" for index, bit in enumerate(_SUBGROUP_BITS)
-}
+_SUBGROUP_CAPABILITIES = dict(enumerate(SUBGROUP_BITS, start=61))
 _SUBGROUP_OPCODES = range(333, 367)
 
 _CAPABILITIES = {
