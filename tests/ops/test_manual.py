@@ -10,23 +10,16 @@ import numpy as np
 import torch
 
 import shaderloom as sl
+from manuals import blocks, read_page, run_example
 from shaderloom.cli import main
 from shaderloom.testing.compare import assert_matches
 
 ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs/operators.md").read_text(encoding="utf-8")
+MANUAL = read_page("operators.md")
 
 
-def blocks(section, language):
-    text = MANUAL.split(f"# {section}\n")[1].split("\n## ")[0]
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-
-
-def run_example(code, capsys):
-    """Run a block. What it prints must be what the comments after each `print` say."""
-    capsys.readouterr()
-    exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
+def blocks_under(section, language):
+    return blocks(MANUAL.split(f"# {section}\n")[1].split("\n## ")[0], language)
 
 
 def test_the_table_is_current(device):
@@ -35,13 +28,13 @@ def test_the_table_is_current(device):
 
 
 def test_the_first_example(capsys):
-    (code,) = blocks("Operators", "python")
+    (code,) = blocks_under("Operators", "python")
     run_example(code, capsys)
 
 
 def test_a_new_operator_is_one_row(tmp_path, monkeypatch, capsys):
     section = "A new elementwise operator is one YAML row"
-    (row,), (command,), (code,) = (blocks(section, each) for each in ("yaml", "sh", "python"))
+    (row,), (command,), (code,) = (blocks_under(section, each) for each in ("yaml", "sh", "python"))
     assert row.count("\n") == 1
     assert "softsign" not in dir(sl.ops)
     standard = (ROOT / "src/shaderloom/variants/elementwise.yaml").read_text(encoding="utf-8")

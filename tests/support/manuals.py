@@ -1,12 +1,32 @@
-"""Runs the examples of a page under docs/."""
+"""Reads and runs the examples of a page under docs/."""
 
 import re
 from pathlib import Path
 
 
+def read_page(page):
+    return (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+
+
+def blocks(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def promised_output(code):
+    """The comment after each `print`."""
+    return re.findall(r"print\(.*\)  # (.*)", code)
+
+
+def run_example(code, capsys):
+    """Run code, which must print what its comments say, and return its variables."""
+    capsys.readouterr()
+    exec(code, variables := {})
+    assert capsys.readouterr().out.splitlines() == promised_output(code)
+    return variables
+
+
 def assert_examples_run(page, capsys):
-    """Run the Python blocks as one script, which must print what their comments say."""
-    manual = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
-    code = "".join(block.split("```")[0] for block in manual.split("```python\n")[1:])
-    exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"\)  # (.*)", code)
+    """Run a page's Python blocks as one script."""
+    code = "".join(blocks(read_page(page), "python"))
+    assert code
+    return run_example(code, capsys)

@@ -1,12 +1,12 @@
 """Tuning real kernels. Where the order matters, the clock is scripted: no test judges a speed."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 import shaderloom as sl
 from kernel_projects import edit, write_project
+from manuals import assert_examples_run, blocks, read_page
 from shaderloom import standard, tuning
 from shaderloom.build import build_project
 from shaderloom.cli import main
@@ -193,18 +193,15 @@ def test_mistakes_are_explained(project, capsys, options, flags, message):
 
 
 def test_the_manual_runs(tmp_path, monkeypatch, capsys):
-    manual = (Path(__file__).parents[2] / "docs/tuning.md").read_text()
-    blocks = dict(reversed(re.findall(r"```(\w+)\n(.*?)```", manual, re.DOTALL)))
+    manual = read_page("tuning.md")
     files = {
-        "variants/double.yaml": blocks["yaml"],
-        "shader_templates/double.glsl": blocks["glsl"],
+        "variants/double.yaml": blocks(manual, "yaml")[0],
+        "shader_templates/double.glsl": blocks(manual, "glsl")[0],
         "reference.py": "def double(x):\n    return 2 * x\n",
     }
     monkeypatch.chdir(write_project(tmp_path / "project", files))
     assert main(["build", "."]) == 0
-    capsys.readouterr()
-    exec(blocks["python"], {})
-    assert capsys.readouterr().out == "True\n"
+    assert_examples_run("tuning.md", capsys)
 
 
 def standard_rivals(*only):
