@@ -96,6 +96,10 @@ DOUBLING = (
         ("{{ dtype.__class__ }}", "unsafe"),
         ("{{ [1, 2] | random }}", "No filter named 'random'"),
         ("{% import 'kk.glsl' as k %}", "Did you mean 'k.glsl'"),
+        (
+            "{% import 'lib/sl.glsl' as sl %}{{ sl.ouput('x', dtype) }}",
+            "lib/sl.glsl has no macro or variable 'ouput'. Did you mean 'output'",
+        ),
         ("{% include '../variants/k.yaml' %}", "there is no"),
         ('#include "../variants/k.yaml"', "there is no"),
         ("#include k.glsl", "needs a file in quotes"),

@@ -10,6 +10,7 @@ from types import MappingProxyType
 from typing import Any, NoReturn
 
 import jinja2
+from jinja2.environment import TemplateModule
 from jinja2.ext import Extension
 from jinja2.lexer import TOKEN_DATA, Token, TokenStream
 
@@ -92,6 +93,12 @@ class _Templates(Sandbox):
     def make_globals(self, d: object) -> Any:
         """No template has globals of its own, and Jinja's ChainMap slows every import."""
         return self.globals
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if isinstance(obj, TemplateModule) and not hasattr(obj, attribute):
+            hint = did_you_mean(attribute, (name for name in vars(obj) if name[0] != "_"))
+            return self.undefined(f"{obj.__name__} has no macro or variable '{attribute}'.{hint}")
+        return super().getattr(obj, attribute)
 
     def _load_template(self, name: str, globals: Any) -> jinja2.Template:
         if name not in self._used:
