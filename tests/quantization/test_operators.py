@@ -43,6 +43,24 @@ def test_a_table_too_large_to_bind(width):
     np.testing.assert_array_equal(rows, (codes * scales[..., None]).reshape(300, -1)[index])
 
 
+@pytest.mark.parametrize(("bits", "depth"), [(8, 64), (4, 66)])
+def test_a_linears_weight_too_large_to_bind(bits, depth):
+    rng = np.random.default_rng(0)
+    codes, x = (rng.integers(-8, 8, (rows, depth), np.int8) for rows in (150, 1))
+    nibbles = (codes + 8).view(np.uint8)
+    weight = codes if bits == 8 else nibbles[:, ::2] | nibbles[:, 1::2] << 4
+    scales, bias = rng.random((2, 150), np.float32)
+    with open_device(limits={"maxStorageBufferRange": 4096}) as device:
+        x_scale, x_zero = device.tensor(np.float32([0.5])), device.tensor(np.int32([3]))
+        out = sl.ops.quantized_linear(
+            *map(device.tensor, (x, weight, scales)),
+            bias=device.tensor(bias),
+            input_scales=x_scale,
+            input_zero_points=x_zero,
+        ).numpy()
+    np.testing.assert_allclose(out, (x - 3) * 0.5 @ codes.T * scales + bias, atol=1e-4)
+
+
 def test_mistakes_are_named(device):
     x, three = device.empty((2, 4), "float32"), device.empty(3, "float32")
     table = device.tensor(np.ones((3, 4), np.int8))

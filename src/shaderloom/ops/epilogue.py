@@ -68,7 +68,7 @@ class Epilogue:
     def columns(self, start: int, end: int) -> Self:
         """The epilogue of a product that makes only these columns of the result."""
         cut: dict[str, Any] = {k: views.slice(v, -1, start, end) for k, v in self.tensors.items()}
-        if self.expression is not None:
+        if self.expression is not None and start:
             cut["expression"] = re.sub(r"\bcolumn\b", f"(column + {start}u)", self.expression)
         return replace(self, **cut)
 

@@ -113,14 +113,16 @@ def quantized_linear(
             factor = Codes(codes, operands, depth, together, decoding)
         return multiply(Factor(x), factor, (*shape[:-1], factor.lines), fused.columns(start, end))
 
-    step = _bindable_rows(weight)
+    # Summing a row widens its codes to int32.
+    adds_up = x.dtype is int32 and input_zero_points is not None and sums is None
+    step = _bindable_rows(weight, plan.most_bytes // (4 if adds_up else 1))
     parts = [product(start, start + step) for start in range(0, lines, step)]
     return in_storage_of(input, cat(parts, -1) if len(parts) > 1 else parts[0])
 
 
-def _bindable_rows(weight: Value) -> int:
+def _bindable_rows(weight: Value, most: int) -> int:
     """How many rows to take at a time. Pieces that start where a window can need no copy."""
-    (rows, width), most = weight.shape, weight.device.most_bytes
+    rows, width = weight.shape
     if weight.size <= most:
         return rows
     fitting = max((most - WINDOW_ALIGNMENT) // width, 1)
