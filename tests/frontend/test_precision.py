@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from torch.export import Dim
 from torch.nn import functional
 
 import shaderloom as sl
@@ -57,6 +58,17 @@ def test_force_fp16_and_bf16_products(device):
     torch.testing.assert_close(got, x.half() @ model.weight.half().T)
     got = shaderloom.torch.compile(exported, device, fp32_precision="bf16")(x)
     torch.testing.assert_close(got, x.bfloat16().float() @ model.weight.bfloat16().float().T)
+
+
+def test_force_fp16_leaves_coordinates_and_sizes_exact(device):
+    def function(x):
+        resized = [functional.interpolate(x, 3001, mode=mode) for mode in ("nearest", "linear")]
+        return *resized, x * (x.shape[2] * 40) ** -0.5
+
+    x = torch.randn(1, 1, 2500).half().float()
+    program = compile_function(function, device, x, sizes=[{2: Dim.AUTO}], force_fp16=True)
+    for got, expected in zip(program(x), function(x), strict=True):
+        torch.testing.assert_close(got, expected.half(), rtol=2e-3, atol=4e-3)
 
 
 def test_float64_scalars_are_held_as_float32(device):

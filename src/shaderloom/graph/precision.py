@@ -1,17 +1,18 @@
 """`force_fp16` and `rounding="boundary"`, as rewrites of a graph's dtypes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from shaderloom.core.dtypes import DType, bfloat16, float16, float32
+from shaderloom.core.dtypes import DType, bfloat16, float16, float32, int32, int64
 from shaderloom.core.errors import Error
 from shaderloom.graph.inference import Inference
-from shaderloom.graph.ir import EMPTY, IR, Node, Options, Ref, map_leaves, refs_in, rename
+from shaderloom.graph.ir import EMPTY, IR, Node, Options, Ref, leaves, map_leaves, refs_in, rename
 from shaderloom.graph.operators import find_operator
+from shaderloom.graph.sizes import Size
 from shaderloom.ops.plan import Plan
 from shaderloom.ops.promotion import cast_scalar
 
@@ -119,6 +120,10 @@ class _Rewrite:
 
 
 class _Halving(_Rewrite):
+    def __init__(self, ir: IR, plan: Plan) -> None:
+        super().__init__(ir, plan)
+        self._exact = _coordinate_arithmetic(ir)
+
     def outer_dtype(self, dtype: DType) -> DType:
         return float16 if dtype is float32 else dtype
 
@@ -128,12 +133,48 @@ class _Halving(_Rewrite):
                 return self.cast(leaf, self.outer_dtype(leaf.dtype))
             return _as_half(leaf) if halves and node.op in _FILLS else leaf
 
+        if node in self._exact:
+            return self.call(node.op, arguments)
         halves = any(ref.dtype is float32 for ref in node.outputs)
         arguments = map_leaves(arguments, halved)
         if halves and "dtype" in arguments:
             arguments["dtype"] = float16
         pairs = zip(self.call(node.op, arguments), node.outputs, strict=True)
         return tuple(self.cast(new, self.outer_dtype(old.dtype)) for new, old in pairs)
+
+
+def _coordinate_arithmetic(ir: IR) -> set[Node]:
+    """The real arithmetic on sizes and indices, as in `interpolate`. float16 counts only to 2048.
+
+    It reads no input and no weight. It leads to an integer, or is a size as a scalar, or is
+    computed from those and from literals alone.
+    """
+    free = {ref for ref in ir.constants if not ref.dtype.is_floating_point}
+    nodes = []
+    for node in ir.nodes:
+        if node.is_operator and free.issuperset(node.inputs):
+            nodes.append(node)
+            free.update(node.outputs)
+
+    def floats(refs: Iterable[Ref]) -> set[Ref]:
+        return {ref for ref in refs if ref.dtype.is_floating_point}
+
+    scalars = {n.outputs[0]: n for n in nodes if not n.inputs and not n.outputs[0].ndim}
+    sized = {n for n in scalars.values() if any(isinstance(x, Size) for x in leaves(n.arguments))}
+    exact, needed = set(sized), set[Ref]()
+    for node in reversed(nodes):
+        indexes = node.op == "to" and node.outputs[0].dtype in (int32, int64)
+        if indexes or not needed.isdisjoint(node.outputs):
+            exact.add(node)
+            needed |= floats(node.inputs)
+    literals = {ref for ref, node in scalars.items() if node not in sized}
+    held: set[Ref] = set()
+    for node in nodes:
+        read = floats(node.inputs) - literals
+        if node in exact or (read and read <= held):
+            exact |= {node, *(scalars[ref] for ref in literals.intersection(node.inputs))}
+            held |= floats(node.outputs)
+    return exact
 
 
 def _as_half(leaf: Any) -> Any:
