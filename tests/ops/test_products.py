@@ -174,6 +174,16 @@ def test_zero_points_of_a_float_input_are_refused(device):
         sl.ops.quantized_linear(x, codes, one, input_zero_points=one)
 
 
+@pytest.mark.parametrize("window", [(1, 16_000), (5333, 1), (1, 25_000), (25_000, 1)], ids=str)
+def test_a_long_window_is_summed_whole_or_refused(device, window):
+    x = device.tensor(torch.ones(4, *window))
+    if max(window) > 16_000 and device.capabilities.kind == "cpu":
+        with pytest.raises(sl.UnsupportedError, match="On a CPU driver a window"):
+            sl.ops.avg_pool2d(x, window)
+    else:
+        assert sl.ops.avg_pool2d(x, window).tolist() == [[[1.0]]] * 4
+
+
 def test_a_large_window_is_pooled_in_two_passes(device):
     x = whole(1, 2, 130, 140)
     assert_matches(
