@@ -164,3 +164,17 @@ def test_a_decoder_with_its_cache(device, kind, name):
     # An activation that is near a tie may get the next code.
     assert (ours - theirs).norm() < (1e-5 if name == "int4" else 1e-2) * theirs.norm()
     assert list(generate(program, [1, 2, 3], 4)) == list(generate(module, [1, 2, 3], 4))
+
+
+class Tied(nn.Embedding):
+    def forward(self, tokens):
+        return (super().forward(tokens) @ self.weight.T,)
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_a_weight_that_is_read_transposed_is_held_once_as_codes(device, decomposed):
+    exported = torch.export.export(Tied(WORDS, WIDTH), (words(1),))
+    int8 = quantize(exported.run_decompositions() if decomposed else exported)
+    program = shaderloom.torch.compile(int8, device)
+    assert_agree(program, int8, words(1))
+    assert program.memory().constant_bytes == WORDS * (WIDTH + 4)

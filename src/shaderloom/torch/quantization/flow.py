@@ -47,7 +47,7 @@ def quantize(
         if not any(isinstance(each, WeightObserver) for each in prepared.modules()):
             raise ArgumentError(
                 "Nothing would be quantized: no configured linear or embedding reads a float32, "
-                "float16 or bfloat16 parameter. Quantize before run_decompositions()."
+                "float16 or bfloat16 parameter."
             )
         for item in calibration:
             args = item if isinstance(item, tuple | list) else (item,)

@@ -13,6 +13,7 @@ from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.torch.quantization.config import FLOATS, Config, group_for
 from shaderloom.torch.quantization.observers import RangeObserver, TokenObserver, WeightObserver
 from shaderloom.torch.quantization.scalars import is_float32_arithmetic, lift_scalars
+from shaderloom.torch.quantized.calls import transposes
 
 _aten = torch.ops.aten
 # The places of the input and of the weight, and whether the weight is [inputs, outputs].
@@ -24,8 +25,8 @@ LAYERS: dict[Any, tuple[int | None, int, bool]] = {
     _aten.embedding.default: (None, 0, False),
 }
 
-Request = tuple[Node, type, dict[str, Any]]
-"""An operand, its observer's class, and that observer's settings."""
+Request = tuple[Node, Node, type, dict[str, Any]]
+"""An operand, the call that reads it, its observer's class, and that observer's settings."""
 
 
 class Quantizer(pt2e.Quantizer):  # type: ignore[misc]
@@ -54,18 +55,21 @@ class Quantizer(pt2e.Quantizer):  # type: ignore[misc]
             config = self._config_of(node)
             if not config or getattr(node.meta.get(Q_ANNOTATION_KEY), "_annotated", False):
                 continue
-            specs = {}
-            for operand, observer, settings in _requests(model, node, config):
-                key = (operand, observer, *settings.values())
+            by_reader: dict[Node, dict[Node, Any]] = {}
+            for operand, reader, observer, settings in _requests(model, node, config):
+                key, specs = (
+                    (operand, observer, *settings.values()),
+                    by_reader.setdefault(reader, {}),
+                )
                 if operand in specs:
                     continue
                 if key in first_edges:
                     specs[operand] = pt2e.SharedQuantizationSpec(first_edges[key])
                 else:
-                    first_edges[key] = (operand, node)
+                    first_edges[key] = (operand, reader)
                     specs[operand] = _spec(observer, settings, node)
-            if specs:
-                node.meta[Q_ANNOTATION_KEY] = pt2e.QuantizationAnnotation(
+            for reader, specs in by_reader.items():
+                reader.meta[Q_ANNOTATION_KEY] = pt2e.QuantizationAnnotation(
                     specs, allow_implicit_sharing=False, _annotated=True
                 )
         return model
@@ -94,6 +98,15 @@ def _spec(observer: Any, settings: dict[str, Any], user: Node) -> Any:
     )
 
 
+def _is_transpose(node: Node) -> bool:
+    """Whether a call swaps the dimensions of a matrix, as in `x @ weight.T`."""
+    schema = getattr(node.target, "_schema", None)
+    if not schema or getattr(node.meta.get("val"), "ndim", 0) != 2:
+        return False
+    given = dict(zip([each.name for each in schema.arguments], node.args, strict=False))
+    return transposes(schema.name.removeprefix("aten::"), given | dict(node.kwargs))
+
+
 def _requests(model: GraphModule, node: Node, config: Config) -> Iterator[Request]:
     operands: Any = node.args
     if config.arithmetic and is_float32_arithmetic(node):
@@ -101,11 +114,13 @@ def _requests(model: GraphModule, node: Node, config: Config) -> Iterator[Reques
         written = int(node.target._schema.is_mutable)  # type: ignore[union-attr]
         for each in operands[written:2]:
             if isinstance(each, Node) and getattr(each.meta.get("val"), "dtype", None) in FLOATS:
-                yield each, RangeObserver, {}
+                yield each, node, RangeObserver, {}
     if node.target not in LAYERS or any(node.kwargs.get(k, 1) != 1 for k in ("alpha", "beta")):
         return
     input_place, weight_place, transposed = LAYERS[node.target]
-    source = operands[weight_place]
+    source, reader = operands[weight_place], node
+    if _is_transpose(source) and len(source.users) == 1:
+        source, reader, transposed = source.args[0], source, not transposed
     weight = operator.attrgetter(source.target)(model) if source.op == "get_attr" else None
     if not isinstance(weight, torch.nn.Parameter) or weight.dtype not in FLOATS:
         return
@@ -117,7 +132,7 @@ def _requests(model: GraphModule, node: Node, config: Config) -> Iterator[Reques
         "scale_dtype": config.scale_dtype or weight.dtype,
         "transposed": transposed,
     }
-    yield source, WeightObserver, settings
+    yield source, reader, WeightObserver, settings
     if config.activations and input_place is not None:
         observer = RangeObserver if config.activations == "static" else TokenObserver
-        yield operands[input_place], observer, {}
+        yield operands[input_place], node, observer, {}

@@ -186,7 +186,7 @@ class QuantizedCalls:
             return ops.quantized_embedding(
                 given["indices"], *packed.operands, given["weight"].dtype
             )
-        if _transposes(name, given):
+        if transposes(name, given):
             result = given["input"].transpose(0, 1)
             self._weights[result.ref] = self._weights[given["input"].ref].transposed()
             return result
@@ -212,7 +212,7 @@ class QuantizedCalls:
         return self._packed[weight.identity]
 
 
-def _transposes(name: str, given: Mapping[str, Any]) -> bool:
+def transposes(name: str, given: Mapping[str, Any]) -> bool:
     """Whether a call on a matrix swaps its dimensions."""
     if name == "transpose":
         return bool((given["dim0"] - given["dim1"]) % 2)
