@@ -58,6 +58,14 @@ def test_keys_that_outgrow_a_texture_when_they_broadcast():
         assert_attends(device, tensors, "texture")
 
 
+@pytest.mark.exhaustive
+def test_many_small_heads(device):
+    """On a GPU, this many queries take two matrices a subgroup."""
+    heads = 2 if device.capabilities.kind == "cpu" else 256
+    tensors = operands(torch.float16, (1, heads, 130, 16), *[(1, heads, 70, 16)] * 2)
+    assert_attends(device, tensors, is_causal=True, scale=1.0)
+
+
 def test_one_token_is_decoded_against_a_long_cache(device):
     tensors = operands(torch.bfloat16, (1, 6, 1, 16), *[(1, 2, 3000, 16)] * 2)
     assert_attends(device, tensors, enable_gqa=True)

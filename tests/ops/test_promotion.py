@@ -203,7 +203,9 @@ def operand_pairs(name, dtype):
     x = values(dtype)
     divisor = values(dtype, zero=dtype.is_floating_point)
     for scalar in SCALARS:
-        yield x, scalar
+        # Before 2.13, the reference, torch's clamp ignores a lone limit of NaN.
+        if not (name.startswith("clamp") and scalar != scalar and torch.__version__ < "2.13"):
+            yield x, scalar
         if not name.startswith("clamp"):
             yield scalar, divisor
     for other in DTYPES:

@@ -30,8 +30,9 @@ class Session:
         except (ImportError, OSError) as error:
             raise PeerMissingError(f"torch cannot be imported: {error}") from error
         # float32 means float32 on both sides. cuDNN may look for its fastest algorithm.
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-        torch.backends.cudnn.benchmark = True
+        if not self.small:
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+            torch.backends.cudnn.benchmark = True
         return torch
 
     @cached_property

@@ -18,11 +18,12 @@ from shaderloom.ops.shapes import broadcast_shapes, broadcast_to
 from shaderloom.ops.table import operator
 from shaderloom.registry import Kernel
 
-DECODING, MANY_QUERIES, WIDE_HEADS = range(3)
+DECODING, MANY_QUERIES, WIDE_HEADS, STACKED = range(4)
 """The size classes of variants/attention.yaml."""
 
 MOST_HEAD_SIZE = 256
 _WIDE_HEAD = 128
+_MANY_ROWS = 1 << 15
 _MOST_DECODED = 4
 _PORTABLE_GROUP, _MERGE_GROUP = 128, 64
 # lavapipe ends a shader's loops after 65,535 turns in all.
@@ -207,20 +208,23 @@ def _cooperative(query: Value, value_size: int) -> tuple[Kernel | None, dict[str
     matrix = matrix_for(device, query.spec.physical)
     if not matrix or queries <= _MOST_DECODED or key_size % matrix.k or value_size % matrix.n:
         return None, {}
-    for size_class in (WIDE_HEADS, MANY_QUERIES)[key_size < _WIDE_HEAD :]:
+    # A stack of two needs the registers that small heads leave, and enough queries to fill a GPU.
+    roomy = key_size + value_size <= _WIDE_HEAD and device.subgroup_sizes[0] >= 2 * matrix.m
+    stack = 2 if roomy and math.prod(query.shape[:3]) >= _MANY_ROWS else 1
+    best = STACKED if stack > 1 else WIDE_HEADS if key_size >= _WIDE_HEAD else MANY_QUERIES
+    for size_class in dict.fromkeys((best, MANY_QUERIES)):
         with suppress(KernelLookupError):
             selectors = {"size_class": size_class, **output_selectors(query)}
             kernel = plan.kernel("attention", path="cooperative", **selectors)
             subgroups, tile_keys = (int(kernel.constants[n]) for n in ("subgroups", "tile_keys"))
-            tile_queries = subgroups * matrix.m
-            runs = tile_keys * ((key_size + value_size) // 8 + 2) + tile_queries * (
-                tile_keys // 4 + 1
-            )
+            tile_queries = subgroups * stack * matrix.m
+            runs = tile_keys * ((key_size + value_size) // 8 + 2)
+            runs += tile_queries * (tile_keys // 4 + 1)
             if (
                 16 * runs <= device.limits["maxComputeSharedMemorySize"]
-                and tile_keys % (8 * device.subgroup_sizes[0] // matrix.m) == 0
+                and tile_keys % (8 * device.subgroup_sizes[0] // (stack * matrix.m)) == 0
                 and holds_subgroups(device, subgroups)
             ):
                 arguments = matrix_arguments(device, matrix, subgroups)
-                return kernel, {**arguments, "tile_queries": tile_queries}
+                return kernel, {**arguments, "tile_queries": tile_queries, "stack": stack}
     return None, {}

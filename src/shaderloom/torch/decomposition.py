@@ -67,9 +67,10 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
 @contextmanager
 def _without_onednn() -> Iterator[None]:
     """With it, an LSTM decomposes into a kernel for the CPU."""
-    onednn: Any = torch.backends.mkldnn
-    enabled, onednn.enabled = onednn.enabled, False
+    # torch.backends refuses a change once torch's testing package has been imported.
+    enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
     try:
         yield
     finally:
-        onednn.enabled = enabled
+        torch._C._set_mkldnn_enabled(enabled)

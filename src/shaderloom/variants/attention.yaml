@@ -1,5 +1,5 @@
 .floats: &floats [float32, float16, bfloat16]
-.size_classes: [&decoding 0, &many_queries 1, &wide_heads 2]
+.size_classes: [&decoding 0, &many_queries 1, &wide_heads 2, &stacked 3]
 
 attention:
   template: attention/attention.glsl
@@ -15,6 +15,7 @@ attention:
           # Short tiles of keys leave room for more workgroups, which hide each other's softmax.
           - {size_class: *many_queries, subgroups: 4, tile_keys: 32}
           - {size_class: *wide_heads, subgroups: 8, tile_keys: 32}
+          - {size_class: *stacked, subgroups: 4, tile_keys: 16}
       portable:
     dtype: *floats
     storage: [buffer, texture]

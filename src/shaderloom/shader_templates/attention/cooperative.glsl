@@ -1,5 +1,5 @@
 {#
-  The path of matrix hardware. A subgroup owns one row of matrices. Which invocation holds which of
+  The path of matrix hardware. A subgroup owns a `stack` of matrices. Which invocation holds which of
   their elements is unknown, so scores pass through shared memory for the softmax, where a few lanes
   take each query. Head sizes are multiples of the matrix sizes, and rows lie on 16 bytes.
 #}
@@ -10,7 +10,9 @@ layout(constant_id = {{ next_constant_id() }}) const uint subgroups = 4;
 layout(constant_id = {{ next_constant_id() }}) const uint tile_keys = 32;
 // A CPU gains little from unrolled products, and takes a minute to compile them.
 layout(constant_id = {{ next_constant_id() }}) const bool unrolls = true;
-const uint SUBGROUP = group_size / subgroups, LANES = SUBGROUP / matrix_m;
+// Two matrices of queries share each load of keys and values, and a lane then has a whole row.
+layout(constant_id = {{ next_constant_id() }}) const uint stack = 1;
+const uint OWN_ROWS = stack * matrix_m, LANES = group_size / subgroups / OWN_ROWS;
 // The runs of eight keys that each lane takes.
 const uint RUNS = tile_keys / 8 / LANES, TEXELS = 2 * RUNS;
 
@@ -51,6 +53,9 @@ void stage(uint key, uint end) {
 // This lane's scratch row, and its place among the lanes of that row.
 uint own_row, lane;
 
+// The first scratch row of the subgroup's m-th matrix.
+uint rows_of(uint m) { return (gl_SubgroupID * OWN_ROWS + m * matrix_m) * PITCH; }
+
 // Whether the mask's rows start and end on multiples of 4, so that neighbours share their loads.
 layout(constant_id = {{ next_constant_id() }}) const bool mask_by_texel = false;
 float masks[8 * RUNS];
@@ -80,7 +85,7 @@ float read_scores(uint query, uint key, uint end, bool plain, out vec4 scores[TE
     [[unroll]] for (uint t = 1; t < TEXELS; t++) peaks = max(peaks, scores[t]);
     float greatest = max(max(peaks.x, peaks.y), max(peaks.z, peaks.w));
     [[unroll]] for (uint gap = 1; gap < LANES; gap *= 2) {
-        greatest = max(greatest, subgroupShuffleXor(greatest, gap * matrix_m));
+        greatest = max(greatest, subgroupShuffleXor(greatest, gap * OWN_ROWS));
     }
     return greatest;
 }
@@ -102,30 +107,30 @@ float write_weights(vec4 scores[TEXELS], float centre) {
   NVIDIA's driver unrolls no loop that holds a barrier, and keeps matrices in registers only if
   their indices are constant. So such a loop finds its matrix with an inner one.
 #}
+{% set each = "[[unroll]] for (uint m = 0; m < stack; m++)" %}
 {% for hint in ("unroll", "dont_unroll") %}
 void attend_{{ hint }}(uint first_query, uint key, uint end) {
     const uint KEY_MATRICES = key_size / matrix_k, VALUE_MATRICES = value_size / matrix_n;
-    uint row = gl_SubgroupID * matrix_m + gl_SubgroupInvocationID % matrix_m;
-    uint query = first_query + row, own_rows = gl_SubgroupID * matrix_m * PITCH;
-    lane = gl_SubgroupInvocationID / matrix_m;
+    uint row = gl_SubgroupID * OWN_ROWS + gl_SubgroupInvocationID % OWN_ROWS, query = first_query + row;
+    lane = gl_SubgroupInvocationID / OWN_ROWS;
     own_row = row * PITCH;
     fetch(key, end);
 
-    MatrixA own_queries[KEY_MATRICES];
+    MatrixA own_queries[KEY_MATRICES * stack];
     [[dont_unroll]] for (uint k = 0; k < KEY_MATRICES; k++) {
         uint first = (query_row(min(query, queries - 1)) + k * matrix_k) / 8;
         for (uint run = lane; run < matrix_k / 8; run += LANES) {
             scratch[own_row + run] = query_runs[first + run];
         }
         subgroupBarrier();
-        [[{{ hint }}]] for (uint i = 0; i < KEY_MATRICES; i++) {
-            if (i == k) coopMatLoad(own_queries[i], scratch, own_rows, PITCH, ROW_MAJOR);
+        [[{{ hint }}]] for (uint i = 0; i < KEY_MATRICES * stack; i++) {
+            if (i / stack == k) coopMatLoad(own_queries[i], scratch, rows_of(i % stack), PITCH, ROW_MAJOR);
         }
         subgroupBarrier();
     }
     float peak = -SL_INF, total = 0.0;
-    MatrixC sums[VALUE_MATRICES];
-    [[{{ hint }}]] for (uint n = 0; n < VALUE_MATRICES; n++) sums[n] = MatrixC(0.0);
+    MatrixC sums[VALUE_MATRICES * stack];
+    [[{{ hint }}]] for (uint i = 0; i < VALUE_MATRICES * stack; i++) sums[i] = MatrixC(0.0);
 
     for (; key < end; key += tile_keys) {
         stage(key, end);
@@ -133,13 +138,14 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
         fetch_masks(query, key, end);
         fetch(key + tile_keys, end);
         [[{{ hint }}]] for (uint n = 0; n < tile_keys; n += matrix_n) {
-            MatrixC products = MatrixC(0.0);
+            MatrixC products[stack];
+            {{ each }} products[m] = MatrixC(0.0);
             [[{{ hint }}]] for (uint k = 0; k < KEY_MATRICES; k++) {
                 MatrixB own_keys;
                 coopMatLoad(own_keys, key_tile, n * KEY_PITCH + k * matrix_k / 8, KEY_PITCH, COLUMN_MAJOR);
-                products = coopMatMulAdd(own_queries[k], own_keys, products);
+                {{ each }} products[m] = coopMatMulAdd(own_queries[k * stack + m], own_keys, products[m]);
             }
-            coopMatStore(products, scratch, own_rows + n / 4, PITCH, ROW_MAJOR);
+            {{ each }} coopMatStore(products[m], scratch, rows_of(m) + n / 4, PITCH, ROW_MAJOR);
         }
         subgroupBarrier();
         vec4 scores[TEXELS];
@@ -156,10 +162,12 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
                 scratch[own_row + texel] = uvec4(floatBitsToUint(fade));
             }
             subgroupBarrier();
-            MatrixC fades;
-            coopMatLoad(fades, scratch, own_rows, PITCH, ROW_MAJOR);
+            MatrixC fades[stack];
+            {{ each }} coopMatLoad(fades[m], scratch, rows_of(m), PITCH, ROW_MAJOR);
             subgroupBarrier();
-            [[{{ hint }}]] for (uint n = 0; n < VALUE_MATRICES; n++) sums[n] = sums[n] * fades;
+            [[{{ hint }}]] for (uint i = 0; i < VALUE_MATRICES * stack; i++) {
+                sums[i] = sums[i] * fades[i % stack];
+            }
             total *= fade;
             peak = greatest;
         }
@@ -167,23 +175,23 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
         subgroupBarrier();
 
         [[{{ hint }}]] for (uint k = 0; k < tile_keys; k += matrix_k) {
-            MatrixA weights;
-            coopMatLoad(weights, scratch, own_rows + k / 8, PITCH, ROW_MAJOR);
+            MatrixA weights[stack];
+            {{ each }} coopMatLoad(weights[m], scratch, rows_of(m) + k / 8, PITCH, ROW_MAJOR);
             [[{{ hint }}]] for (uint n = 0; n < VALUE_MATRICES; n++) {
                 MatrixB values;
                 coopMatLoad(values, value_tile, k * VALUE_PITCH + n * matrix_n / 8, VALUE_PITCH, ROW_MAJOR);
-                sums[n] = coopMatMulAdd(weights, values, sums[n]);
+                {{ each }} sums[n * stack + m] = coopMatMulAdd(weights[m], values, sums[n * stack + m]);
             }
         }
         barrier();
     }
 
     [[{{ hint }}]] for (uint gap = 1; gap < LANES; gap *= 2) {
-        total += subgroupShuffleXor(total, gap * matrix_m);
+        total += subgroupShuffleXor(total, gap * OWN_ROWS);
     }
     [[dont_unroll]] for (uint n = 0; n < VALUE_MATRICES; n++) {
-        [[{{ hint }}]] for (uint i = 0; i < VALUE_MATRICES; i++) {
-            if (i == n) coopMatStore(sums[i], scratch, own_rows, PITCH, ROW_MAJOR);
+        [[{{ hint }}]] for (uint i = 0; i < VALUE_MATRICES * stack; i++) {
+            if (i / stack == n) coopMatStore(sums[i], scratch, rows_of(i % stack), PITCH, ROW_MAJOR);
         }
         subgroupBarrier();
         for (uint texel = lane; texel < matrix_n / 4; texel += LANES) {

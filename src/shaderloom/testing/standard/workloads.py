@@ -35,6 +35,7 @@ PRODUCTS = {
 ATTENTIONS = {
     attending.DECODING: ((32, 1, 4096, 128), (4, 1, 256, 32)),
     attending.MANY_QUERIES: ((32, 2048, 2048, 64), (2, 128, 128, 32)),
+    attending.STACKED: ((64, 2048, 2048, 64), (2, 64, 128, 32)),
     attending.WIDE_HEADS: ((16, 2048, 2048, 128), (2, 64, 128, 64)),
 }
 """Heads, queries, keys and head size."""

@@ -9,6 +9,12 @@ float sl_silu(float x) { return sl_divide_roughly(x, 1.0 + sl_exp(-x)); }
 
 float sl_tanh(float x) {
     float size = sl_abs(x), z = x * x;
+    if (SL_16_BIT) {
+        // Two terms reach far enough for 16 bits. The quotient would cancel below that.
+        float far = 1.0 - 2.0 / (1.0 + exp2(2.0 * SL_LOG2_E * min(size, 10.0)));
+        bool near_or_nan = sl_size_bits(x) - 0x3d800000u > 0x42000000u;
+        return sl_copysign(near_or_nan ? size * fma(z, -0.33333334, 1.0) : far, x);
+    }
     // The polynomial serves [0, 0.625], where the quotient would cancel.
     float p = fma(fma(fma(fma(
         -0.005640012, z, 0.02058206), z, -0.05372261), z, 0.13331242), z, -0.33333275);

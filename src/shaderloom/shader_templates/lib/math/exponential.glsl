@@ -76,6 +76,9 @@ float sl_log_in_base(float x, float head, float tail, float per_nat) {
 }
 
 float sl_log(float x) {
+    // The built-in is good to 2^-21, which 16 bits notice only near 1.
+    float f = x - 1.0, near = fma(f * f, fma(f, 0.33333334, -0.5), f);
+    if (SL_16_BIT) return sl_log_special(x, abs(f) < 0.03125 ? near : SL_LN2 * log2(x));
     return sl_log_special(x, sl_log_in_base(x, SL_LN2_HEAD, SL_LN2_TAIL, 1.0));
 }
 float sl_log2(float x) { return sl_log_special(x, sl_log_in_base(x, 1.0, 0.0, SL_LOG2_E)); }

@@ -1,5 +1,6 @@
 // C's pow. GLSL's own is undefined for a negative base, and for zero with most exponents.
 
+#extension GL_EXT_control_flow_attributes : require
 #include "lib/math/exponential.glsl"
 
 // log2(x) to about 32 bits, as a 12-bit head and a tail, for a positive normal x.
@@ -43,10 +44,12 @@ float sl_pow_of_positive(float x, float y) {
 float sl_pow(float x, float y) {
     // Beyond 2^32 an exponent is as good as infinite, and as even.
     float bounded = clamp(y, -4294967296.0, 4294967296.0);
+    float size = sl_pow_of_positive(sl_abs(x), bounded);
+    bool positive_normal = floatBitsToUint(x) - 0x00800000u < 0x7f000000u;
+    [[dont_flatten]] if (positive_normal && !sl_isnan(y)) return size;
+
     bool whole = floor(bounded) == bounded;
     bool odd = whole && floor(0.5 * bounded) != 0.5 * bounded;
-
-    float size = sl_pow_of_positive(sl_abs(x), bounded);
     if (!sl_isnormal(x)) size = sl_iszero(x) == sl_signbit(y) ? SL_INF : 0.0;
     float power = odd ? sl_copysign(size, x) : size;
     if (!sl_ordered(x, y) || (!whole && sl_signbit(x) && sl_isnormal(x))) power = SL_NAN;
