@@ -115,3 +115,9 @@ def test_every_elementwise_row_is_lowered_by_its_name(device):
     text = compile_function(function, device, *args, sizes=sizes, fuse=False).explain()
     assert len(calls) > 40
     assert [name for name, *_ in calls if f" {name} [" not in text] == []
+
+
+def test_a_convolution_in_three_dimensions(device):
+    model = torch.nn.Conv3d(4, 6, (2, 3, 2), (2, 1, 2), (1, 1, 0), (2, 1, 1), groups=2)
+    x = torch.randn(2, 4, 5, 3, 4)
+    torch.testing.assert_close(compile_function(model, device, x)(x), model(x))

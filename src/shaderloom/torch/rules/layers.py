@@ -18,7 +18,9 @@ def dropout(call: Call, x: Any, p: float, train: bool | None) -> Any:
 def convolution(call: Call, x: Any, weight: Any, bias: Any, *window: Any) -> Any:
     *pairs, transposed, extra, groups = window
     if weight.ndim > 4:
-        raise UnsupportedError("It must have one or two dimensions.")
+        if transposed or weight.ndim > 5:
+            raise UnsupportedError("It may have three dimensions, or two if it is transposed.")
+        return _in_depth(call, x, weight, bias, pairs, groups)
     if flat := weight.ndim == 3:
         x, weight = ops.unsqueeze(x, -2), ops.unsqueeze(weight, -2)
     stride, padding, dilation, extra = (
@@ -34,6 +36,19 @@ def convolution(call: Call, x: Any, weight: Any, bias: Any, *window: Any) -> Any
         weight, stride, padding = ops.reshape(by_group.transpose(1, 2), shape), (1, 1), (0, 0)
     result = ops.conv2d(x, weight, bias, stride, padding, dilation, groups)
     return ops.squeeze(result, -2) if flat else result
+
+
+def _in_depth(call: Call, x: Any, weight: Any, bias: Any, window: Any, groups: int) -> Any:
+    """Each step in depth is an image, and the planes under its window are channels."""
+    stride, padding, dilation = (each[0] for each in window)
+    (batch, filters, steps, *size), depth = call.shape, weight.shape[2]
+    planes = ops.unsqueeze(ops.arange(steps) * stride, 1) + ops.arange(depth) * dilation
+    x = ops.pad(x, (0, 0, 0, 0, padding, padding)) if padding else x
+    under = ops.index(x, [None, None, planes]).transpose(1, 2)
+    images = ops.reshape(under, (batch * steps, x.shape[1] * depth, *x.shape[3:]))
+    weight = ops.reshape(weight, (filters, -1, *weight.shape[3:]))
+    result = ops.conv2d(images, weight, bias, *[each[-2:] for each in window], groups)
+    return ops.reshape(result, (batch, steps, filters, *size)).transpose(1, 2)
 
 
 def _spaced(x: Any, dim: int, step: int, before: int, after: int) -> Any:
