@@ -13,7 +13,17 @@ from shaderloom.ops.catalog import operators
 from shaderloom.variants.schema import FAMILY_KEYS
 
 RECORD = Path(__file__).with_name("public_surface.txt")
-MODULES = ("", ".build", ".testing", ".torch", ".torch.quantization", ".tuning")
+MODULES = (
+    "",
+    ".build",
+    ".build.executorch",
+    ".testing",
+    ".torch",
+    ".torch.generation",
+    ".torch.quantization",
+    ".tuning",
+    ".variants",
+)
 
 
 def parameters(name, function):
@@ -36,6 +46,9 @@ def members(name, thing):
     if inspect.isclass(thing) and not issubclass(thing, Exception):
         manual = "".join(p.read_text("utf-8") for p in RECORD.parents[1].glob("docs/*.md"))
         for key, member in inspect.getmembers(thing):
+            owner = next((each for each in thing.__mro__ if key in vars(each)), thing)
+            if owner.__module__.startswith("torch.nn"):
+                continue
             described = not key.startswith("_") and re.search(rf"[`.]{key}\b", manual)
             if described or (key == "__init__" and f"{thing.__name__}(" in manual):
                 member = getattr(member, "__func__", member)
