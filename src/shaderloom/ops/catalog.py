@@ -19,7 +19,7 @@ _MODULES = (
     "pooling",
     "products",
     "quantization",
-    "quantized",
+    "quantized_products",
     "reductions",
     "slices",
     "views",

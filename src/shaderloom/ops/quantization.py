@@ -12,7 +12,7 @@ from shaderloom.ops.indexing import require_index
 from shaderloom.ops.maps import convert, dense
 from shaderloom.ops.plan import Value
 from shaderloom.ops.promotion import cast_scalar, promote_types
-from shaderloom.ops.quantized import any_dtype, code_layout
+from shaderloom.ops.quantized_products import any_dtype, code_layout
 from shaderloom.ops.shapes import wrap_dim
 from shaderloom.ops.table import operator
 from shaderloom.ops.walks import BY_ELEMENT, BY_TEXEL

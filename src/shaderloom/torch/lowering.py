@@ -17,7 +17,7 @@ from shaderloom.torch.arrays import to_numpy
 from shaderloom.torch.decomposition import decompose, decomposer
 from shaderloom.torch.fallback import HostValue, record_callback
 from shaderloom.torch.functional import wrapped_call
-from shaderloom.torch.quantized import QuantizedCalls
+from shaderloom.torch.quantized_lowering import QuantizedCalls
 from shaderloom.torch.rules import Call, find_rule
 from shaderloom.torch.symbols import SYMBOLIC, Symbols
 

@@ -13,7 +13,7 @@ import torch
 from shaderloom.core.dtypes import bfloat16, float32, int8
 from shaderloom.ops import products, views
 from shaderloom.ops.plan import Value
-from shaderloom.ops.quantized import quantized_linear
+from shaderloom.ops.quantized_products import quantized_linear
 from shaderloom.testing.compare import Array
 from shaderloom.testing.standard.contract import product_bound, to_torch, wide
 from shaderloom.testing.standard.harness import Harness

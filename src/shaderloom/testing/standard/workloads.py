@@ -15,7 +15,7 @@ from shaderloom.ops import attention as attending
 from shaderloom.ops import gemm as multiplying
 from shaderloom.ops import products, views
 from shaderloom.ops.plan import Value
-from shaderloom.ops.quantized import quantized_linear
+from shaderloom.ops.quantized_products import quantized_linear
 from shaderloom.testing.compare import Array
 from shaderloom.testing.standard.contract import ROUNDING, product_bound, wide
 from shaderloom.testing.standard.harness import Harness

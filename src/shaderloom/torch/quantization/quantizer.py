@@ -13,7 +13,7 @@ from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.torch.quantization.config import FLOATS, Config, group_for
 from shaderloom.torch.quantization.observers import RangeObserver, TokenObserver, WeightObserver
 from shaderloom.torch.quantization.scalars import is_float32_arithmetic, lift_scalars
-from shaderloom.torch.quantized.calls import transposes
+from shaderloom.torch.quantized_lowering.calls import transposes
 
 _aten = torch.ops.aten
 # The places of the input and of the weight, and whether the weight is [inputs, outputs].

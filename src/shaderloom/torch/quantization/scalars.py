@@ -6,7 +6,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e.utils import create_getattr_from_value
 
-from shaderloom.torch.quantized import LIFTED_SCALAR
+from shaderloom.torch.quantized_lowering import LIFTED_SCALAR
 
 _aten = torch.ops.aten
 _PACKETS = (_aten.add, _aten.add_, _aten.mul, _aten.mul_)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from shaderloom import ops
-from shaderloom.torch.quantized.weights import Weight
+from shaderloom.torch.quantized_lowering.weights import Weight
 
 Given = Mapping[str, Any]
 

@@ -17,8 +17,8 @@ from torch.utils import _pytree as pytree
 from shaderloom import ops
 from shaderloom.graph.recorder import GraphTensor
 from shaderloom.torch.fallback import HostValue
-from shaderloom.torch.quantized import schemes
-from shaderloom.torch.quantized.weights import Packed, Weight
+from shaderloom.torch.quantized_lowering import schemes
+from shaderloom.torch.quantized_lowering.weights import Packed, Weight
 
 if TYPE_CHECKING:
     from shaderloom.torch.lowering import Lowering

@@ -1,5 +1,5 @@
 """Lowers quantized models, whichever quantizer made them. It needs no torchao."""
 
-from shaderloom.torch.quantized.calls import LIFTED_SCALAR, QuantizedCalls
+from shaderloom.torch.quantized_lowering.calls import LIFTED_SCALAR, QuantizedCalls
 
 __all__ = ["LIFTED_SCALAR", "QuantizedCalls"]
