@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -188,9 +187,9 @@ def test_a_thousand_shaders_compile_within_a_gigabyte(tmp_path):
     result = build_project(standard.ROOT, tmp_path, emit="c")
     share = min(1, result.modules / 1000)
     assert share > 0.9
-    compiler = subprocess.Popen([*STRICT_C, "-O2", "-c", "kernels.c"], cwd=tmp_path)
-    _, status, usage = os.wait4(compiler.pid, 0)
-    compiler.wait()
-    assert status == 0
-    assert usage.ru_maxrss * 1024 < share * 1e9
+    # A child's peak starts at its parent's, so a small process stands between.
+    measure = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    measure += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    command = [sys.executable, "-c", measure, *STRICT_C, "-O2", "-c", "kernels.c"]
+    assert int(subprocess.check_output(command, cwd=tmp_path)) * 1024 < share * 1e9
     assert result.registry.kernels()[0].spirv() in (tmp_path / "kernels.o").read_bytes()
