@@ -18,7 +18,7 @@ from typing import Self
 from shaderloom.build.compiler import Compiler, Diagnostic
 
 # A compiler process takes as long to start as to compile some twenty sources.
-_SMALLEST_BATCH, _LARGEST_BATCH = 20, 200
+_SMALLEST_BATCH, _LARGEST_BATCH = 40, 200
 _TIMEOUT_SECONDS = 600
 
 Result = tuple[str, bytes | list[Diagnostic]]
@@ -42,9 +42,7 @@ class BatchRunner:
     def __init__(self, compiler: Compiler, jobs: int, expected: int) -> None:
         self._compiler = compiler
         self._jobs = jobs
-        batches = jobs * max(1, math.ceil(expected / (jobs * _LARGEST_BATCH)))
-        size = max(_SMALLEST_BATCH, math.ceil(expected / batches))
-        self._batch_size = size if compiler.is_glslc else 1
+        self._expected = expected
         self._filling: dict[tuple[str, ...], _Batch] = {}
         self._waiting: deque[_Batch] = deque()
         self._running: dict[subprocess.Popen[bytes], _Batch] = {}
@@ -67,8 +65,14 @@ class BatchRunner:
         (self._folder / file).write_bytes(text.encode(errors="replace"))
         batch = self._filling.setdefault(flags, _Batch(flags))
         batch.files[file] = key
-        if len(batch.files) >= self._batch_size:
+        if len(batch.files) >= self._batch_size(self._count - len(batch.files)):
             self._waiting.append(self._filling.pop(flags))
+
+    def _batch_size(self, before: int) -> int:
+        """The first and last batches are small, so that no core waits long at either end."""
+        share = min(3 * before, self._expected - before) / self._jobs
+        size = min(max(math.ceil(share), _SMALLEST_BATCH), _LARGEST_BATCH)
+        return size if self._compiler.is_glslc else 1
 
     def poll(self) -> Iterator[Result]:
         """Yield what has finished, and keep the compilers busy."""
