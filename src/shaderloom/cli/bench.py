@@ -84,6 +84,8 @@ def _measure(args: argparse.Namespace) -> Report:
         date = datetime.now(UTC).isoformat(timespec="seconds")
         report = Report(date, args.small, session.describe(), method.describe(args.small))
         print(report.title, table.heading(), sep="\n", flush=True)
+        if device.capabilities.kind == "cpu" and not args.small:
+            print("These sizes are for a GPU, and may be beyond this driver. Try --small.")
         bench = Bench(session)
         for case in cases:
             report.results.append(bench.run(case))

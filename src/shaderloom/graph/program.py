@@ -152,13 +152,13 @@ class Program:
     def save(self, path: str | PathLike[str], *, kernels: bool = True) -> None:
         """Write one file. Without `kernels` it leaves out the standard library, and is smaller."""
         self._require_open()
-        saving.save(path, self._source, self.options, self._registry, kernels)
+        saving.save(_checked(path), self._source, self.options, self._registry, kernels)
 
     @classmethod
     def load(cls, path: str | PathLike[str], device: Device | None = None) -> Self:
         """Open a saved program, on any device."""
         target = open_device(device)
-        with saving.loaded(path, target) as (ir, options, registry):
+        with saving.loaded(_checked(path), target) as (ir, options, registry):
             return cls(ir, options, target, registry)
 
     def close(self) -> None:
@@ -239,3 +239,9 @@ class Program:
 
 def _described(leaf: Any) -> Any:
     return TensorType(leaf.shape, leaf.dtype) if isinstance(leaf, Ref) else leaf
+
+
+def _checked(path: str | PathLike[str]) -> str | PathLike[str]:
+    if not isinstance(path, str | PathLike):
+        raise ArgumentError(f"A program's file is named by a path, not by {path!r}.")
+    return path

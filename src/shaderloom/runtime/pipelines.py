@@ -14,7 +14,7 @@ from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.api import CData
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.layouts import Layout, Layouts
-from shaderloom.runtime.specializing import specialized
+from shaderloom.runtime.specializing import drop_unroll_hints, specialized
 
 _MAGIC = b"shaderloom pipelines 1\n"
 _LARGEST_FILE = 64 << 20
@@ -81,7 +81,11 @@ class Pipelines:
         context, api = self._context, self._context.api
         flags, chain = self._subgroups(kernel, self._workgroup(kernel, constants))
         layout, cache, code = self.layouts.layout(kernel), self._open_cache(), kernel.spirv()
-        words = api.ffi.from_buffer("uint32_t[]", specialized(code, constants))
+        folded = specialized(code, constants)
+        if "SwiftShader" in context.capabilities.name:
+            # Its optimizer can take minutes, and gigabytes, over nested loops that it has unrolled.
+            drop_unroll_hints(folded)
+        words = api.ffi.from_buffer("uint32_t[]", folded)
         module = context.create("ShaderModule", codeSize=4 * len(words), pCode=words)
         try:
             stage = api.struct(

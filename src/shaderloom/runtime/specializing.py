@@ -14,6 +14,7 @@ _BOUND_WORD, _HEADER_WORDS = 3, 5
 _TYPE_BOOL, _TYPE_INT, _TYPE_VECTOR, _FUNCTION, _DECORATE, _SPEC_ID = 20, 21, 23, 54, 71, 1
 _TRUE, _FALSE, _CONSTANT, _COMPOSITE = 41, 42, 43, 44
 _SPEC_TRUE, _SPEC_FALSE, _SPEC_CONSTANT, _SPEC_COMPOSITE, _SPEC_OPERATION = 48, 49, 50, 51, 52
+_LOOP_MERGE, _UNROLL = 246, 1
 _SHUFFLE, _EXTRACT, _SELECT = 79, 81, 169
 
 
@@ -33,6 +34,14 @@ def specialized(code: bytes, constants: Mapping[int, bytes]) -> "array[int]":
             folder.words += words[at:end]
         at = end
     return folder.words + words[at:]
+
+
+def drop_unroll_hints(words: "array[int]") -> None:
+    at = _HEADER_WORDS
+    while at < len(words):
+        if words[at] & 0xFFFF == _LOOP_MERGE:
+            words[at + 3] &= ~_UNROLL
+        at += words[at] >> 16
 
 
 class _Folder:

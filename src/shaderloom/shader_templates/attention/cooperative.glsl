@@ -74,7 +74,10 @@ float read_scores(uint query, uint key, uint end, bool plain, out vec4 scores[TE
         scores[t] = uintBitsToFloat(scratch[own_row + lane * TEXELS + t]);
     }
     if (plain) {
-        [[unroll]] for (uint t = 0; t < TEXELS; t++) scores[t] *= scale;
+        [[unroll]] for (uint t = 0; t < TEXELS; t++) {
+            if (rounds_scores) scores[t] = sl_round_logical(sl_round_logical(scores[t]) * scale);
+            else scores[t] *= scale;
+        }
     } else {
         [[unroll]] for (uint i = 0; i < 8 * RUNS; i++) {
             uint own_key = key + lane * 8 * RUNS + i;

@@ -31,7 +31,7 @@ float sl_erf(float x) {
     float far = fma(fma(fma(fma(fma(
         0.00030936277, size, -0.00464368), size, 0.033041302), size, -0.15188974), size, -0.917125),
         size, -1.628109);
-    float result = size < 0.89 ? fma(size, near, size) : 1.0 - exp2(size * far);
+    float result = size < 0.89 ? size * (1.0 + near) : 1.0 - exp2(size * far);
     return sl_isnan(x) ? SL_NAN : sl_copysign(result, x);
 }
 
