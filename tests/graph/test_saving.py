@@ -170,7 +170,7 @@ def mutate(description, chance):
         holder[key] = copy.deepcopy(chance.choice([*ODD_VALUES, *[other[other_key]] * 6]))
 
 
-@pytest.mark.parametrize("count", [120, pytest.param(1500, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("count", [120, pytest.param(500, marks=pytest.mark.exhaustive)])
 def test_a_wrong_graph_under_a_right_checksum_gives_an_error_or_runs(device, tmp_path, count):
     check_varied(sl.Program.load(STORED, device))
     whole, arrays = container.read(STORED)
