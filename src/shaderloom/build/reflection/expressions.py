@@ -93,7 +93,8 @@ def _laid_out(*fields: int) -> int:
     return end
 
 
-_OPERATIONS = OPERATIONS | {"cast": (int, ""), "repeat": (_repeat, ""), "layout": (_laid_out, "")}
+_OPERATIONS = dict(OPERATIONS)
+_OPERATIONS |= {"cast": (int, ""), "repeat": (_repeat, ""), "layout": (_laid_out, "")}
 
 
 def size_expression(operation: str, *operands: Expression) -> Expression:
