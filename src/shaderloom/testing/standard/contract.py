@@ -63,7 +63,7 @@ def elementwise_bound(op: str, *arrays: Array, alpha: float = 1) -> dict[str, An
     if not is_float(arrays[0].dtype):
         return {}
     if op in ("gelu", "gelu_tanh"):
-        return {"atol": np.where(abs(x) < 6, 4 * FLOAT32_STEP * abs(x), 0)}
+        return {"atol": 4 * FLOAT32_STEP * np.where(abs(x) < 6, abs(x), 0)}
     if op in ("add", "sub") and abs(alpha) != 1:
         step = {4: FLOAT32_STEP, 2: 2.0**-10 if arrays[0].dtype == np.float16 else 2.0**-7}
         product = np.nan_to_num(abs(alpha * wide(arrays[1])), posinf=0)
