@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -85,7 +86,7 @@ def _measure(args: argparse.Namespace) -> Report:
         report = Report(date, args.small, session.describe(), method.describe(args.small))
         print(report.title, table.heading(), sep="\n", flush=True)
         if device.capabilities.kind == "cpu" and not args.small:
-            print("These sizes are for a GPU, and may be beyond this driver. Try --small.")
+            print("These sizes are for a GPU, and may be too large. Try --small.", file=sys.stderr)
         bench = Bench(session)
         for case in cases:
             report.results.append(bench.run(case))
