@@ -210,13 +210,14 @@ def _cooperative(query: Value, value_size: int) -> tuple[Kernel | None, dict[str
         return None, {}
     # A stack of two needs the registers that small heads leave, and enough queries to fill a GPU.
     roomy = key_size + value_size <= _WIDE_HEAD and device.subgroup_sizes[0] >= 2 * matrix.m
-    stack = 2 if roomy and math.prod(query.shape[:3]) >= _MANY_ROWS else 1
-    best = STACKED if stack > 1 else WIDE_HEADS if key_size >= _WIDE_HEAD else MANY_QUERIES
+    stacks = roomy and math.prod(query.shape[:3]) >= _MANY_ROWS
+    best = STACKED if stacks else WIDE_HEADS if key_size >= _WIDE_HEAD else MANY_QUERIES
     for size_class in dict.fromkeys((best, MANY_QUERIES)):
         with suppress(KernelLookupError):
             selectors = {"size_class": size_class, **output_selectors(query)}
             kernel = plan.kernel("attention", path="cooperative", **selectors)
             subgroups, tile_keys = (int(kernel.constants[n]) for n in ("subgroups", "tile_keys"))
+            stack = 2 if size_class == STACKED else 1
             tile_queries = subgroups * stack * matrix.m
             runs = tile_keys * ((key_size + value_size) // 8 + 2)
             runs += tile_queries * (tile_keys // 4 + 1)

@@ -24,6 +24,8 @@ attention:
     tile:
       - {size_class: *decoding, tile_queries: 1}
       - {size_class: *many_queries, tile_queries: 8}
+  exclude:
+    - {size_class: *stacked, dtype: bfloat16}
   test: {cases: "shaderloom.testing.standard.attention:attention"}
   tune: {fixed: size_class, cases: "shaderloom.testing.standard.workloads:attention"}
 
