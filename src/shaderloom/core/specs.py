@@ -57,6 +57,33 @@ class TensorSpec(NamedTuple):
         return self.offset == 0 and self.is_contiguous
 
 
+class Described:
+    """What a tensor, real or planned, tells from its spec."""
+
+    __slots__ = ()
+    spec: TensorSpec
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype
+
+    @property
+    def storage(self) -> str:
+        return self.spec.storage
+
+    @property
+    def ndim(self) -> int:
+        return self.spec.ndim
+
+    @property
+    def size(self) -> int:
+        return self.spec.size
+
+
 def contiguous_strides(shape: Sequence[int]) -> Shape:
     strides = [1] * len(shape)
     for dim in range(len(shape) - 2, -1, -1):

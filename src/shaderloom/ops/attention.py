@@ -9,12 +9,12 @@ from shaderloom.core.errors import ArgumentError, KernelLookupError, Unsupported
 from shaderloom.core.specs import Shape, ceil_div
 from shaderloom.ops import views
 from shaderloom.ops.creation import filled
-from shaderloom.ops.epilogue import Epilogue, in_storage
 from shaderloom.ops.factors import Factor
 from shaderloom.ops.gemm import in_storage_of, output_selectors, require_floats
+from shaderloom.ops.maps import in_storage, storage_for_rows
 from shaderloom.ops.matrix_hardware import holds_subgroups, matrix_arguments, matrix_for
 from shaderloom.ops.plan import Value
-from shaderloom.ops.shapes import broadcast_shapes, broadcast_to
+from shaderloom.ops.shapes import broadcast_shapes, broadcast_to, moving_strides
 from shaderloom.ops.table import operator
 from shaderloom.registry import Kernel
 
@@ -84,7 +84,7 @@ def attention(
     given = {"query": query, "key": key, "value": value}
     # An operand that broadcasts over a part of the batch is copied, and that copy must fit too.
     spread = [_over_batch(x, batch, enable_gqa) for x in given.values()]
-    storage = Epilogue().storage(shape, value_size, *spread) if whole else "buffer"
+    storage = storage_for_rows(shape, value_size, *spread) if whole else "buffer"
     operands = {n: _by_head(in_storage(x, storage), batch, enable_gqa) for n, x in given.items()}
     mask = None if attn_mask is None else _by_head(attn_mask, batch, False)
     out = _attend(operands, mask, causal=is_causal, scale=scale, **constants)
@@ -118,8 +118,7 @@ def _by_head(x: Value, batch: Shape, grouped: bool) -> Value:
 
 
 def _layout(x: Value) -> list[int]:
-    steps = [step if n > 1 else 0 for n, step in zip(x.shape, x.spec.strides, strict=True)]
-    return [x.spec.offset, *steps[:3]]
+    return [x.spec.offset, *moving_strides(x)[:3]]
 
 
 def _attend(operands: dict[str, Value], mask: Value | None, **arguments: Any) -> Value:

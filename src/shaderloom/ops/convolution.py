@@ -17,7 +17,7 @@ from shaderloom.ops.gemm import (
     require_floats,
     rounds_to_bfloat16,
 )
-from shaderloom.ops.maps import convert, dense
+from shaderloom.ops.maps import convert, dense, storage_for_rows
 from shaderloom.ops.plan import Value
 from shaderloom.ops.shapes import Dims, broadcast_to
 from shaderloom.ops.table import operator
@@ -106,7 +106,7 @@ def depthwise(
     x: Value, weight: Value, window: Window, shape: Shape, epilogue: Epilogue, rounds: bool = False
 ) -> Value:
     plan, channels, pixels = x.device, weight.shape[0], math.prod(shape[-2:])
-    out = plan.empty(shape, x.dtype, epilogue.storage(shape, pixels, x, weight))
+    out = plan.empty(shape, x.dtype, storage_for_rows(shape, pixels, x, weight))
     source = dense(x, out.storage)
     texels = x.shape[0] * channels * ceil_div(pixels, 4)
     plan.dispatch(

@@ -12,7 +12,7 @@ from shaderloom.core.dtypes import DType, float32
 from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.core.specs import Shape
 from shaderloom.ops import views
-from shaderloom.ops.maps import convert, copy, fitting_storage
+from shaderloom.ops.maps import convert, copy, in_storage
 from shaderloom.ops.plan import Number, Plan, Value
 from shaderloom.ops.promotion import cast_scalar, promote_types
 from shaderloom.ops.rows import Row, rows_of, unary_scalars
@@ -71,15 +71,6 @@ class Epilogue:
         if self.expression is not None and start:
             cut["expression"] = re.sub(r"\bcolumn\b", f"(column + {start}u)", self.expression)
         return replace(self, **cut)
-
-    def storage(self, shape: Shape, columns: int, *operands: Value) -> str:
-        """A texture if the first operand is one, rows are whole texels, and everything fits."""
-        first = operands[0]
-        if first.storage == "buffer" or columns % 4:
-            return "buffer"
-        shapes = (shape, *(each.shape for each in operands))
-        fits = {fitting_storage(first.device, each, first.dtype, "texture") for each in shapes}
-        return "buffer" if "buffer" in fits else "texture"
 
     def kernel(self, kernel: Kernel) -> Kernel:
         if self.expression is None:
@@ -151,18 +142,6 @@ def takes_epilogue(definition: Definition) -> Definition:
 def stand_ins(unread: Value) -> dict[str, Value]:
     """Memory for the bindings of absent operands, which are never read."""
     return dict.fromkeys(_OPERANDS, unread)
-
-
-def without_repeats(x: Value) -> Value:
-    """The view with each broadcast dimension back at size 1."""
-    strides = x.spec.strides
-    return x.strided([n if step else 1 for n, step in zip(x.shape, strides, strict=True)], strides)
-
-
-def in_storage(x: Value, storage: str) -> Value:
-    if x.storage == storage:
-        return x
-    return broadcast_to(convert(without_repeats(x), x.dtype, storage), x.shape)
 
 
 def _reach(x: Value, storage: str, sizes: Shape) -> tuple[Value, int, int]:

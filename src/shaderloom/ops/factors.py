@@ -7,10 +7,9 @@ from typing import Any, Self
 
 from shaderloom.core.dtypes import DType
 from shaderloom.ops import views
-from shaderloom.ops.epilogue import in_storage, without_repeats
-from shaderloom.ops.maps import convert, copy
+from shaderloom.ops.maps import convert, copy, in_storage
 from shaderloom.ops.plan import Value
-from shaderloom.ops.shapes import broadcast_to
+from shaderloom.ops.shapes import broadcast_to, moving_strides, without_repeats
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Factor:
 
     def arguments(self, name: str) -> dict[str, Any]:
         x = (self.laid_along_k() if self.along_k else self).view.bindable()
-        steps = [step if n > 1 else 0 for n, step in zip(x.shape, x.spec.strides, strict=True)]
+        steps = moving_strides(x)
         contiguous, stride = (x.shape[3], steps[2]) if self.along_k else (x.shape[2], steps[3])
         longest = 8 if x.spec.physical.itemsize == 2 else 4
         run = math.gcd(longest, contiguous, stride, x.spec.offset, *steps[:2])

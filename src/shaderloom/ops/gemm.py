@@ -9,7 +9,7 @@ from shaderloom.core.errors import ArgumentError, KernelLookupError, Unsupported
 from shaderloom.core.specs import Shape, ceil_div
 from shaderloom.ops.epilogue import Epilogue, stand_ins
 from shaderloom.ops.factors import Codes, Factor
-from shaderloom.ops.maps import convert
+from shaderloom.ops.maps import convert, storage_for_rows
 from shaderloom.ops.matrix_hardware import holds_subgroups, matrix_arguments, matrix_for
 from shaderloom.ops.plan import Value
 from shaderloom.registry import Kernel
@@ -48,7 +48,7 @@ def multiply(
     plan, (outer, inner, rows, depth) = a.view.device, a.view.shape
     dtype = a.view.dtype if a.view.dtype.is_floating_point else float32
     sizes, alike = (outer, inner, rows, b.lines), _operands(a, b) == "alike"
-    storage = epilogue.storage(shape, b.lines, a.view, b.view) if alike else "buffer"
+    storage = storage_for_rows(shape, b.lines, a.view, b.view) if alike else "buffer"
     out = plan.empty(shape, dtype, storage)
     size_class = _size_class(sizes, depth, b.along_k)
     if plan.capabilities.kind == "cpu":

@@ -8,7 +8,7 @@ from shaderloom.core.dtypes import OPERATOR_DTYPES, DType
 from shaderloom.core.specs import Shape, ceil_div, dense_spec
 from shaderloom.ops.plan import Number, Plan, Value
 from shaderloom.ops.promotion import require_held, require_operator_dtype
-from shaderloom.ops.shapes import broadcast_shapes, broadcast_to, coalesce
+from shaderloom.ops.shapes import broadcast_shapes, broadcast_to, coalesce, without_repeats
 from shaderloom.ops.walks import BY_ELEMENT, BY_TEXEL, DENSE, SCALAR, walk, walk_rank
 from shaderloom.registry import Kernel
 
@@ -32,6 +32,16 @@ def fitting_storage(plan: Plan, shape: Shape, dtype: DType, storage: str) -> str
     """The storage in which a kernel would make such a tensor from one in `storage`."""
     wanted = "texture" if storage == "texture2d" else storage
     return dense_spec(shape, dtype, wanted, plan.capabilities).storage
+
+
+def storage_for_rows(shape: Shape, columns: int, *operands: Value) -> str:
+    """A texture if the first operand is one, rows are whole texels, and everything fits."""
+    first = operands[0]
+    if first.storage == "buffer" or columns % 4:
+        return "buffer"
+    shapes = (shape, *(each.shape for each in operands))
+    fits = {fitting_storage(first.device, each, first.dtype, "texture") for each in shapes}
+    return "buffer" if "buffer" in fits else "texture"
 
 
 def map_operands(
@@ -114,6 +124,12 @@ def convert(x: Value, dtype: DType, storage: str | None = None) -> Value:
     if x.storage == storage:
         return x
     return copy(x, storage)
+
+
+def in_storage(x: Value, storage: str) -> Value:
+    if x.storage == storage:
+        return x
+    return broadcast_to(convert(without_repeats(x), x.dtype, storage), x.shape)
 
 
 def dense(x: Value, storage: str | None = None) -> Value:

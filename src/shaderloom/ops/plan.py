@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import DType, as_dtype, float32
 from shaderloom.core.errors import UnsupportedError
-from shaderloom.core.specs import Shape, TensorSpec, contiguous_strides, dense_spec
+from shaderloom.core.specs import Described, TensorSpec, contiguous_strides, dense_spec
 from shaderloom.ops.operand import Operand
 from shaderloom.registry import Kernel, Registry
 
@@ -35,33 +35,13 @@ class UncountedMaskError(UnsupportedError):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Value(Operand):
+class Value(Operand, Described):
     """A tensor while an operator is planned: a view of one of the plan's slots."""
 
     device: Plan
     slot: int
     spec: TensorSpec
     window: Window | None = None
-
-    @property
-    def shape(self) -> Shape:
-        return self.spec.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.spec.dtype
-
-    @property
-    def storage(self) -> str:
-        return self.spec.storage
-
-    @property
-    def ndim(self) -> int:
-        return len(self.spec.shape)
-
-    @property
-    def size(self) -> int:
-        return self.spec.size
 
     @property
     def unwindowed_spec(self) -> TensorSpec:

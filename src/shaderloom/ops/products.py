@@ -8,13 +8,13 @@ from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import Shape
 from shaderloom.ops import views
 from shaderloom.ops.creation import filled
-from shaderloom.ops.epilogue import Epilogue, takes_epilogue, without_repeats
+from shaderloom.ops.epilogue import Epilogue, takes_epilogue
 from shaderloom.ops.factors import Factor
 from shaderloom.ops.gemm import in_storage_of, multiply, require_floats, rounds_to_bfloat16
 from shaderloom.ops.maps import convert, dense
 from shaderloom.ops.movement import cat
 from shaderloom.ops.plan import Number, Value
-from shaderloom.ops.shapes import broadcast_shapes, broadcast_to, coalesce
+from shaderloom.ops.shapes import broadcast_shapes, broadcast_to, coalesce, without_repeats
 from shaderloom.ops.table import operator
 
 

@@ -53,6 +53,17 @@ def broadcast_to(value: Value, shape: Sequence[int]) -> Value:
     return value.strided(shape, [0] * added + strides)
 
 
+def without_repeats(x: Value) -> Value:
+    """The view with each broadcast dimension back at size 1."""
+    strides = x.spec.strides
+    return x.strided([n if step else 1 for n, step in zip(x.shape, strides, strict=True)], strides)
+
+
+def moving_strides(x: Value) -> list[int]:
+    """The strides, with 0 for each dimension of size 1, whose own may be anything."""
+    return [step if n > 1 else 0 for n, step in zip(x.shape, x.spec.strides, strict=True)]
+
+
 def coalesce(shape: Shape, strides: Sequence[Shape]) -> tuple[list[int], list[list[int]]]:
     """Return the fewest sizes, and each operand's strides, for the same walk; innermost first."""
     sizes: list[int] = []

@@ -8,7 +8,7 @@ import numpy as np
 
 from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import ArgumentError
-from shaderloom.core.specs import Extent, Shape, TensorSpec
+from shaderloom.core.specs import Described, Extent, TensorSpec
 from shaderloom.runtime.host import Array, check_fits, element_span, read_host
 from shaderloom.runtime.memory import Image, Memory
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from shaderloom.runtime.device import Device
 
 
-class Tensor:
+class Tensor(Described):
     """An array on a device. `Device.tensor` and `Device.empty` make one."""
 
     __slots__ = ("__weakref__", "device", "memory", "spec")
@@ -25,29 +25,9 @@ class Tensor:
         self.device, self.spec, self.memory = device, spec, memory
 
     @property
-    def shape(self) -> Shape:
-        return self.spec.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.spec.dtype
-
-    @property
     def physical_dtype(self) -> DType:
         """The dtype in memory, which is wider where the device cannot hold `dtype`."""
         return self.spec.physical
-
-    @property
-    def storage(self) -> str:
-        return self.spec.storage
-
-    @property
-    def ndim(self) -> int:
-        return self.spec.ndim
-
-    @property
-    def size(self) -> int:
-        return self.spec.size
 
     @property
     def nbytes(self) -> int:
