@@ -1,8 +1,6 @@
 """Vulkan compute kernels: written once, built for every dtype and storage, and tested."""
 
-from collections.abc import Mapping
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shaderloom.core.errors import (
@@ -19,8 +17,7 @@ from shaderloom.core.errors import (
     SourceError,
     UnsupportedError,
 )
-from shaderloom.registry import Kernel, Registry, set_standard_locator
-from shaderloom.registry.rebuilding import rebuilders
+from shaderloom.registry import Kernel, Registry
 
 if TYPE_CHECKING:
     from shaderloom import ops
@@ -70,19 +67,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
-
-
-def _locate_standard() -> Path:
-    from shaderloom.standard import locate
-
-    return locate()
-
-
-def _rebuild_standard(name: str, variables: Mapping[str, str]) -> Kernel:
-    from shaderloom.build.rebuilding import rebuild_standard_variant
-
-    return rebuild_standard_variant(name, variables)
-
-
-set_standard_locator(_locate_standard)
-rebuilders.append(_rebuild_standard)

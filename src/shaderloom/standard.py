@@ -1,9 +1,17 @@
-"""Where the standard library is."""
+"""The standard library: the one place where running may turn to building."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shaderloom.registry import Kernel
 
 ROOT = Path(__file__).resolve().parent
 """Its kernel project."""
+
+_MAX_REBUILT = 256
+_rebuilt: dict[str, "Kernel"] = {}
 
 
 def locate() -> Path:
@@ -14,3 +22,14 @@ def locate() -> Path:
     from shaderloom.build import build_project
 
     return build_project(ROOT, progress=True).out
+
+
+def rebuilt(name: str, variables: Mapping[str, str], rows: Mapping[str, Any]) -> "Kernel":
+    """A standard variant built again, with other template variables or with users' rows."""
+    from shaderloom.build.rebuilding import rebuild_standard_variant
+
+    if (key := repr((name, variables, rows))) not in _rebuilt:
+        if len(_rebuilt) >= _MAX_REBUILT:
+            _rebuilt.clear()
+        _rebuilt[key] = rebuild_standard_variant(name, variables, rows)
+    return _rebuilt[key]

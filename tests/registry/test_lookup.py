@@ -136,6 +136,6 @@ def test_listing(registry):
 def test_the_standard_registry_is_located_once(registry, monkeypatch):
     folders = [registry.lookup("mm_plain").path.parents[1]]
     monkeypatch.setattr(registry_module, "_standard", None)
-    monkeypatch.setattr(registry_module, "_locate_standard", folders.pop)
+    monkeypatch.setattr("shaderloom.standard.locate", folders.pop)
     assert Registry.standard() is Registry.standard()
     assert Registry.standard().families == registry.families

@@ -67,8 +67,8 @@ def test_what_is_not_this_releases_manifest_is_refused(tmp_path, data):
         Registry.load(tmp_path)
     with pytest.raises(LibraryError, match="not the manifest of"):
         load(tmp_path, [1])
-    with pytest.raises(LibraryError, match="format version 2"):
-        load(tmp_path, {**data, "version": 2})
+    with pytest.raises(LibraryError, match="format version 3"):
+        load(tmp_path, {**data, "version": 3})
     data["library"]["modules"][0] = "../../elsewhere"
     with pytest.raises(LibraryError, match="checksum"):
         load(tmp_path, data)

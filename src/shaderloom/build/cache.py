@@ -41,9 +41,8 @@ def key_of(*parts: str | bytes) -> str:
 def code_key() -> str:
     """Stand for the code that makes a library, since a version number misses edits to it."""
     package = Path(__file__).parent.parent
-    files = [
-        package / f"core/{name}.py" for name in ("dtypes", "capabilities", "constant_operations")
-    ]
+    core = ("dtypes", "capabilities", "constant_operations", "expressions")
+    files = [package / f"core/{name}.py" for name in core]
     for room in ("variants", "build", "registry"):
         files += sorted(p for p in (package / room).rglob("*") if p.suffix in (".py", ".c", ".h"))
     jinja = importlib.util.find_spec("jinja2")

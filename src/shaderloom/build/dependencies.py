@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from shaderloom.build.cache import key_of
-from shaderloom.build.sources import STANDARD_ROOT, Sources
+from shaderloom.build.sources import Sources
 from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import ArgumentError, did_you_mean
+from shaderloom.variants.files import STANDARD_ROOT
 from shaderloom.variants.model import Family, Rows
 from shaderloom.variants.project import Project, parse_families
 
@@ -26,9 +27,13 @@ def describe(value: Any) -> str:
 class Dependencies:
     """Gives each dependency a label, and each label a stamp that changes when it does."""
 
-    def __init__(self, sources: Sources, project: Project) -> None:
+    def __init__(
+        self, sources: Sources, project: Project, added_rows: Mapping[str, Any] | None = None
+    ) -> None:
+        """`added_rows` has, by family, rows of other libraries that templates should see too."""
+        self._added_rows = added_rows or {}
         self.sources = sources
-        self._project = project
+        self.project = project
         self._stamps: dict[str, str | None] = {}
 
     @staticmethod
@@ -59,11 +64,12 @@ class Dependencies:
         return parse_families(STANDARD_ROOT, self.sources.variant_files[STANDARD_ROOT])
 
     def rows(self, name: str, axis: str) -> dict[Any, dict[str, Any]]:
-        family = self._project.families.get(name) or self._standard_families.get(name)
+        family = self.project.families.get(name) or self._standard_families.get(name)
         if family is None:
-            hint = did_you_mean(name, [*self._project.families, *self._standard_families])
+            hint = did_you_mean(name, [*self.project.families, *self._standard_families])
             raise ArgumentError(f"there is no family '{name}'.{hint}")
         named = {a.name: a.form for a in family.axes if isinstance(a.form, Rows) and a.form.named}
         if axis not in named:
             raise ArgumentError(f"{name} has no named rows '{axis}'.{did_you_mean(axis, named)}")
-        return {row.value: {**family.defaults, **row.parameters} for row in named[axis].rows}
+        rows = {row.value: {**family.defaults, **row.parameters} for row in named[axis].rows}
+        return {**rows, **self._added_rows.get(name, {})}

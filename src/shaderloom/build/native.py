@@ -2,20 +2,25 @@
 
 import contextlib
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shaderloom.build.cache import code_key, key_of
 from shaderloom.build.dependencies import Dependencies, describe
+from shaderloom.build.launches import check_launch, unused_value
 from shaderloom.build.modules import Module, ModuleCompiler, Rejection, Source
 from shaderloom.build.problems import Problems
 from shaderloom.build.sources import normalized
 from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import BuildError, did_you_mean
 from shaderloom.registry.interface import SpecializationConstant
+from shaderloom.registry.kernel import Kernel
+from shaderloom.registry.launch import LaunchBlock
+from shaderloom.registry.launcher import LaunchError
 from shaderloom.registry.manifest import Record
 from shaderloom.variants import Variant
-from shaderloom.variants.document import Switch
+from shaderloom.variants.document import Node, Switch
 
 if TYPE_CHECKING:
     from shaderloom.build.rendering import Renderer
@@ -23,6 +28,7 @@ if TYPE_CHECKING:
 
 class NativeBuild:
     def __init__(self, dependencies: Dependencies, modules: ModuleCompiler) -> None:
+        self._blocks: dict[str, LaunchBlock] = {}
         self._dependencies = dependencies
         self._modules = modules
         self._problems = Problems()
@@ -51,7 +57,49 @@ class NativeBuild:
             elif outcome:
                 records |= {r.name: r for r in self._specialize(group, outcome)}
         self._problems.raise_any()
+        self._check_launches([(variant, records[variant.name]) for variant in variants])
+        self._problems.raise_any()
         return [records[variant.name] for variant in variants]
+
+    def _check_launches(self, built: Sequence[tuple[Variant, Record]]) -> None:
+        outcomes: dict[object, set[str] | LaunchError] = {}
+        kernels: dict[str, list[Kernel]] = {}
+        used: set[tuple[str, str]] = set()
+        values: dict[tuple[str, str], Node] = {}
+        for variant, record in built:
+            if not (launch := variant.settings.launch) or not record.launch:
+                continue
+            kernels.setdefault(variant.family, []).append(kernel := record.kernel())
+            # Variants that differ only in their numbers are checked once.
+            key = (id(record.launch), record.digest, *record.constants)
+            if key not in outcomes:
+                try:
+                    outcomes[key] = check_launch(kernel)
+                except LaunchError as error:
+                    outcomes[key] = error
+            if isinstance(outcome := outcomes[key], LaunchError):
+                place = launch.places.get(outcome.keys, launch.places[()])
+                self._problems.add(str(outcome), place.path, place.line, [variant.name])
+                continue
+            used.update((variant.family, name) for name in record.launch.values.keys() & outcome)
+            for name in record.launch.values:
+                values[variant.family, name] = launch.places["values", name]
+
+        # A value may serve only some variants, so all of them must have been built to tell.
+        counts = Counter(variant.family for variant in self._dependencies.project.variants)
+        for (family, name), place in values.items():
+            if (family, name) not in used and len(kernels[family]) == counts[family]:
+                names = [kernel.name for kernel in kernels[family]]
+                self._problems.add(
+                    unused_value(name, kernels[family]), place.path, place.line, names
+                )
+
+    def _launch_block(self, variant: Variant) -> LaunchBlock | None:
+        if (launch := variant.settings.launch) is None:
+            return None
+        if (key := repr(launch.data)) not in self._blocks:
+            self._blocks[key] = LaunchBlock.from_data(launch.data)
+        return self._blocks[key]
 
     def _flags(self, variant: Variant) -> tuple[str, ...]:
         return self._modules.compiler.target_flags(variant.settings.vulkan)
@@ -145,7 +193,16 @@ class NativeBuild:
             except BuildError as error:
                 self._problems.add(str(error), variant.path, variant.line, [variant.name])
             else:
-                yield _record(variant, needs=needs, interface=interface, digest=module.digest)
+                yield _record(
+                    variant,
+                    needs=needs,
+                    interface=interface,
+                    digest=module.digest,
+                    launch=self._launch_block(variant),
+                    standard_template=self._dependencies.sources.is_standard(
+                        normalized(settings.template)
+                    ),
+                )
 
 
 def _names(variants: list[Variant]) -> list[str]:

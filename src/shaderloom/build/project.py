@@ -18,7 +18,7 @@ from shaderloom.build.embedding.c_source import emit_c
 from shaderloom.build.embedding.depfile import write_depfile
 from shaderloom.build.progress import Report, reporter
 from shaderloom.build.publishing import holds, intact_library, publish
-from shaderloom.build.sources import STANDARD_ROOT, Sources
+from shaderloom.build.sources import Sources
 from shaderloom.build.targets import for_targets
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import ArgumentError, did_you_mean
@@ -26,6 +26,7 @@ from shaderloom.core.profiles import format_profiles, read_profiles
 from shaderloom.registry import Registry
 from shaderloom.registry.manifest import MANIFEST_NAME, Manifest, Record, write_manifest
 from shaderloom.variants import Variant
+from shaderloom.variants.files import STANDARD_ROOT
 from shaderloom.variants.project import parse_project, require_project
 
 DEFAULT_PREFIX = "kernels"

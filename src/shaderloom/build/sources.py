@@ -4,9 +4,7 @@ import posixpath
 from pathlib import Path
 
 from shaderloom.build.cache import digest_of, key_of
-from shaderloom.variants.files import decode, read_folder, read_variant_files
-
-STANDARD_ROOT = Path(__file__).resolve().parent.parent
+from shaderloom.variants.files import STANDARD_ROOT, decode, read_folder, read_variant_files
 
 
 class Sources:

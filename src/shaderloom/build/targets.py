@@ -26,4 +26,4 @@ def _for_targets(record: Record, devices: Sequence[Capabilities]) -> Record:
     if not lacking:
         return record
     reason = f"the target {name} lacks {', '.join(lacking)}."
-    return replace(record, needs=None, interface=None, digest=None, skipped=reason)
+    return replace(record, needs=None, interface=None, digest=None, launch=None, skipped=reason)

@@ -84,6 +84,8 @@ def _print_interface(kernel: Kernel) -> None:
     ):
         if rows:
             print_table(title, [header, *rows])
+    if kernel.launch:
+        print_table("Launch", list(kernel.launch.rows()))
     print_table(
         "Needs",
         [

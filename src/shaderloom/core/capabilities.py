@@ -1,5 +1,6 @@
 """What a device offers, what a kernel needs, and the gap between the two."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -70,6 +71,21 @@ class Capabilities:
     def physical_dtype(self, logical: DType) -> DType:
         """Return the dtype in which this device's memory holds `logical`."""
         return logical if self.features.issuperset(logical.features) else logical.widened
+
+    def matrix_shape(self, dtype: DType) -> tuple[int, int, int]:
+        """M, N and K of the largest matrices of `dtype` that sum in float32; or else zeros.
+
+        Only sizes of 8 and 16 count, of which every tile can be made.
+        """
+        shapes = [
+            (each.m, each.n, each.k)
+            for each in self.cooperative_matrices
+            if (each.a, each.b, each.c, each.result) == (dtype, dtype, "float32", "float32")
+            and {each.m, each.n, each.k} <= {8, 16}
+            and self.subgroup_sizes[0] % each.m == 0
+            and self.physical_dtype(dtype) is dtype
+        ]
+        return max(shapes, key=math.prod, default=(0, 0, 0))
 
     def lacks(self, needs: Needs) -> list[str]:
         """Name each need that this device does not meet."""

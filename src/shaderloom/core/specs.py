@@ -46,7 +46,7 @@ class TensorSpec(NamedTuple):
         """Whether the elements follow each other in row-major order, from `offset` on."""
         expected = 1
         for length, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
-            if length != 1 and stride != expected:
+            if stride != expected and length != 1:
                 return 0 in self.shape
             expected *= length
         return True
@@ -139,4 +139,4 @@ def texture_extent(
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
-    return -(-numerator // denominator)
+    return (numerator + denominator - 1) // denominator

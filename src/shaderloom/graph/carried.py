@@ -30,7 +30,7 @@ def release_digest() -> str:
 
 @dataclass(frozen=True, eq=False)
 class _CarriedKernel(Kernel):
-    code: bytes = field(repr=False)
+    code: bytes = field(default=b"", repr=False)
 
     def spirv(self) -> bytes:
         if hashlib.sha256(self.code).hexdigest() != self.digest:
@@ -88,4 +88,4 @@ def pack_library(library: Manifest) -> bytes:
 def is_standard(library: Manifest) -> bool:
     if isinstance(library, CarriedLibrary):
         return library.standard
-    return library.folder == Registry.standard()._manifests[0].folder
+    return library.folder == Registry.standard().manifests[0].folder

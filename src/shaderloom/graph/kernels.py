@@ -5,8 +5,8 @@ from typing import Any
 
 from shaderloom.core.errors import ArgumentError
 from shaderloom.registry import Kernel
+from shaderloom.registry.bindings import FAULT_BINDING
 from shaderloom.registry.interface import Binding
-from shaderloom.runtime.binder import FAULT_BINDING
 
 
 def open_bindings(kernel: Kernel) -> list[Binding]:

@@ -52,7 +52,7 @@ def save(
         )
     writer = _Writer()
     libraries = []
-    for library in registry._manifests:
+    for library in registry.manifests:
         standard = carried.is_standard(library)
         packed = carried.pack_library(library) if kernels or not standard else None
         libraries.append({"standard": standard, "data": writer.store_bytes(packed)})

@@ -19,7 +19,7 @@ from shaderloom.ops.rows import Row, rows_of, unary_scalars
 from shaderloom.ops.shapes import broadcast_to
 from shaderloom.ops.table import Definition
 from shaderloom.registry import Kernel
-from shaderloom.registry.rebuilding import rebuilt
+from shaderloom.standard import rebuilt
 
 _ABSENT, _SCALAR, _BY_TEXEL, _BY_ELEMENT, _BY_CHANNEL = range(5)
 _OPERANDS = ("bias", "mul", "add")
@@ -75,7 +75,7 @@ class Epilogue:
     def kernel(self, kernel: Kernel) -> Kernel:
         if self.expression is None:
             return kernel
-        return rebuilt(kernel.name, expression=self.expression)
+        return rebuilt(kernel.name, {"expression": self.expression}, {})
 
     def arguments(self, out: Value, sizes: Shape) -> dict[str, Any]:
         """`sizes` reads the result as (outer batches, inner batches, rows, columns)."""

@@ -9,6 +9,7 @@ from typing import Any
 from shaderloom.core.capabilities import Needs
 from shaderloom.core.errors import LibraryError
 from shaderloom.registry.interface import Interface
+from shaderloom.registry.launch import LaunchBlock
 
 Value = bool | int | float | str
 
@@ -29,6 +30,12 @@ class Kernel:
     digest: str = field(repr=False)
     """The SHA-256 of the SPIR-V."""
     path: Path = field(repr=False)
+    launch: LaunchBlock | None = field(default=None, repr=False)
+    """How it is launched, if its family says."""
+    standard_template: bool = field(default=False, repr=False)
+    """Whether it was built from a template of the standard library."""
+    library: Any = field(default=None, repr=False)
+    """The manifest that lists it."""
 
     def spirv(self) -> bytes:
         """Read the module, and check it so that a damaged one never reaches a driver."""

@@ -19,14 +19,15 @@ from shaderloom.core.errors import LibraryError
 from shaderloom.registry.encoding import decode, decode_interface, decode_needs, encode
 from shaderloom.registry.interface import Interface
 from shaderloom.registry.kernel import Kernel, Value
+from shaderloom.registry.launch import LaunchBlock
 
 FORMAT = "shaderloom"
-VERSION = 1
+VERSION = 2
 MANIFEST_NAME = "manifest.json"
 MODULE_FOLDER = "spirv"
 DIGEST = re.compile(r"[0-9a-f]{64}")
 
-_TABLES = ("values", "needs", "interfaces", "modules")
+_TABLES = ("values", "needs", "interfaces", "modules", "launches")
 _BODY = b'"library":'
 _SIGNS_OF_DAMAGE = ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError
 
@@ -49,6 +50,13 @@ class Record:
     interface: Interface | None = None
     digest: str | None = None
     skipped: str | None = None
+    launch: LaunchBlock | None = None
+    standard_template: bool = False
+
+    def kernel(self) -> Kernel:
+        """The kernel that it describes, with no file yet."""
+        own: Any = {k: v for k, v in vars(self).items() if k not in ("priority", "skipped")}
+        return Kernel(**own, path=Path())
 
 
 def _serialize(data: Any) -> bytes:
@@ -63,14 +71,14 @@ def write_manifest(records: Iterable[Record]) -> bytes:
     def index(table: str, value: Any, key: object = None) -> int:
         if key is not None and (table, key) in indices:
             return indices[table, key]
-        data = encode(value)
+        data = encode(value.as_data() if isinstance(value, LaunchBlock) else value)
         found = indices.setdefault((table, _serialize(data)), len(library[table]))
         if found == len(library[table]):
             library[table].append(data)
         indices[table, key] = found
         return found
 
-    # The list keeps every interface alive, so that its id stays its own.
+    # The list keeps every interface and launch block alive, so that its id stays its own.
     for record in list(records):
         head = [record.name, index("values", record.axes), index("values", record.constants)]
         if record.skipped is not None:
@@ -83,6 +91,8 @@ def write_manifest(records: Iterable[Record]) -> bytes:
             index("needs", record.needs, record.needs),
             index("interfaces", record.interface, id(record.interface)),
             index("modules", record.digest, record.digest),
+            record.launch and index("launches", record.launch, id(record.launch)),
+            int(record.standard_template),
         ]
         library["families"].setdefault(record.family, []).append(row)
 
@@ -164,10 +174,11 @@ class Manifest:
         path = self.folder / MANIFEST_NAME
         if not isinstance(data, dict) or data.get("format") != FORMAT:
             raise LibraryError(f"{path} is not the manifest of a shaderloom library.")
-        if data["version"] != VERSION:
+        self.version: int = data["version"]
+        if self.version not in range(1, VERSION + 1):
             raise LibraryError(
-                f"{path} has format version {data['version']}, and this release reads version "
-                f"{VERSION}. Upgrade shaderloom, or build the library again."
+                f"{path} has format version {self.version}, and this release reads versions up "
+                f"to {VERSION}. Upgrade shaderloom, or build the library again."
             )
         # The second form is slower, and forgives a formatter or changed line ends.
         as_written = content.partition(_BODY)[2][:-2]
@@ -176,6 +187,10 @@ class Manifest:
             and hashlib.sha256(_serialize(data["library"])).hexdigest() != data["checksum"]
         ):
             raise ValueError("its checksum does not match")
+        if self.version == 1:
+            for rows in data["library"]["families"].values():
+                for row in rows:
+                    row += [None, False]
         return data["library"]
 
     def _item(self, table: str, index: int, convert: Callable[[Any], Any]) -> Any:
@@ -206,6 +221,14 @@ class Manifest:
                 self._entries[family] = [self._entry(row) for row in rows]
         return self._entries[family]
 
+    def kernels(self, family: str) -> list[Kernel]:
+        return [self.kernel(entry) for entry in self.entries(family)]
+
+    def launches(self, family: str) -> bool:
+        """Whether any variant of a family has a launch block."""
+        with self._reading():
+            return any(entry.row[8] is not None for entry in self.entries(family))
+
     def modules(self, family: str) -> set[str]:
         """The digests of a family's modules."""
         with self._reading():
@@ -221,7 +244,7 @@ class Manifest:
         if entry.name in self._kernels:
             return self._kernels[entry.name]
         with self._reading():
-            parameters, _, interface, module = entry.row[4:]
+            parameters, _, interface, module, launch, standard_template = entry.row[4:]
             kernel = Kernel(
                 name=entry.name,
                 family=self.names[entry.name],
@@ -232,5 +255,16 @@ class Manifest:
                 interface=self._item("interfaces", interface, decode_interface),
                 digest=self.digests[module],
                 path=module_path(self.folder, self.digests[module]),
+                launch=None if launch is None else self._item("launches", launch, _decode_launch),
+                standard_template=bool(standard_template),
+                library=self,
             )
-        return self._kernels.setdefault(entry.name, kernel)
+        return self._kernels.setdefault(entry.name, self._located(kernel))
+
+    def _located(self, kernel: Kernel) -> Kernel:
+        """A library whose modules are not files says here where they are."""
+        return kernel
+
+
+def _decode_launch(data: Any) -> LaunchBlock:
+    return LaunchBlock.from_data(decode(data))

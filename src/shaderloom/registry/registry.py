@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
 from shaderloom.core.capabilities import Capabilities
-from shaderloom.core.errors import ArgumentError, KernelLookupError, LibraryError, did_you_mean
-from shaderloom.registry import selection, winners
+from shaderloom.core.errors import ArgumentError, KernelLookupError, did_you_mean
+from shaderloom.registry import overrides, selection, winners
 from shaderloom.registry.kernel import Kernel, Value
+from shaderloom.registry.launch import LaunchBlock
+from shaderloom.registry.launcher import Launcher
 from shaderloom.registry.manifest import MANIFEST_NAME, Entry, Manifest
 
 
@@ -21,18 +23,11 @@ class HasCapabilities(Protocol):
     def capabilities(self) -> Capabilities: ...
 
 
-_locate_standard: Callable[[], Path] | None = None
 _standard: Registry | None = None
 _standard_lock = threading.Lock()
 _registries: WeakSet[Registry] = WeakSet()
 _preferences: WeakKeyDictionary[Capabilities, Mapping[winners.Key, Sequence[str]]]
 _preferences = WeakKeyDictionary()
-
-
-def set_standard_locator(locate: Callable[[], Path]) -> None:
-    """Say how `Registry.standard()` finds its folder, which may take a build."""
-    global _locate_standard, _standard
-    _locate_standard, _standard = locate, None
 
 
 def forget_device_lookups() -> None:
@@ -46,9 +41,13 @@ class Registry:
     """The kernels of a built library. `a | b` combines two, and `b` overrides `a`."""
 
     def __init__(self, manifests: Sequence[Manifest] = ()) -> None:
-        self._manifests = tuple(manifests)
-        self._found: dict[object, Kernel] = {}
-        self._found_on: WeakKeyDictionary[Capabilities, dict[object, Kernel]] = WeakKeyDictionary()
+        self.manifests = tuple(manifests)
+        self._inherited: dict[Kernel, LaunchBlock] = {}
+        for number, manifest in enumerate(self.manifests):
+            self._inherited |= overrides.adopt(self.manifests[:number], manifest)
+        self._launchers: dict[Kernel, Launcher] = {}
+        self._found: dict[object, Any] = {}
+        self._found_on: WeakKeyDictionary[Capabilities, dict[object, Any]] = WeakKeyDictionary()
         _registries.add(self)
 
     @classmethod
@@ -65,15 +64,15 @@ class Registry:
         global _standard
         with _standard_lock:
             if _standard is None:
-                if _locate_standard is None:
-                    raise LibraryError("Nothing has said where the standard library is.")
-                _standard = Registry.load(_locate_standard())
+                from shaderloom.standard import locate
+
+                _standard = Registry.load(locate())
             return _standard
 
     def __or__(self, other: Registry) -> Registry:
         if not isinstance(other, Registry):
             return NotImplemented
-        return Registry(self._manifests + other._manifests)
+        return Registry(self.manifests + other.manifests)
 
     def lookup(
         self,
@@ -95,7 +94,8 @@ class Registry:
         try:
             found = self._found if device is None else self._found_on[capabilities]
             # 0.0 equals -0.0 and NaN equals nothing, so such values are remembered by their text.
-            if kernel := found.get(key) or found.get((name, repr(selectors))):
+            kernel: Kernel | None = found.get(key) or found.get((name, repr(selectors)))
+            if kernel:
                 return kernel
         except (KeyError, TypeError):
             pass
@@ -112,14 +112,38 @@ class Registry:
         found[key if all(map(_equals_only_itself, values)) else (name, repr(selectors))] = kernel
         return kernel
 
+    def launchers(
+        self, family: str, device: Capabilities, selectors: Mapping[str, Any]
+    ) -> list[Launcher]:
+        """The matching variants with a launch block that the device can run, best first."""
+        found, key = self._found_on.setdefault(device, {}), (Launcher, family, repr(selectors))
+        if key not in found:
+            kernels: list[Kernel] = []
+            for manifest in reversed(self.manifests):
+                entries = selection.matching(manifest.entries(family), selectors)
+                for entry in selection.ranked(entries):
+                    if not device.lacks(manifest.needs(entry)):
+                        kernels += _tuned(manifest, entry, entries, device)
+            found[key] = list(filter(None, map(self.launcher, dict.fromkeys(kernels))))
+        launchers: list[Launcher] = found[key]
+        return launchers
+
+    def launcher(self, kernel: Kernel) -> Launcher | None:
+        """How one of its kernels is launched, if that is known."""
+        if kernel not in self._launchers and (
+            block := kernel.launch or self._inherited.get(kernel)
+        ):
+            self._launchers[kernel] = Launcher(kernel, block)
+        return self._launchers.get(kernel)
+
     def _select(self, name: str, device: Capabilities | None, selectors: dict[str, Any]) -> Kernel:
         family = self._family_of(name)
         unrunnable: list[tuple[Entry, list[str]]] = []
-        for manifest in reversed(self._manifests):
+        for manifest in reversed(self.manifests):
             entries = selection.matching(_named(manifest.entries(family), name, family), selectors)
             if device is None and entries:
                 _require_one_module(name, entries)
-                if len(self._manifests) > 1 and name == family:
+                if len(self.manifests) > 1 and name == family:
                     # A partial override must not settle an axis that the caller left open.
                     axes = entries[0].axes.keys()
                     alike = [e for _, e in self._entries(family) if e.axes.keys() == axes]
@@ -128,14 +152,14 @@ class Registry:
             if device is not None:
                 for entry in selection.ranked(entries):
                     if not (lacking := device.lacks(manifest.needs(entry))):
-                        return _tuned(manifest, entry, entries, device)
+                        return _tuned(manifest, entry, entries, device)[0]
                     unrunnable.append((entry, lacking))
 
         if device is not None and unrunnable:
             raise KernelLookupError(self._explain_unrunnable(family, device, unrunnable))
         skipped = {
             skip.entry.name: skip
-            for manifest in self._manifests
+            for manifest in self.manifests
             for skip in manifest.skipped
             if skip.family == family
         }
@@ -146,16 +170,16 @@ class Registry:
         raise KernelLookupError(selection.explain_miss(name, built or absent, selectors))
 
     def _family_of(self, name: str) -> str:
-        for manifest in reversed(self._manifests):
+        for manifest in reversed(self.manifests):
             if name in manifest.families:
                 return name
             if name in manifest.names:
                 return manifest.names[name]
-        for manifest in self._manifests:
+        for manifest in self.manifests:
             for skip in manifest.skipped:
                 if name in (skip.family, skip.entry.name):
                     return skip.family
-        variants = [variant for manifest in self._manifests for variant in manifest.names]
+        variants = [variant for manifest in self.manifests for variant in manifest.names]
         hint = did_you_mean(name, self.families) or did_you_mean(name, variants)
         if any(name.startswith(f"{family}_") for family in self.families):
             hint = did_you_mean(name, [*self.families, *variants])
@@ -176,22 +200,22 @@ class Registry:
         return f"{device.name} cannot run {nearest.name}: it lacks {', '.join(lacking)}. {instead}"
 
     def _entries(self, family: str) -> list[tuple[Manifest, Entry]]:
-        by_name = {e.name: (m, e) for m in self._manifests for e in m.entries(family)}
+        by_name = {e.name: (m, e) for m in self.manifests for e in m.entries(family)}
         return list(by_name.values())
 
     @property
     def families(self) -> tuple[str, ...]:
         """The names of the families."""
-        return tuple({name: None for manifest in self._manifests for name in manifest.families})
+        return tuple({name: None for manifest in self.manifests for name in manifest.families})
 
     @property
     def skipped(self) -> Mapping[str, str]:
         """The variants that the compiler or the target had no support for, with the reasons."""
         return {
             skip.entry.name: skip.reason
-            for manifest in self._manifests
+            for manifest in self.manifests
             for skip in manifest.skipped
-            if not any(skip.entry.name in other.names for other in self._manifests)
+            if not any(skip.entry.name in other.names for other in self.manifests)
         }
 
     def kernels(self, family: str | None = None) -> list[Kernel]:
@@ -211,13 +235,13 @@ class Registry:
         """Whether a family or a variant of this name was built."""
         if isinstance(name, Kernel):
             return name.family in self and name in self.kernels(name.family)
-        return any(name in m.families or name in m.names for m in self._manifests)
+        return any(name in m.families or name in m.names for m in self.manifests)
 
     def __iter__(self) -> Iterator[Kernel]:
         return iter(self.kernels())
 
     def __len__(self) -> int:
-        return len({pair for manifest in self._manifests for pair in manifest.names.items()})
+        return len({pair for manifest in self.manifests for pair in manifest.names.items()})
 
     def __repr__(self) -> str:
         return f"<Registry of {len(self)} variants in {len(self.families)} families>"
@@ -225,18 +249,18 @@ class Registry:
 
 def _tuned(
     manifest: Manifest, default: Entry, matching: Sequence[Entry], device: Capabilities
-) -> Kernel:
-    """The best of the default's rivals that matches too, and that the device can run."""
-    kernel = manifest.kernel(default)
+) -> list[Kernel]:
+    """The default's tuned candidates that match too and that the device can run; then itself."""
+    kernel, better = manifest.kernel(default), []
     if len(matching) > 1:
         if (known := _preferences.get(device)) is None:
             known = _preferences[device] = winners.preferences(device)
         for name in known.get((kernel.digest, kernel.name), ()):
-            for rival in (manifest.kernel(entry) for entry in matching if entry.name == name):
-                is_alike = (rival.digest, rival.axes) == (kernel.digest, kernel.axes)
-                if is_alike and not device.lacks(rival.needs):
-                    return rival
-    return kernel
+            for other in (manifest.kernel(entry) for entry in matching if entry.name == name):
+                is_alike = (other.digest, other.axes) == (kernel.digest, kernel.axes)
+                if is_alike and not device.lacks(other.needs):
+                    better.append(other)
+    return [*better, kernel]
 
 
 def _equals_only_itself(value: Any) -> bool:

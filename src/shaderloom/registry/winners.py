@@ -39,7 +39,7 @@ def path_for(device: Capabilities) -> Path:
 
 
 def preferences(device: Capabilities) -> Mapping[Key, Sequence[str]]:
-    """For each variant that was tuned, the right ones among it and its rivals, best first."""
+    """For each variant that was tuned, the right ones among it and its candidates, best first."""
     return {key: ranking.best_first for ranking in _read(device) for key in ranking.keys}
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from shaderloom.core.dtypes import DTYPES, DType, find_dtype
 from shaderloom.core.errors import ArgumentError, UnsupportedError, did_you_mean
 from shaderloom.core.specs import TensorSpec
+from shaderloom.registry.bindings import FAULT_BINDING, FIRST_GROUP, holds
 from shaderloom.registry.interface import Binding
 from shaderloom.runtime.allocator import Allocator
-from shaderloom.runtime.binder import FAULT_BINDING, FIRST_GROUP, Binder, Launch, Overrides
+from shaderloom.runtime.binder import Binder, Launch, Overrides
 from shaderloom.runtime.layouts import Slot
 from shaderloom.runtime.memory import Image, Memory
 from shaderloom.runtime.packing import Packer
@@ -211,15 +212,4 @@ def _scalars(binding: Binding) -> Iterable[str]:
 
 def _dtypes_for(binding: Binding) -> frozenset[DType]:
     """Return the physical dtypes that can be bound."""
-    scalars = set(_scalars(binding))
-
-    def fits(dtype: DType) -> bool:
-        if binding.image_format:
-            return dtype.image_format == binding.image_format
-        if binding.dimensions:
-            suffix = dtype.image_format.lstrip("rgba0123456789")
-            return {"f": "float32", "i": "int32", "ui": "uint32"}[suffix] in scalars
-        in_words = dtype.itemsize == 1 and scalars == {"uint32"}
-        return not scalars or dtype.scalar in scalars or dtype.name in scalars or in_words
-
-    return frozenset(filter(fits, DTYPES.values()))
+    return frozenset(dtype for dtype in DTYPES.values() if holds(binding, dtype))

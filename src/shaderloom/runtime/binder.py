@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.registry.bindings import FAULT_BINDING, FIRST_GROUP
 from shaderloom.registry.interface import Member
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.layouts import Slot
 from shaderloom.runtime.packing import Packer, pack_scalar
 from shaderloom.runtime.pipelines import Pipeline, Pipelines, require
-
-FAULT_BINDING = "sl_fault"
-FIRST_GROUP = "first_group"
 
 Piece = tuple[bytes, int, int, int]
 """The push constants and the workgroup counts of one `vkCmdDispatch`."""

@@ -4,9 +4,9 @@ import re
 
 from shaderloom.core.dtypes import DTYPES, DType, find_dtype
 from shaderloom.core.errors import ArgumentError, did_you_mean
+from shaderloom.registry.bindings import FAULT_BINDING, FIRST_GROUP
 from shaderloom.registry.interface import Binding, Member
 from shaderloom.registry.kernel import Kernel
-from shaderloom.runtime.binder import FAULT_BINDING, FIRST_GROUP
 
 _PLAIN_DTYPES = (
     *("float32", "int32", "uint32", "float16", "int64"),

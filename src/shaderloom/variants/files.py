@@ -7,6 +7,8 @@ from pathlib import Path
 
 from shaderloom.core.errors import SourceError
 
+STANDARD_ROOT = Path(__file__).resolve().parents[1]
+"""The standard library's kernel project."""
 MAX_FILE_BYTES = 4 << 20
 JSON_SCHEMA = Path(__file__).with_name("variants.schema.json")
 """What editors complete and check variant files with."""

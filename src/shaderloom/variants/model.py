@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shaderloom.variants.document import Node
+from shaderloom.variants.launch import Launch
 
 Value = bool | int | float | str
 
@@ -22,6 +23,7 @@ class Settings:
     priority: int = 0
     test: dict[str, Any] | None = None
     tune: dict[str, Any] = field(default_factory=dict)
+    launch: Launch | None = None
 
     def updated(self, changes: dict[str, Any]) -> Settings:
         if not changes:
@@ -29,6 +31,8 @@ class Settings:
         merged = {**changes, "requires": (*self.requires, *changes.get("requires", ()))}
         for block in changes.keys() & {"test", "tune"}:
             merged[block] = {**(getattr(self, block) or {}), **changes[block]}
+        if self.launch and changes.get("launch"):
+            merged["launch"] = self.launch.updated(changes["launch"])
         return replace(self, **merged)
 
 

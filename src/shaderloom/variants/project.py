@@ -1,14 +1,14 @@
 """A kernel project: a folder with `variants/` and `shader_templates/`."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
-from shaderloom.core.errors import SourceError
-from shaderloom.variants.document import parse_documents
+from shaderloom.core.errors import SourceError, did_you_mean
+from shaderloom.variants.document import Node, parse_documents
 from shaderloom.variants.expansion import MAX_VARIANTS, Variant, expand
-from shaderloom.variants.files import decode, read_variant_files
+from shaderloom.variants.files import STANDARD_ROOT, decode, read_variant_files
 from shaderloom.variants.model import Family
 from shaderloom.variants.schema import read_family
 
@@ -49,19 +49,44 @@ def parse_project(root: Path, files: Mapping[str, bytes]) -> Project:
 
 def parse_families(root: Path, files: Mapping[str, bytes]) -> dict[str, Family]:
     families: dict[str, Family] = {}
+    for key, node in _declarations(root, files):
+        if first := families.get(key.value):
+            place = f"{first.node.path}:{first.node.line}"
+            raise key.error(f"the family {key.value} is already declared at {place}.")
+        extends = isinstance(node.value, dict) and "extends" in node.value
+        family = read_family(key, _extended(key, node) if extends else node)
+        families[family.name] = family
+    return families
+
+
+def _declarations(root: Path, files: Mapping[str, bytes]) -> Iterator[tuple[Node, Node]]:
     for file_name, content in files.items():
         path = root / "variants" / file_name
         for document in parse_documents(decode(content, path), path):
             for name, node in document.mapping("a variant file").items():
-                if isinstance(name, str) and name.startswith((".", "_")):
-                    continue
-                key = document.keys[name]
-                if first := families.get(name):
-                    place = f"{first.node.path}:{first.node.line}"
-                    raise key.error(f"the family {name} is already declared at {place}.")
-                family = read_family(key, node)
-                families[family.name] = family
-    return families
+                if not (isinstance(name, str) and name.startswith((".", "_"))):
+                    yield document.keys[name], node
+
+
+def _extended(key: Node, node: Node) -> Node:
+    """The standard family of this name, with the keys of `node` over its own."""
+    if node.value["extends"].value != "standard":
+        raise node.value["extends"].error("write `extends: standard`, under that family's name.")
+    files = read_variant_files(STANDARD_ROOT)
+    standard = {name.value: each for name, each in _declarations(STANDARD_ROOT, files)}
+    if key.value not in standard:
+        hint = did_you_mean(key.value, standard)
+        raise key.error(f"there is no standard family '{key.value}' to extend.{hint}")
+
+    def overlaid(base: Node, own: Node) -> Node:
+        values = base.value | own.mapping("this")
+        return replace(own, value=values, keys=base.keys | own.keys)
+
+    base = standard[key.value]
+    merged = overlaid(base, node)
+    for section in {"defaults", "axes", "constants"} & base.value.keys() & node.value.keys():
+        merged.value[section] = overlaid(base.value[section], node.value[section])
+    return merged
 
 
 def _check_name(

@@ -7,6 +7,7 @@ from typing import Any
 from shaderloom.core.dtypes import DTYPES, DType, find_dtype
 from shaderloom.core.errors import did_you_mean
 from shaderloom.variants.document import Node, Switch
+from shaderloom.variants.launch import read_launch
 from shaderloom.variants.model import (
     Axis,
     Coupled,
@@ -107,10 +108,11 @@ _SETTINGS: dict[str, Callable[[Node], Any]] = {
     "requires": lambda node: tuple(_read_identifier(n, "a feature") for n in node.listed()),
     "optional": _read_optional,
     "priority": lambda node: _read_integer(node, "priority"),
+    "launch": read_launch,
     "test": lambda node: {k: v.plain(switches=False) for k, v in node.mapping("test").items()},
     "tune": _read_tune,
 }
-FAMILY_KEYS = ("description", "defaults", "axes", "constants", "exclude", *_SETTINGS)
+FAMILY_KEYS = ("extends", "description", "defaults", "axes", "constants", "exclude", *_SETTINGS)
 
 
 def read_family(key: Node, node: Node) -> Family:

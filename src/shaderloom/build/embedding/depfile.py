@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from shaderloom.build.sources import STANDARD_ROOT, Sources
+from shaderloom.build.sources import Sources
 from shaderloom.core.errors import BuildError
 from shaderloom.core.files import write_atomically
+from shaderloom.variants.files import STANDARD_ROOT
 
 
 def write_depfile(

@@ -1,0 +1,202 @@
+"""Joins a `launch` block to one variant's interface: what it takes, and what each name means."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+from shaderloom.core.dtypes import DTYPES, DType, find_dtype
+from shaderloom.core.errors import ArgumentError, did_you_mean
+from shaderloom.core.expressions import Evaluation, Expression, compiled, names_in
+from shaderloom.registry import bindings
+from shaderloom.registry.interface import Binding
+from shaderloom.registry.kernel import Kernel
+from shaderloom.registry.launch import ANY_DTYPE, LEADING, LaunchBlock
+
+LOGICAL_DTYPE = "logical_dtype"
+GEOMETRY = ("shape", "strides", "offset", "size")
+"""A push constant NAME_shape, and so on, is filled from the operand NAME."""
+
+
+class LaunchError(ArgumentError):
+    """A block does not suit its shader. `keys` lead to the entry at fault."""
+
+    def __init__(self, keys: tuple[str, ...], message: str) -> None:
+        super().__init__(message)
+        self.keys = keys
+
+
+class Launcher:
+    """All of a launch that is known before its operands are."""
+
+    def __init__(self, kernel: Kernel, block: LaunchBlock) -> None:
+        self.kernel, self.block, self.operands = kernel, block, block.operands
+        self.members = {member.name: member for member in bindings.scalar_members(kernel)}
+        self.constants = {each.name: each for each in kernel.interface.constants}
+        self.fixed: dict[str, Any] = {**kernel.parameters, **kernel.axes, **kernel.constants}
+        """What the variant settles."""
+        self.bindings = self._bindings()
+        self.storages = {name: bindings.storage_of(each) for name, each in self.bindings.items()}
+        self.dtypes = {name: self._dtype(name) for name in self.operands}
+        """The logical dtype of each operand whose rule names one."""
+        self.physical = {name: self._physical(name) for name in self.operands}
+        """What each operand's memory holds. None takes any dtype."""
+
+        shapes = [size for rule in block.inputs.values() for size in rule.shape or ()]
+        named = {name for size in shapes if not isinstance(size, str) for name in names_in(size)}
+        named -= {*block.values, *self.constants}
+        self.sizes = [
+            name
+            for name in dict.fromkeys(name for size in shapes for name in names_in(size))
+            if "." not in name
+            and name not in (*self.fixed, *block.arguments)
+            and (name in shapes or name in named)
+        ]
+        """The names that the inputs' shapes settle."""
+        self.derived = self._derived()
+        """The operand, and its property, that fills each push constant such as x_strides."""
+
+        settled = {*block.values, *self.sizes, *block.arguments}
+        self.required = [name for name in self.members if name not in (*settled, *self.derived)]
+        self.required += [name for name, default in block.arguments.items() if default is None]
+        """The arguments that a caller must give."""
+        self.accepted = {*self.required, *block.arguments, *self.derived}
+        self.accepted |= self.constants.keys() - {*settled, *kernel.constants}
+
+    @cached_property
+    def definitions(self) -> dict[str, Evaluation]:
+        """How to find each name that the operands and the caller leave open."""
+        found: dict[str, Evaluation] = {
+            name: compiled(each.default) for name, each in self.constants.items()
+        }
+        found |= {name: partial(_itself, value) for name, value in self.fixed.items()}
+        defaults = {k: v for k, v in self.block.arguments.items() if v is not None}
+        return found | {name: compiled(each) for name, each in defaults.items()} | self.values
+
+    @cached_property
+    def values(self) -> dict[str, Evaluation]:
+        return {name: compiled(each) for name, each in self.block.values.items()}
+
+    @cached_property
+    def shapes(self) -> dict[str, list[tuple[Expression, Evaluation]] | None]:
+        return {
+            name: None if rule.shape is None else [(size, compiled(size)) for size in rule.shape]
+            for name, rule in self.operands.items()
+        }
+
+    @cached_property
+    def condition(self) -> Evaluation:
+        return compiled(self.block.when)
+
+    @cached_property
+    def grid(self) -> Evaluation:
+        return compiled(self.block.groups if self.block.threads is None else self.block.threads)
+
+    @cached_property
+    def workgroup_constants(self) -> list[str | None]:
+        """The specialization constant that sets each dimension of the workgroup, if one does."""
+        names = {each.id: name for name, each in self.constants.items()}
+        return [
+            None if id is None else names.get(id) for id in self.kernel.interface.workgroup_size_ids
+        ]
+
+    def takes_view(self, name: str, ndim: int) -> bool:
+        """Whether the shader can follow the strides of an operand of this rank."""
+        if self.operands[name].view:
+            return True
+        strides, offset = f"{name}_strides", f"{name}_offset"
+        if strides not in self.derived or offset not in self.derived:
+            return False
+        lengths = (
+            self.members[k].shape[0] for k in (strides, f"{name}_shape") if k in self.derived
+        )
+        return ndim <= min(lengths)
+
+    def _bindings(self) -> dict[str, Binding]:
+        tensors = bindings.tensor_bindings(self.kernel)
+        known = {name: each for each in tensors for name in (*each.aliases, each.name)}
+        known |= {each.name: each for each in tensors}
+        found: dict[str, Binding] = {}
+        for side in ("inputs", "outputs"):
+            for name in getattr(self.block, side):
+                problem = ""
+                if name not in known:
+                    own = [each.name for each in tensors]
+                    problem = f"is not a binding of the shader.{did_you_mean(name, own)} "
+                    problem += f"It has {', '.join(own) or 'none'}."
+                elif side == "outputs" and not known[name].writes:
+                    problem = "is read-only in the shader, so it cannot be an output."
+                elif name not in self.block.outputs and not known[name].reads:
+                    problem = "is write-only in the shader, so it belongs under `outputs`."
+                elif name not in found and known[name] in found.values():
+                    problem = "is another name of a binding that is already listed."
+                if problem:
+                    raise LaunchError((side, name), f"'{name}' {problem}")
+                found[name] = known[name]
+        for each in tensors:
+            if each not in found.values():
+                raise LaunchError(
+                    (), f"the binding '{each.name}' is under neither `inputs` nor `outputs`."
+                )
+        return found
+
+    def _dtype(self, name: str) -> DType | None:
+        stated = self.operands[name].dtype
+        if stated is None or stated == ANY_DTYPE or self.fixed.get(stated, "") is None:
+            return None
+        if dtype := find_dtype(self.fixed.get(stated, stated)):
+            return dtype
+        choices = [*DTYPES, *(key for key, value in self.fixed.items() if type(value) is DType)]
+        raise LaunchError(
+            self.keys_of(name),
+            f"'{stated}' is not a dtype, or an axis that gives one.{did_you_mean(stated, choices)}",
+        )
+
+    def _physical(self, name: str) -> DType | None:
+        binding, stated = self.bindings[name], self.dtypes[name]
+        varies = f"{name}_dtype" in self.constants and f"{name}_dtype" not in self.fixed
+        if self.operands[name].dtype == ANY_DTYPE or varies:
+            return None
+        try:
+            choices = (stated, stated.widened) if stated else ()
+            held = next((each for each in choices if bindings.holds(binding, each)), None)
+            declared = held or bindings.declared_dtype(self.kernel, binding)
+        except ArgumentError as error:
+            raise LaunchError(self.keys_of(name), str(error)) from None
+        if stated and not held:
+            raise LaunchError(
+                self.keys_of(name), f"'{name}' is {stated} here, and {declared} in the shader."
+            )
+        return declared
+
+    def keys_of(self, operand: str) -> tuple[str, str]:
+        return "inputs" if operand in self.block.inputs else "outputs", operand
+
+    def _derived(self) -> dict[str, tuple[str, str]]:
+        found = {}
+        for operand in self.operands:
+            for aspect in GEOMETRY:
+                member = self.members.get(f"{operand}_{aspect}")
+                rank = aspect in ("shape", "strides")
+                if member and "int" in member.scalar and len(member.shape) == rank:
+                    found[member.name] = operand, aspect
+            if self.physical[operand] is None and f"{operand}_dtype" in self.constants:
+                found[f"{operand}_dtype"] = operand, "physical"
+        settled = {*self.block.values, *self.block.arguments, *self.sizes}
+        return {name: source for name, source in found.items() if name not in settled}
+
+    def has_leading(self, names: Iterable[str]) -> bool:
+        return any(LEADING in (self.operands[name].shape or ()) for name in names)
+
+    def refusal(self, arguments: Mapping[str, Any]) -> str:
+        """Say why these are not the arguments that it takes; or nothing, if they are."""
+        for name in arguments:
+            if name not in self.accepted:
+                return f"{self.kernel.name} does not take '{name}'."
+        missing = [f"'{name}'" for name in self.required if name not in arguments]
+        return f"{self.kernel.name} is missing {', '.join(missing)}." if missing else ""
+
+
+def _itself(value: Any, _: object) -> Any:
+    return value
