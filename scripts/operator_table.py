@@ -5,7 +5,7 @@ from pathlib import Path
 import shaderloom as sl
 from shaderloom.core.dtypes import OPERATOR_DTYPES
 from shaderloom.ops.catalog import operators
-from shaderloom.ops.table import Operator
+from shaderloom.ops.planning.operator import Operator
 
 MANUAL = Path(__file__).parents[1] / "docs/operators.md"
 START = "<!-- scripts/operator_table.py writes the rest of this page. -->\n"

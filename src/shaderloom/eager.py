@@ -12,10 +12,10 @@ import numpy as np
 from shaderloom import runtime
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import TensorSpec
-from shaderloom.ops.calls import call_key, plan_call
-from shaderloom.ops.operand import Operand
-from shaderloom.ops.plan import Plan, UncountedMaskError, Value, Window
-from shaderloom.ops.table import Operator, default_executors, registry_finders
+from shaderloom.ops.planning.calls import call_key, plan_call
+from shaderloom.ops.planning.operand import Operand
+from shaderloom.ops.planning.operator import Operator, default_executors, registry_finders
+from shaderloom.ops.planning.plan import Plan, UncountedMaskError, Value, Window
 from shaderloom.registry import Registry
 
 _MOST_PLANS = 2048

@@ -6,7 +6,7 @@ from torch.export import Dim
 from torch.nn import functional as F
 
 import shaderloom as sl
-from shaderloom.ops.rows import rows_of
+from shaderloom.ops.families.rows import rows_of
 from torch_models import compile_function
 
 

@@ -15,7 +15,7 @@ from ml_dtypes import bfloat16
 
 import shaderloom as sl
 from shaderloom.core.dtypes import as_dtype
-from shaderloom.graph import carried, container
+from shaderloom.graph import container, embedded
 
 STORED = Path(__file__).with_name("version-1.safetensors")
 TABLE = np.arange(24, dtype=np.float32).reshape(6, 4)
@@ -106,7 +106,7 @@ def test_it_runs_on_a_weaker_device_with_no_torch_compiler_or_cache(saved, tmp_p
 
 
 def test_another_release_uses_its_own_standard_kernels(saved, device, monkeypatch):
-    monkeypatch.setattr(carried, "release_digest", lambda: "later")
+    monkeypatch.setattr(embedded, "release_digest", lambda: "later")
     with device.watch_kernels() as seen:
         check_varied(sl.Program.load(saved, device))
     assert {k.name for k in seen if k not in sl.Registry.standard()} == {"accumulate"}

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import shaderloom as sl
-from shaderloom.ops import normalization
+from shaderloom.ops.families import normalization
 from shaderloom.testing.compare import assert_matches
 from shaderloom.testing.validation import open_device
 from torch_peer import disagreement, exact, scaled, summed

@@ -18,7 +18,7 @@ from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils._pytree import tree_leaves, tree_map
 
 import shaderloom as sl
-from shaderloom.ops.plan import UncountedMaskError
+from shaderloom.ops.planning.plan import UncountedMaskError
 from torch_peer import (
     DTYPES,
     assert_none,

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 import shaderloom as sl
-from shaderloom.ops.epilogue import activations
+from shaderloom.ops.families.epilogue import activations
 from shaderloom.testing import assert_matches
 from shaderloom.testing.standard.contract import product_bound
 from shaderloom.testing.validation import open_device

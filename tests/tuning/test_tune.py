@@ -10,7 +10,7 @@ from manuals import assert_examples_run, blocks, read_page
 from shaderloom import standard, tuning
 from shaderloom.build import build_project
 from shaderloom.cli import main
-from shaderloom.ops import gemm
+from shaderloom.ops.families import gemm
 from shaderloom.testing.standard import workloads as standard_workloads
 from shaderloom.tuning import stopwatch, workloads
 from shaderloom.tuning.rivals import chosen, find_rivals

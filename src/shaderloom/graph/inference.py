@@ -17,8 +17,8 @@ from shaderloom.graph.ir import Dimension, Ref, exact_key, leaves, refs_in
 from shaderloom.graph.kernels import written_names
 from shaderloom.graph.operators import call_operator, concrete
 from shaderloom.graph.sizes import Size, Symbol, evaluate
-from shaderloom.ops.plan import Plan, Value
-from shaderloom.ops.table import Operator
+from shaderloom.ops.planning.operator import Operator
+from shaderloom.ops.planning.plan import Plan, Value
 from shaderloom.registry import Kernel
 
 _PROBES = 8

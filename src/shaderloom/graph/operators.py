@@ -9,8 +9,8 @@ from shaderloom.core.specs import STORAGES
 from shaderloom.graph.ir import Ref, map_leaves
 from shaderloom.graph.sizes import Size, evaluate
 from shaderloom.ops.catalog import defined, explain_unknown, row_operators
-from shaderloom.ops.plan import Plan, Value
-from shaderloom.ops.table import Operator
+from shaderloom.ops.planning.operator import Operator
+from shaderloom.ops.planning.plan import Plan, Value
 from shaderloom.registry import Registry
 
 Definition = TypeVar("Definition", bound=Callable[..., Any])

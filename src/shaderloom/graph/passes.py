@@ -9,7 +9,7 @@ from shaderloom.graph.ir import IR, Node, Options, Ref, exact_key, leaves, refs_
 from shaderloom.graph.operators import find_operator
 from shaderloom.graph.precision import apply_precision
 from shaderloom.graph.sizes import Size
-from shaderloom.ops.plan import Plan
+from shaderloom.ops.planning.plan import Plan
 
 # The most elements of a 16-bit constant that are kept widened, as a norm's weight may be.
 _SMALL = 1 << 14

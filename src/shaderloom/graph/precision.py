@@ -13,8 +13,8 @@ from shaderloom.graph.inference import Inference
 from shaderloom.graph.ir import EMPTY, IR, Node, Options, Ref, leaves, map_leaves, refs_in, rename
 from shaderloom.graph.operators import find_operator
 from shaderloom.graph.sizes import Size
-from shaderloom.ops.plan import Plan
-from shaderloom.ops.promotion import cast_scalar
+from shaderloom.ops.planning.plan import Plan
+from shaderloom.ops.planning.promotion import cast_scalar
 
 _NARROW = (float16, bfloat16)
 _WEIGHTS = ("weight", "mat2", "scales")

@@ -21,10 +21,10 @@ from shaderloom.graph.ir import IR, Dimension, Options, Ref, map_leaves
 from shaderloom.graph.memory import aligned
 from shaderloom.graph.operators import concrete, new_plan
 from shaderloom.graph.passes import optimize, simplify
+from shaderloom.graph.persistent import fold_constants, reset_state
 from shaderloom.graph.recorder import open_device
 from shaderloom.graph.replay import Replay
 from shaderloom.graph.reports import MemoryUse, Profile, explain, timed_launches
-from shaderloom.graph.residents import fold_constants, reset_state
 from shaderloom.graph.schedule import Scheduler
 from shaderloom.registry import Registry
 from shaderloom.runtime.host import Array

@@ -19,9 +19,9 @@ from shaderloom.graph.ir import EMPTY, IR, Constant, Input, Node, Options, Ref, 
 from shaderloom.graph.kernels import by_binding_names, written_names
 from shaderloom.graph.operators import named_arguments, new_plan
 from shaderloom.graph.sizes import Size, Symbol
-from shaderloom.ops.calls import substitute
-from shaderloom.ops.operand import Operand
-from shaderloom.ops.table import Operator, default_executors
+from shaderloom.ops.planning.calls import substitute
+from shaderloom.ops.planning.operand import Operand
+from shaderloom.ops.planning.operator import Operator, default_executors
 from shaderloom.registry import Kernel, Registry
 from shaderloom.runtime.host import choose_dtype, read_host
 

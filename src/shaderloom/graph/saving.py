@@ -17,7 +17,7 @@ import numpy as np
 from shaderloom.core.dtypes import DType, uint8
 from shaderloom.core.errors import ArgumentError, Error, LibraryError, UnsupportedError
 from shaderloom.eager import Device
-from shaderloom.graph import carried, container
+from shaderloom.graph import container, embedded
 from shaderloom.graph.ir import EMPTY, IR, Options, Ref
 from shaderloom.graph.operators import find_operator, split_listed
 from shaderloom.graph.recorder import Graph, GraphTensor
@@ -53,10 +53,10 @@ def save(
     writer = _Writer()
     libraries = []
     for library in registry.manifests:
-        standard = carried.is_standard(library)
-        packed = carried.pack_library(library) if kernels or not standard else None
+        standard = embedded.is_standard(library)
+        packed = embedded.pack_library(library) if kernels or not standard else None
         libraries.append({"standard": standard, "data": writer.store_bytes(packed)})
-    description: dict[str, Any] = {"options": asdict(options), "release": carried.release_digest()}
+    description: dict[str, Any] = {"options": asdict(options), "release": embedded.release_digest()}
     description |= {"libraries": libraries, **writer.describe(ir)}
     try:
         container.write(Path(path).expanduser(), description, writer.tensors)
@@ -107,7 +107,7 @@ class _Writer:
             for name, ref, final, initial, storage in ir.states
         ]
         for kernel in dict.fromkeys(node.kernel for node in ir.nodes if node.kernel):
-            self._kernels[kernel] = self.store_bytes(carried.pack([(kernel, 0)]))
+            self._kernels[kernel] = self.store_bytes(embedded.pack([(kernel, 0)]))
         nodes = [
             {"op": node.op, "arguments": node.arguments}
             | ({"label": node.label} if node.label else {})
@@ -163,10 +163,10 @@ def _registry(path: Path, description: Any, arrays: Mapping[str, Array]) -> Regi
     for entry in description["libraries"]:
         standard, data = bool(entry["standard"]), entry["data"]
         # Another release's operators launch their kernels in other ways.
-        if standard and (data is None or description["release"] != carried.release_digest()):
+        if standard and (data is None or description["release"] != embedded.release_digest()):
             registry |= Registry.standard()
             continue
-        library = Registry([carried.CarriedLibrary(path, arrays[data].tobytes(), standard)])
+        library = Registry([embedded.EmbeddedLibrary(path, arrays[data].tobytes(), standard)])
         if standard:
             adopt_standard(library)
         registry |= library
@@ -208,7 +208,7 @@ class _Reader:
         graph, arguments = self._graph, entry["arguments"]
         if name := entry.get("kernel"):
             if name not in self._kernels:
-                library = carried.CarriedLibrary(self._path, self._arrays[name].tobytes())
+                library = embedded.EmbeddedLibrary(self._path, self._arrays[name].tobytes())
                 (self._kernels[name],) = Registry([library])
             graph.dispatch(self._kernels[name], **arguments)
         elif entry["op"] == EMPTY:

@@ -20,10 +20,10 @@ from shaderloom.graph.operators import (
     internal_operator,
 )
 from shaderloom.graph.sizes import evaluate
-from shaderloom.ops import slices
-from shaderloom.ops.maps import copy
-from shaderloom.ops.plan import Dispatch, Plan, Value
-from shaderloom.ops.shapes import wrap_dim
+from shaderloom.ops.families import slices
+from shaderloom.ops.families.maps import copy
+from shaderloom.ops.planning.plan import Dispatch, Plan, Value
+from shaderloom.ops.planning.shapes import wrap_dim
 from shaderloom.registry import Kernel
 
 _MOST_FRAGMENTS = 4096

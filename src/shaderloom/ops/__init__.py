@@ -14,7 +14,7 @@ def __getattr__(name: str) -> Any:
     if op := catalog.operators().get(name):
         globals()[name] = op
         return op
-    for find in import_module(f"{__name__}.table").registry_finders:
+    for find in import_module(f"{__name__}.planning.operator").registry_finders:
         for registry in find():
             if op := catalog.operators_of(registry).get(name):
                 return op

@@ -4,8 +4,8 @@ from functools import cache, lru_cache
 from importlib import import_module
 
 from shaderloom.core.errors import did_you_mean
-from shaderloom.ops.rows import row_operator, rows_of
-from shaderloom.ops.table import NO_WRITES, OPERATORS, Operator
+from shaderloom.ops.families.rows import row_operator, rows_of
+from shaderloom.ops.planning.operator import NO_WRITES, OPERATORS, Operator
 from shaderloom.registry import Registry
 
 _MODULES = (
@@ -16,10 +16,10 @@ _MODULES = (
     "indexing",
     "movement",
     "normalization",
+    "matmul",
     "pooling",
-    "products",
     "quantization",
-    "quantized_products",
+    "quantized_matmul",
     "reductions",
     "slices",
     "views",
@@ -30,7 +30,7 @@ _MODULES = (
 def defined() -> dict[str, Operator]:
     """The table, which may lack the standard rows: those can take a build."""
     for module in _MODULES:
-        import_module(f"shaderloom.ops.{module}")
+        import_module(f"shaderloom.ops.families.{module}")
     return OPERATORS
 
 

@@ -8,8 +8,8 @@ from shaderloom.core.dtypes import DType, bool_, float32, int8, int64
 from shaderloom.core.errors import ArgumentError, Error, UnsupportedError
 from shaderloom.core.specs import Shape, dense_spec
 from shaderloom.ops.catalog import explain_unknown, operators_of
-from shaderloom.ops.plan import Plan
-from shaderloom.ops.table import Operator
+from shaderloom.ops.planning.operator import Operator
+from shaderloom.ops.planning.plan import Plan
 
 _SHAPE = (4, 4)
 # Operators whose tensors cannot be matrices.

@@ -3,7 +3,7 @@
 from shaderloom.graph.fusion import attention, chains, copies, epilogues, norms, rotary, weights
 from shaderloom.graph.fusion.editor import Editor
 from shaderloom.graph.ir import IR, Options
-from shaderloom.ops.plan import Plan
+from shaderloom.ops.planning.plan import Plan
 
 
 def fuse(ir: IR, options: Options, plan: Plan) -> IR:

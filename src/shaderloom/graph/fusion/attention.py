@@ -11,8 +11,8 @@ from shaderloom.graph.fusion.epilogues import steps_of
 from shaderloom.graph.fusion.terms import ADD, DIV, MUL, Term, either_order
 from shaderloom.graph.ir import Dimension, Node, Ref
 from shaderloom.graph.operators import internal_operator
-from shaderloom.ops.attention import MOST_HEAD_SIZE, MOST_KEYS_EACH, attention
-from shaderloom.ops.plan import Value
+from shaderloom.ops.families.attention import MOST_HEAD_SIZE, MOST_KEYS_EACH, attention
+from shaderloom.ops.planning.plan import Value
 
 _PRODUCTS = ("matmul", "bmm", "mm")
 _MOST_STEPS = 10

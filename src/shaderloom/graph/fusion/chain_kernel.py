@@ -9,10 +9,10 @@ from shaderloom.core.dtypes import DType, float32
 from shaderloom.core.specs import ceil_div
 from shaderloom.graph.fusion.terms import CAST, Term
 from shaderloom.graph.operators import internal_operator
-from shaderloom.ops.maps import common_storage, convert, dense, in_storage
-from shaderloom.ops.plan import Plan, Value
-from shaderloom.ops.shapes import broadcast_shapes, broadcast_to
-from shaderloom.ops.walks import walk, walk_rank
+from shaderloom.ops.families.maps import common_storage, convert, dense, in_storage
+from shaderloom.ops.planning.plan import Plan, Value
+from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to
+from shaderloom.ops.planning.strided import walk, walk_rank
 from shaderloom.registry import Kernel
 
 _GROUP = 128

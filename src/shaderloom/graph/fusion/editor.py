@@ -14,8 +14,8 @@ from shaderloom.graph.fusion.terms import CAST, Term, Tracer
 from shaderloom.graph.ir import IR, Constant, Dimension, Node, Options, Ref, exact_key, rename
 from shaderloom.graph.operators import find_operator, named_arguments
 from shaderloom.graph.passes import foldable, remove_dead_code
-from shaderloom.ops.plan import Plan
-from shaderloom.ops.promotion import cast_scalar
+from shaderloom.ops.planning.plan import Plan
+from shaderloom.ops.planning.promotion import cast_scalar
 
 RESHAPES = ("reshape", "squeeze", "unsqueeze")
 STRIDED_VIEWS = ("permute", "transpose", "expand", "slice", "select", "split", "getitem")

@@ -7,7 +7,7 @@ from shaderloom.core.dtypes import float32
 from shaderloom.graph.fusion.editor import RESHAPES, Editor, same_shape
 from shaderloom.graph.fusion.terms import ADD, MUL, Term
 from shaderloom.graph.ir import Node, Ref
-from shaderloom.ops.epilogue import activations
+from shaderloom.ops.families.epilogue import activations
 
 _PRODUCTS = ("linear", "quantized_linear", "matmul", "mm", "bmm", "addmm", "conv2d")
 _STEPS = ("activation", "mul", "add", "expression")

@@ -9,10 +9,10 @@ from shaderloom.graph.fusion.epilogues import steps_of
 from shaderloom.graph.fusion.terms import ADD, CAST, DIV, MUL, Term, either_order
 from shaderloom.graph.ir import Node, Ref
 from shaderloom.graph.operators import internal_operator
-from shaderloom.ops.convolution import scale_and_shift
-from shaderloom.ops.normalization import normalize_last
-from shaderloom.ops.plan import Value
-from shaderloom.ops.shapes import Dims, as_sizes
+from shaderloom.ops.families.convolution import scale_and_shift
+from shaderloom.ops.families.normalization import normalize_last
+from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.shapes import Dims, as_sizes
 
 internal_operator(scale_and_shift)
 

@@ -8,9 +8,9 @@ from shaderloom.graph.fusion.editor import Editor, same_shape
 from shaderloom.graph.fusion.terms import ADD, MUL, Term, either_order
 from shaderloom.graph.ir import Node, Ref
 from shaderloom.graph.operators import internal_operator
-from shaderloom.ops import views
-from shaderloom.ops.plan import Value
-from shaderloom.ops.shapes import broadcast_to
+from shaderloom.ops.families import views
+from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.shapes import broadcast_to
 
 
 @internal_operator

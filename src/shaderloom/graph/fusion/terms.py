@@ -10,9 +10,9 @@ from shaderloom.core.dtypes import DType, bool_
 from shaderloom.graph.ir import Node, Ref, exact_key, leaves, map_leaves
 from shaderloom.graph.operators import blank, call_operator, find_operator
 from shaderloom.graph.sizes import Size
-from shaderloom.ops import elementwise, rows
-from shaderloom.ops.plan import Plan, Value
-from shaderloom.ops.walks import SCALAR
+from shaderloom.ops.families import elementwise, rows
+from shaderloom.ops.planning.plan import Plan, Value
+from shaderloom.ops.planning.strided import SCALAR
 
 CAST = "cast"
 ADD, MUL, DIV = "binary_add", "binary_mul", "binary_div"

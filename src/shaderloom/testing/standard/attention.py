@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch.nn import functional
 
-from shaderloom.ops.attention import DECODING, scaled_dot_product_attention
+from shaderloom.ops.families.attention import DECODING, scaled_dot_product_attention
 from shaderloom.testing.compare import Array
 from shaderloom.testing.standard.contract import ROUNDING, attention_bound, to_torch, wide
 from shaderloom.testing.standard.harness import Harness

@@ -9,9 +9,9 @@ import numpy as np
 from shaderloom.core.dtypes import DType, bfloat16, bool_, float16, float32
 from shaderloom.graph.fusion.chain_kernel import run_term
 from shaderloom.graph.fusion.terms import ADD, CAST, MUL, Term
-from shaderloom.ops import elementwise, rows
-from shaderloom.ops.maps import convert
-from shaderloom.ops.plan import Value
+from shaderloom.ops.families import elementwise, rows
+from shaderloom.ops.families.maps import convert
+from shaderloom.ops.planning.plan import Value
 from shaderloom.testing.compare import Array
 from shaderloom.testing.standard.elementwise import TILE, sweep
 from shaderloom.testing.standard.harness import Harness

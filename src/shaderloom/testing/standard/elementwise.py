@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from shaderloom.core.dtypes import bool_
-from shaderloom.ops import elementwise, rows
+from shaderloom.ops.families import elementwise, rows
 from shaderloom.testing.compare import Array, as_array
 from shaderloom.testing.standard.contract import elementwise_answers, elementwise_bound, to_torch
 from shaderloom.testing.standard.harness import Harness

@@ -7,7 +7,7 @@ from typing import Any
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import DType
 from shaderloom.eager import PreparedCall
-from shaderloom.ops.plan import Plan
+from shaderloom.ops.planning.plan import Plan
 from shaderloom.registry import Kernel, Registry
 from shaderloom.testing.compare import Array
 from shaderloom.testing.trial import Trial

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch.nn import functional
 
-from shaderloom.ops import convolution, pooling
+from shaderloom.ops.families import convolution, pooling
 from shaderloom.testing.standard.contract import FLOAT32_STEP, to_torch, wide
 from shaderloom.testing.standard.harness import Harness
 from shaderloom.testing.trial import Case, Trial

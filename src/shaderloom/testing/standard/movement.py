@@ -8,9 +8,9 @@ import torch
 
 from shaderloom.core.dtypes import as_dtype, int32, int64
 from shaderloom.core.specs import Shape
-from shaderloom.ops import creation, indexing, maps, views
-from shaderloom.ops.plan import Plan, Value
-from shaderloom.ops.slices import index_copy
+from shaderloom.ops.families import creation, indexing, maps, views
+from shaderloom.ops.families.slices import index_copy
+from shaderloom.ops.planning.plan import Plan, Value
 from shaderloom.testing.compare import as_array
 from shaderloom.testing.standard.contract import to_torch, torch_dtype
 from shaderloom.testing.standard.elementwise import TILE

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from shaderloom.core.dtypes import bfloat16, float32, int8
-from shaderloom.ops import products, views
-from shaderloom.ops.plan import Value
-from shaderloom.ops.quantized_products import quantized_linear
+from shaderloom.ops.families import matmul, views
+from shaderloom.ops.families.quantized_matmul import quantized_linear
+from shaderloom.ops.planning.plan import Value
 from shaderloom.testing.compare import Array
 from shaderloom.testing.standard.contract import product_bound, to_torch, wide
 from shaderloom.testing.standard.harness import Harness
@@ -62,7 +62,7 @@ def gemm(trial: Trial) -> Iterator[Case]:
         return wide(x.astype(bfloat16.numpy) if rounds else x)
 
     def fused(x: Value, weight: Value, bias: Value, residual: Value) -> Value:
-        return products.linear(
+        return matmul.linear(
             x, weight, bias, activation="gelu", add=residual, mixed=True, **options
         )
 
@@ -75,8 +75,8 @@ def gemm(trial: Trial) -> Iterator[Case]:
 
     def transposed(a: Value, b: Value) -> Value:
         if weights != trial.dtype:
-            return products.linear(views.transpose(a, 0, 1), views.transpose(b, 0, 1), mixed=True)
-        return products.matmul(views.transpose(a, -1, -2), b, **options)
+            return matmul.linear(views.transpose(a, 0, 1), views.transpose(b, 0, 1), mixed=True)
+        return matmul.matmul(views.transpose(a, -1, -2), b, **options)
 
     batch = ((), ()) if weights != trial.dtype else ((2, 1), (3,))
     steps = (4,) if trial.storage == "texture" else (1, 4) if trial.physical.itemsize == 2 else (1,)
@@ -135,7 +135,7 @@ def _by_name(op: Callable[..., Value], names: tuple[str, ...], *values: Value) -
 
 def gemm_merge(trial: Trial) -> Iterator[Case]:
     def fused(c: Value, a: Value, b: Value) -> Value:
-        return products.addmm(c, a, b, alpha=0.5, beta=2, activation="relu", mul=0.25)
+        return matmul.addmm(c, a, b, alpha=0.5, beta=2, activation="relu", mul=0.25)
 
     for n in (4, 260) if trial.storage == "texture" else (3, 261):
         c, a, b = (trial.values(s, special=False) for s in ((2, n), (2, 2052), (2052, n)))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from shaderloom.core.dtypes import as_dtype
-from shaderloom.ops import quantization
+from shaderloom.ops.families import quantization
 from shaderloom.testing.compare import Array, as_array
 from shaderloom.testing.standard.contract import to_torch, torch_dtype, wide
 from shaderloom.testing.standard.harness import Harness

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from shaderloom.ops import normalization, teams
-from shaderloom.ops.plan import Value
+from shaderloom.ops.families import normalization, reduce_kernels
+from shaderloom.ops.planning.plan import Value
 from shaderloom.testing.compare import Array
 from shaderloom.testing.standard.contract import FLOAT32_STEP, sum_bound, to_torch, wide
 from shaderloom.testing.standard.harness import Harness
@@ -30,15 +30,15 @@ def _terms(trial: Trial, shape: tuple[int, ...], axis: int) -> Array:
 
 def reduce(trial: Trial) -> Iterator[Case]:
     op, floats = str(trial.kernel.axes["op"]), trial.dtype.is_floating_point
-    held = teams.accumulator(trial.dtype)
+    held = reduce_kernels.accumulator(trial.dtype)
 
     def launch(x: Value) -> Value:
         centres = None
         if op == "first_match":
-            centres = teams.reduce_middle("amax", x)
+            centres = reduce_kernels.reduce_middle("amax", x)
         elif op == "squared_deviation":
-            centres = teams.reduce_middle("sum", x, divisor=x.shape[1])
-        return teams.reduce_middle(op, x, centres=centres)
+            centres = reduce_kernels.reduce_middle("sum", x, divisor=x.shape[1])
+        return reduce_kernels.reduce_middle(op, x, centres=centres)
 
     for shape in _LAYOUTS:
         x = _terms(trial, shape, 1)
@@ -60,13 +60,15 @@ def reduce(trial: Trial) -> Iterator[Case]:
 
 
 def scan(trial: Trial) -> Iterator[Case]:
-    held = teams.accumulator(trial.dtype).numpy
+    held = reduce_kernels.accumulator(trial.dtype).numpy
     for shape in ((130, 1, 1), (3, 31, 5), (2, 32, 4), (2, 64, 3), (1, 2048, 1)):
         x = _terms(trial, shape, 1)
         with np.errstate(invalid="ignore"):
             expected = np.cumsum(wide(x), 1).astype(held)
         atol = 8 * FLOAT32_STEP * np.cumsum(np.nan_to_num(abs(wide(x)), posinf=0), 1)
-        yield Case({"x": x}, expected, run=Harness(trial).runner(teams.scan_middle, x), atol=atol)
+        yield Case(
+            {"x": x}, expected, run=Harness(trial).runner(reduce_kernels.scan_middle, x), atol=atol
+        )
 
 
 def normalize(trial: Trial) -> Iterator[Case]:

@@ -11,11 +11,11 @@ import numpy as np
 
 from shaderloom.core.dtypes import DType, as_dtype, bfloat16, float32
 from shaderloom.core.specs import Shape
-from shaderloom.ops import attention as attending
-from shaderloom.ops import gemm as multiplying
-from shaderloom.ops import products, views
-from shaderloom.ops.plan import Value
-from shaderloom.ops.quantized_products import quantized_linear
+from shaderloom.ops.families import attention as attending
+from shaderloom.ops.families import gemm as multiplying
+from shaderloom.ops.families import matmul, views
+from shaderloom.ops.families.quantized_matmul import quantized_linear
+from shaderloom.ops.planning.plan import Value
 from shaderloom.testing.compare import Array
 from shaderloom.testing.standard.contract import ROUNDING, product_bound, wide
 from shaderloom.testing.standard.harness import Harness
@@ -87,12 +87,12 @@ def gemm(trial: Trial) -> Iterator[Case]:
         return _case(trial, call, a @ b, _long_product_bound(a, b), x, given)
 
     def linear(x: Value, weight: Value) -> Value:
-        return products.linear(x, weight, fp32_precision=precision, mixed=True)
+        return matmul.linear(x, weight, fp32_precision=precision, mixed=True)
 
     def mm(x: Value, matrix: Value) -> Value:
         if mixed:
             return linear(x, views.transpose(matrix, 0, 1))
-        return products.mm(x, matrix, fp32_precision=precision)
+        return matmul.mm(x, matrix, fp32_precision=precision)
 
     size_class = trial.kernel.constants["size_class"]
     if size_class != multiplying.FEW_ROWS_ACROSS:

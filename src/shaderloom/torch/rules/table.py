@@ -12,7 +12,7 @@ import torch
 from shaderloom.core.errors import UnsupportedError
 from shaderloom.graph.recorder import Graph
 from shaderloom.ops.catalog import operators_of
-from shaderloom.ops.table import Operator
+from shaderloom.ops.planning.operator import Operator
 
 if TYPE_CHECKING:
     from shaderloom.torch.lowering import Lowering

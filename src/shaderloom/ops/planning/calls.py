@@ -8,9 +8,9 @@ import numpy as np
 
 from shaderloom.core.dtypes import bfloat16
 from shaderloom.core.errors import ArgumentError
-from shaderloom.ops.operand import Operand
-from shaderloom.ops.plan import Plan
-from shaderloom.ops.table import Operator
+from shaderloom.ops.planning.operand import Operand
+from shaderloom.ops.planning.operator import Operator
+from shaderloom.ops.planning.plan import Plan
 
 _float_bits = struct.Struct("d").pack
 _PLAIN = frozenset((int, bool, str, type(None), type(...)))

@@ -7,15 +7,15 @@ from functools import reduce
 from shaderloom.core.dtypes import int32
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import MAX_RANK
-from shaderloom.ops import views
-from shaderloom.ops.creation import arange, filled
-from shaderloom.ops.elementwise import masked_fill
-from shaderloom.ops.maps import convert, copy, copy_into, fitting_storage
-from shaderloom.ops.plan import Number, Value
-from shaderloom.ops.promotion import promote_types, result_type
-from shaderloom.ops.rows import binary
-from shaderloom.ops.shapes import Dims, as_sizes, wrap_dim, wrap_dims
-from shaderloom.ops.table import operator
+from shaderloom.ops.families import views
+from shaderloom.ops.families.creation import arange, filled
+from shaderloom.ops.families.elementwise import masked_fill
+from shaderloom.ops.families.maps import convert, copy, copy_into, fitting_storage
+from shaderloom.ops.families.rows import binary
+from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.plan import Number, Value
+from shaderloom.ops.planning.promotion import promote_types, result_type
+from shaderloom.ops.planning.shapes import Dims, as_sizes, wrap_dim, wrap_dims
 
 
 @operator

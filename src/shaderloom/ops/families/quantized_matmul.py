@@ -6,15 +6,15 @@ from typing import Any
 from shaderloom.core.dtypes import float32, int8, int32, uint8
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import contiguous_strides
-from shaderloom.ops import views
-from shaderloom.ops.epilogue import Epilogue, takes_epilogue
-from shaderloom.ops.factors import Codes, Factor
-from shaderloom.ops.gemm import in_storage_of, multiply, require_floats
-from shaderloom.ops.maps import convert, dense
-from shaderloom.ops.movement import cat
-from shaderloom.ops.plan import WINDOW_ALIGNMENT, Value
-from shaderloom.ops.reductions import sum as sum_along
-from shaderloom.ops.table import operator
+from shaderloom.ops.families import views
+from shaderloom.ops.families.epilogue import Epilogue, takes_epilogue
+from shaderloom.ops.families.gemm import in_storage_of, multiply, require_floats
+from shaderloom.ops.families.gemm_operands import Codes, Factor
+from shaderloom.ops.families.maps import convert, dense
+from shaderloom.ops.families.movement import cat
+from shaderloom.ops.families.reductions import sum as sum_along
+from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.plan import WINDOW_ALIGNMENT, Value
 
 
 def any_dtype(name: str, x: Value) -> dict[str, Any]:

@@ -6,13 +6,13 @@ from typing import Any
 from shaderloom.core.dtypes import float32
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import Shape, ceil_div
-from shaderloom.ops import views
-from shaderloom.ops.maps import convert, dense, fitting_storage
-from shaderloom.ops.plan import Value
-from shaderloom.ops.promotion import result_type
-from shaderloom.ops.shapes import Dims, as_sizes, wrap_dim
-from shaderloom.ops.table import operator
-from shaderloom.ops.teams import GROUP, team_size
+from shaderloom.ops.families import views
+from shaderloom.ops.families.maps import convert, dense, fitting_storage
+from shaderloom.ops.families.reduce_kernels import GROUP, team_size
+from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.promotion import result_type
+from shaderloom.ops.planning.shapes import Dims, as_sizes, wrap_dim
 
 _HELD = (1, 2, 4, 8, 16)
 # lavapipe ends a shader's loops after 65,535 turns in all, and a longer row would need more.

@@ -7,11 +7,11 @@ from typing import Any
 from shaderloom.core.dtypes import DType, bfloat16, float32
 from shaderloom.core.errors import ArgumentError, KernelLookupError, UnsupportedError
 from shaderloom.core.specs import Shape, ceil_div
-from shaderloom.ops.epilogue import Epilogue, stand_ins
-from shaderloom.ops.factors import Codes, Factor
-from shaderloom.ops.maps import convert, storage_for_rows
-from shaderloom.ops.matrix_hardware import holds_subgroups, matrix_arguments, matrix_for
-from shaderloom.ops.plan import Value
+from shaderloom.ops.families.epilogue import Epilogue, stand_ins
+from shaderloom.ops.families.gemm_operands import Codes, Factor
+from shaderloom.ops.families.maps import convert, storage_for_rows
+from shaderloom.ops.families.matrix_hardware import holds_subgroups, matrix_arguments, matrix_for
+from shaderloom.ops.planning.plan import Value
 from shaderloom.registry import Kernel
 
 FEW_ROWS, FEW_ROWS_ACROSS, FEW_ROWS_SHALLOW, SMALL, MEDIUM, LARGE = range(6)

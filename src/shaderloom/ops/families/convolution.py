@@ -6,22 +6,22 @@ from typing import Any
 from shaderloom.core.dtypes import float32
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.specs import Shape, ceil_div
-from shaderloom.ops import views
-from shaderloom.ops.creation import filled
-from shaderloom.ops.epilogue import Epilogue, stand_ins, takes_epilogue
-from shaderloom.ops.factors import Factor, Patches
-from shaderloom.ops.gemm import (
+from shaderloom.ops.families import views
+from shaderloom.ops.families.creation import filled
+from shaderloom.ops.families.epilogue import Epilogue, stand_ins, takes_epilogue
+from shaderloom.ops.families.gemm import (
     in_storage_of,
     multiply,
     output_selectors,
     require_floats,
     rounds_to_bfloat16,
 )
-from shaderloom.ops.maps import convert, dense, storage_for_rows
-from shaderloom.ops.plan import Value
-from shaderloom.ops.shapes import Dims, broadcast_to
-from shaderloom.ops.table import operator
-from shaderloom.ops.windows import Window, pair
+from shaderloom.ops.families.gemm_operands import Factor, Patches
+from shaderloom.ops.families.maps import convert, dense, storage_for_rows
+from shaderloom.ops.families.windows import Window, pair
+from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.shapes import Dims, broadcast_to
 
 _DEPTHWISE_GROUP = 128
 _MOST_DEPTHWISE_TAPS = 1 << 12

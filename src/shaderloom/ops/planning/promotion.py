@@ -16,7 +16,7 @@ from shaderloom.core.dtypes import (
     int64,
 )
 from shaderloom.core.errors import ArgumentError, UnsupportedError
-from shaderloom.ops.plan import Number, Value
+from shaderloom.ops.planning.plan import Number, Value
 
 _CATEGORIES = {"bool": 0, "int": 1, "uint": 1, "float": 2}
 _GREATEST = {float32: 3.4028234663852886e38, float16: 65504.0, bfloat16: 3.3895313892515355e38}

@@ -7,10 +7,17 @@ from collections.abc import Sequence
 
 from shaderloom.core.errors import ArgumentError, IndexOutOfRangeError, UnsupportedError
 from shaderloom.core.specs import MAX_ELEMENTS, MAX_RANK, Shape
-from shaderloom.ops.maps import copy
-from shaderloom.ops.plan import Value
-from shaderloom.ops.shapes import Dims, as_sizes, broadcast_to, coalesce, wrap_dim, wrap_dims
-from shaderloom.ops.table import operator
+from shaderloom.ops.families.maps import copy
+from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.shapes import (
+    Dims,
+    as_sizes,
+    broadcast_to,
+    coalesce,
+    wrap_dim,
+    wrap_dims,
+)
 
 
 def _require_supported(shape: Sequence[int]) -> None:

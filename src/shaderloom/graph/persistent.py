@@ -11,7 +11,7 @@ from shaderloom.graph.ir import IR, Node, Ref, State, map_leaves
 from shaderloom.graph.operators import blank, call_operator, find_operator
 from shaderloom.graph.passes import foldable
 from shaderloom.graph.schedule import blamed_on
-from shaderloom.ops.plan import Plan
+from shaderloom.ops.planning.plan import Plan
 
 
 def fold_constants(

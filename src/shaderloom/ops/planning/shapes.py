@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import Shape
-from shaderloom.ops.plan import Value
+from shaderloom.ops.planning.plan import Value
 
 Dims = int | Sequence[int]
 

@@ -7,15 +7,15 @@ from typing import Any
 from shaderloom.core.dtypes import bool_, float32
 from shaderloom.core.errors import ArgumentError, KernelLookupError, UnsupportedError
 from shaderloom.core.specs import Shape, ceil_div
-from shaderloom.ops import views
-from shaderloom.ops.creation import filled
-from shaderloom.ops.factors import Factor
-from shaderloom.ops.gemm import in_storage_of, output_selectors, require_floats
-from shaderloom.ops.maps import in_storage, storage_for_rows
-from shaderloom.ops.matrix_hardware import holds_subgroups, matrix_arguments, matrix_for
-from shaderloom.ops.plan import Value
-from shaderloom.ops.shapes import broadcast_shapes, broadcast_to, moving_strides
-from shaderloom.ops.table import operator
+from shaderloom.ops.families import views
+from shaderloom.ops.families.creation import filled
+from shaderloom.ops.families.gemm import in_storage_of, output_selectors, require_floats
+from shaderloom.ops.families.gemm_operands import Factor
+from shaderloom.ops.families.maps import in_storage, storage_for_rows
+from shaderloom.ops.families.matrix_hardware import holds_subgroups, matrix_arguments, matrix_for
+from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to, moving_strides
 from shaderloom.registry import Kernel
 
 DECODING, MANY_QUERIES, WIDE_HEADS, STACKED = range(4)

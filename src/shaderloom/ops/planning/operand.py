@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NoReturn, Self
 
 from shaderloom.core.errors import ArgumentError
-from shaderloom.ops.table import NO_WRITES, OPERATORS
+from shaderloom.ops.planning.operator import NO_WRITES, OPERATORS
 
 _TAKE_SIZES = ("reshape", "permute", "expand", "repeat", "flip")
 

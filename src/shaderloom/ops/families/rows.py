@@ -8,10 +8,10 @@ from typing import Any
 
 from shaderloom.core.dtypes import DType, as_dtype, bool_, float32
 from shaderloom.core.errors import ArgumentError, UnsupportedError
-from shaderloom.ops.maps import convert, copy, map_operands
-from shaderloom.ops.plan import Number, Value
-from shaderloom.ops.promotion import cast_scalar, checked_scalar, result_type
-from shaderloom.ops.table import NO_WRITES, Operator
+from shaderloom.ops.families.maps import convert, copy, map_operands
+from shaderloom.ops.planning.operator import NO_WRITES, Operator
+from shaderloom.ops.planning.plan import Number, Value
+from shaderloom.ops.planning.promotion import cast_scalar, checked_scalar, result_type
 from shaderloom.registry import Registry
 
 

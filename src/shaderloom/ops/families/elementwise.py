@@ -4,12 +4,12 @@ import math
 
 from shaderloom.core.dtypes import bool_, float16, float32, int64
 from shaderloom.core.errors import ArgumentError
-from shaderloom.ops.creation import fill_scalar, filled
-from shaderloom.ops.maps import convert, copy, map_operands
-from shaderloom.ops.plan import Number, Value
-from shaderloom.ops.promotion import cast_scalar, checked_scalar, result_type
-from shaderloom.ops.rows import binary, refuse_inplace, unary
-from shaderloom.ops.table import operator
+from shaderloom.ops.families.creation import fill_scalar, filled
+from shaderloom.ops.families.maps import convert, copy, map_operands
+from shaderloom.ops.families.rows import binary, refuse_inplace, unary
+from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.plan import Number, Value
+from shaderloom.ops.planning.promotion import cast_scalar, checked_scalar, result_type
 
 
 @operator

@@ -6,16 +6,16 @@ from typing import Any
 from shaderloom.core.dtypes import DType, float32, int8, int16, int32, uint8
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import ceil_div
-from shaderloom.ops import views
-from shaderloom.ops.gemm import in_storage_of, require_floats
-from shaderloom.ops.indexing import require_index
-from shaderloom.ops.maps import convert, dense
-from shaderloom.ops.plan import Value
-from shaderloom.ops.promotion import cast_scalar, promote_types
-from shaderloom.ops.quantized_products import any_dtype, code_layout
-from shaderloom.ops.shapes import wrap_dim
-from shaderloom.ops.table import operator
-from shaderloom.ops.walks import BY_ELEMENT, BY_TEXEL
+from shaderloom.ops.families import views
+from shaderloom.ops.families.gemm import in_storage_of, require_floats
+from shaderloom.ops.families.indexing import require_index
+from shaderloom.ops.families.maps import convert, dense
+from shaderloom.ops.families.quantized_matmul import any_dtype, code_layout
+from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.promotion import cast_scalar, promote_types
+from shaderloom.ops.planning.shapes import wrap_dim
+from shaderloom.ops.planning.strided import BY_ELEMENT, BY_TEXEL
 from shaderloom.registry import Kernel
 
 _GROUP = 128

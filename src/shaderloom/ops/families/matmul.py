@@ -6,16 +6,16 @@ from typing import Any
 from shaderloom.core.dtypes import bfloat16, float16, float32
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import Shape
-from shaderloom.ops import views
-from shaderloom.ops.creation import filled
-from shaderloom.ops.epilogue import Epilogue, takes_epilogue
-from shaderloom.ops.factors import Factor
-from shaderloom.ops.gemm import in_storage_of, multiply, require_floats, rounds_to_bfloat16
-from shaderloom.ops.maps import convert, dense
-from shaderloom.ops.movement import cat
-from shaderloom.ops.plan import Number, Value
-from shaderloom.ops.shapes import broadcast_shapes, broadcast_to, coalesce, without_repeats
-from shaderloom.ops.table import operator
+from shaderloom.ops.families import views
+from shaderloom.ops.families.creation import filled
+from shaderloom.ops.families.epilogue import Epilogue, takes_epilogue
+from shaderloom.ops.families.gemm import in_storage_of, multiply, require_floats, rounds_to_bfloat16
+from shaderloom.ops.families.gemm_operands import Factor
+from shaderloom.ops.families.maps import convert, dense
+from shaderloom.ops.families.movement import cat
+from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.plan import Number, Value
+from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to, coalesce, without_repeats
 
 
 def _product(x: Value, y: Value, epilogue: Epilogue, fp32_precision: str) -> Value:

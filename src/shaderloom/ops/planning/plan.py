@@ -10,11 +10,11 @@ from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import DType, as_dtype, float32
 from shaderloom.core.errors import UnsupportedError
 from shaderloom.core.specs import Described, TensorSpec, contiguous_strides, dense_spec
-from shaderloom.ops.operand import Operand
+from shaderloom.ops.planning.operand import Operand
 from shaderloom.registry import Kernel, Registry
 
 if TYPE_CHECKING:
-    from shaderloom.ops.table import Operator
+    from shaderloom.ops.planning.operator import Operator
 
 Number = bool | int | float
 Window = tuple[int, int]

@@ -6,13 +6,13 @@ from typing import Any
 from shaderloom.core.dtypes import float32
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.specs import Shape, ceil_div
-from shaderloom.ops.gemm import output_selectors, require_floats
-from shaderloom.ops.maps import convert, dense, fitting_storage
-from shaderloom.ops.plan import Value
-from shaderloom.ops.reductions import mean
-from shaderloom.ops.shapes import Dims
-from shaderloom.ops.table import operator
-from shaderloom.ops.windows import Window, pair
+from shaderloom.ops.families.gemm import output_selectors, require_floats
+from shaderloom.ops.families.maps import convert, dense, fitting_storage
+from shaderloom.ops.families.reductions import mean
+from shaderloom.ops.families.windows import Window, pair
+from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.shapes import Dims
 
 _GROUP = 128
 # A larger window is pooled along rows and then down columns, which is quicker, and keeps within

@@ -5,12 +5,12 @@ from typing import Any
 
 from shaderloom.core.dtypes import DType, bool_, float32, int32, int64, uint8
 from shaderloom.core.errors import ArgumentError
-from shaderloom.ops.maps import convert, dense
-from shaderloom.ops.plan import Value
-from shaderloom.ops.promotion import result_type
-from shaderloom.ops.shapes import Dims, wrap_dim, wrap_dims
-from shaderloom.ops.table import operator
-from shaderloom.ops.teams import as_three_dims, reduce_middle, scan_middle
+from shaderloom.ops.families.maps import convert, dense
+from shaderloom.ops.families.reduce_kernels import as_three_dims, reduce_middle, scan_middle
+from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.promotion import result_type
+from shaderloom.ops.planning.shapes import Dims, wrap_dim, wrap_dims
 
 
 def _dims(x: Value, dim: Dims | None) -> list[int]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from shaderloom.core.dtypes import DType
-from shaderloom.ops import views
-from shaderloom.ops.maps import convert, copy, in_storage
-from shaderloom.ops.plan import Value
-from shaderloom.ops.shapes import broadcast_to, moving_strides, without_repeats
+from shaderloom.ops.families import views
+from shaderloom.ops.families.maps import convert, copy, in_storage
+from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.shapes import broadcast_to, moving_strides, without_repeats
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from shaderloom.core.dtypes import DType, float32, int32, int64
 from shaderloom.core.specs import ceil_div
-from shaderloom.ops import views
-from shaderloom.ops.maps import convert, dense
-from shaderloom.ops.movement import pad
-from shaderloom.ops.plan import Value
+from shaderloom.ops.families import views
+from shaderloom.ops.families.maps import convert, dense
+from shaderloom.ops.families.movement import pad
+from shaderloom.ops.planning.plan import Value
 
 GROUP = 128
 # Enough invocations to fill a large GPU.

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from shaderloom.core.specs import Shape
-from shaderloom.ops.plan import Value
-from shaderloom.ops.shapes import coalesce
+from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.shapes import coalesce
 
 DENSE, SCALAR, BY_TEXEL, BY_ELEMENT = range(4)
 

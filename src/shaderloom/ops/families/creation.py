@@ -7,17 +7,17 @@ from typing import Any
 from shaderloom.core.dtypes import DType, bool_, float32, int64
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import STORAGES, Shape
-from shaderloom.ops.maps import convert, copy, fitting_storage, launch_map
-from shaderloom.ops.plan import Number, Plan, Value
-from shaderloom.ops.promotion import (
+from shaderloom.ops.families.maps import convert, copy, fitting_storage, launch_map
+from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.plan import Number, Plan, Value
+from shaderloom.ops.planning.promotion import (
     cast_scalar,
     checked_scalar,
     require_held,
     require_operator_dtype,
     scalar_dtype,
 )
-from shaderloom.ops.shapes import Dims, as_sizes
-from shaderloom.ops.table import operator
+from shaderloom.ops.planning.shapes import Dims, as_sizes
 
 
 def _generate(

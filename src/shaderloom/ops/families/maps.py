@@ -6,10 +6,10 @@ from typing import Any
 
 from shaderloom.core.dtypes import OPERATOR_DTYPES, DType
 from shaderloom.core.specs import Shape, ceil_div, dense_spec
-from shaderloom.ops.plan import Number, Plan, Value
-from shaderloom.ops.promotion import require_held, require_operator_dtype
-from shaderloom.ops.shapes import broadcast_shapes, broadcast_to, coalesce, without_repeats
-from shaderloom.ops.walks import BY_ELEMENT, BY_TEXEL, DENSE, SCALAR, walk, walk_rank
+from shaderloom.ops.planning.plan import Number, Plan, Value
+from shaderloom.ops.planning.promotion import require_held, require_operator_dtype
+from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to, coalesce, without_repeats
+from shaderloom.ops.planning.strided import BY_ELEMENT, BY_TEXEL, DENSE, SCALAR, walk, walk_rank
 from shaderloom.registry import Kernel
 
 _GROUP = 128

@@ -9,18 +9,18 @@ import numpy as np
 from shaderloom.core.dtypes import bool_, int32, int64, uint8
 from shaderloom.core.errors import ArgumentError, IndexOutOfRangeError, UnsupportedError
 from shaderloom.core.specs import Shape, ceil_div, contiguous_strides
-from shaderloom.ops import views
-from shaderloom.ops.creation import arange, filled
-from shaderloom.ops.elementwise import where
-from shaderloom.ops.maps import convert, fitting_storage
-from shaderloom.ops.movement import cat
-from shaderloom.ops.plan import Value
-from shaderloom.ops.promotion import result_type
-from shaderloom.ops.reductions import cumsum
-from shaderloom.ops.rows import binary
-from shaderloom.ops.shapes import wrap_dim
-from shaderloom.ops.table import operator
-from shaderloom.ops.walks import BY_ELEMENT, BY_TEXEL, walk, walk_rank
+from shaderloom.ops.families import views
+from shaderloom.ops.families.creation import arange, filled
+from shaderloom.ops.families.elementwise import where
+from shaderloom.ops.families.maps import convert, fitting_storage
+from shaderloom.ops.families.movement import cat
+from shaderloom.ops.families.reductions import cumsum
+from shaderloom.ops.families.rows import binary
+from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.promotion import result_type
+from shaderloom.ops.planning.shapes import wrap_dim
+from shaderloom.ops.planning.strided import BY_ELEMENT, BY_TEXEL, walk, walk_rank
 
 _GROUP = 128
 

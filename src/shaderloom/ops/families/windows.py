@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import Shape
-from shaderloom.ops.shapes import Dims, as_sizes
+from shaderloom.ops.planning.shapes import Dims, as_sizes
 
 
 def pair(sizes: Dims, name: str, least: int) -> Shape:

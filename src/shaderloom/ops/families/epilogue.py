@@ -11,13 +11,13 @@ from typing import Any, Self
 from shaderloom.core.dtypes import DType, float32
 from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.core.specs import Shape
-from shaderloom.ops import views
-from shaderloom.ops.maps import convert, copy, in_storage
-from shaderloom.ops.plan import Number, Plan, Value
-from shaderloom.ops.promotion import cast_scalar, promote_types
-from shaderloom.ops.rows import Row, rows_of, unary_scalars
-from shaderloom.ops.shapes import broadcast_to
-from shaderloom.ops.table import Definition
+from shaderloom.ops.families import views
+from shaderloom.ops.families.maps import convert, copy, in_storage
+from shaderloom.ops.families.rows import Row, rows_of, unary_scalars
+from shaderloom.ops.planning.operator import Definition
+from shaderloom.ops.planning.plan import Number, Plan, Value
+from shaderloom.ops.planning.promotion import cast_scalar, promote_types
+from shaderloom.ops.planning.shapes import broadcast_to
 from shaderloom.registry import Kernel
 from shaderloom.standard import rebuilt
 

@@ -5,13 +5,13 @@ import math
 from shaderloom.core.dtypes import int64
 from shaderloom.core.errors import ArgumentError, IndexOutOfRangeError
 from shaderloom.core.specs import ceil_div
-from shaderloom.ops import views
-from shaderloom.ops.maps import convert, copy, copy_into, dense
-from shaderloom.ops.plan import Value
-from shaderloom.ops.promotion import result_type
-from shaderloom.ops.shapes import wrap_dim
-from shaderloom.ops.table import operator
-from shaderloom.ops.walks import walk, walk_rank
+from shaderloom.ops.families import views
+from shaderloom.ops.families.maps import convert, copy, copy_into, dense
+from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.promotion import result_type
+from shaderloom.ops.planning.shapes import wrap_dim
+from shaderloom.ops.planning.strided import walk, walk_rank
 
 _GROUP = 128
 

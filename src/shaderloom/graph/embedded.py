@@ -29,7 +29,7 @@ def release_digest() -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class _CarriedKernel(Kernel):
+class _EmbeddedKernel(Kernel):
     code: bytes = field(default=b"", repr=False)
 
     def spirv(self) -> bytes:
@@ -38,7 +38,7 @@ class _CarriedKernel(Kernel):
         return self.code
 
 
-class CarriedLibrary(Manifest):
+class EmbeddedLibrary(Manifest):
     """Unpacks what `pack` made, in memory."""
 
     def __init__(self, path: Path, packed: bytes, standard: bool = False) -> None:
@@ -51,16 +51,16 @@ class CarriedLibrary(Manifest):
         self._modules: Mapping[str, bytes] = {
             digest: modules[start:end] for digest, (start, end) in json.loads(index).items()
         }
-        self._carried: dict[str, Kernel] = {}
+        self._embedded: dict[str, Kernel] = {}
         super().__init__(path, manifest)
 
     def kernel(self, entry: Entry) -> Kernel:
-        if entry.name not in self._carried:
+        if entry.name not in self._embedded:
             plain = super().kernel(entry)
             given: dict[str, Any] = vars(plain) | {"path": self.folder}
             code = self._modules.get(plain.digest, b"")
-            self._carried[entry.name] = _CarriedKernel(**given, code=code)
-        return self._carried[entry.name]
+            self._embedded[entry.name] = _EmbeddedKernel(**given, code=code)
+        return self._embedded[entry.name]
 
 
 def pack(kernels: Iterable[tuple[Kernel, int]]) -> bytes:
@@ -79,13 +79,13 @@ def pack(kernels: Iterable[tuple[Kernel, int]]) -> bytes:
 
 @lru_cache(maxsize=4)
 def pack_library(library: Manifest) -> bytes:
-    if isinstance(library, CarriedLibrary):
+    if isinstance(library, EmbeddedLibrary):
         return library.packed
     entries = [entry for family in library.families for entry in library.entries(family)]
     return pack((library.kernel(entry), entry.priority) for entry in entries)
 
 
 def is_standard(library: Manifest) -> bool:
-    if isinstance(library, CarriedLibrary):
+    if isinstance(library, EmbeddedLibrary):
         return library.standard
     return library.folder == Registry.standard().manifests[0].folder

@@ -1,0 +1,1 @@
+"""The standard operators, by the families of kernels that they launch."""

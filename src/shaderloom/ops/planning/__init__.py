@@ -1,0 +1,1 @@
+"""What every operator is made with: plans, their tensors, shapes and dtype promotion."""
