@@ -15,10 +15,10 @@ from shaderloom.core.specs import TensorSpec
 from shaderloom.ops.planning.calls import call_key, plan_call
 from shaderloom.ops.planning.operand import Operand
 from shaderloom.ops.planning.operator import Operator, default_executors, registry_finders
-from shaderloom.ops.planning.plan import Plan, UncountedMaskError, Value, Window
+from shaderloom.ops.planning.plan import ByteRange, Plan, UncountedMaskError, Value
 from shaderloom.registry import Registry
 
-_MOST_PLANS = 2048
+_MAX_PLANS = 2048
 
 
 class Tensor(Operand, runtime.Tensor):
@@ -69,7 +69,7 @@ class PreparedCall(NamedTuple):
     """A plan with its pipelines made and its constants packed."""
 
     allocations: Sequence[TensorSpec]
-    launches: Sequence[tuple[runtime.Launch, Sequence[tuple[int, Window | None]]]]
+    launches: Sequence[tuple[runtime.Launch, Sequence[tuple[int, ByteRange | None]]]]
     results: Sequence[tuple[int, TensorSpec]]
     single: bool
 
@@ -178,7 +178,7 @@ class Device(runtime.Device):
                 continue
             # A plan that depends on values serves this call alone.
             if not true_counts:
-                if len(self._calls) >= _MOST_PLANS:
+                if len(self._calls) >= _MAX_PLANS:
                     self._calls.clear()
                 self._calls[key] = call
         return call.run(self, tensors, self.allocate)

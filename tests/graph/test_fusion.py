@@ -203,7 +203,7 @@ MASKINGS = {
 @pytest.mark.parametrize("masking", first_by_default(MASKINGS, 4))
 def test_attention_keeps_the_meaning_of_its_mask(rec, masking):
     program = rec.compare(written_out(rec, "float32", MASKINGS[masking]), 1e-5, sizes=(0, 3))
-    assert operators(program)[-1] == "written_out_attention"
+    assert operators(program)[-1] == "decomposed_attention"
     assert launches(program) == (1 if masking in ("none", "where -inf") else 2)
     assert np.isnan(rec.call(program, 3)[:, 1]).all() == ("-inf" in masking)
 

@@ -11,7 +11,7 @@ from torch_models import compile_text_model
 
 TEXT = {"vocab_size": 96, "hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 2}
 LLAMA = {**TEXT, "intermediate_size": 48, "num_key_value_heads": 2}
-ATTENTION = {"eager": "written_out_attention", "sdpa": "scaled_dot_product_attention"}
+ATTENTION = {"eager": "decomposed_attention", "sdpa": "scaled_dot_product_attention"}
 
 
 def built(kind, dtype=torch.float32, **settings):

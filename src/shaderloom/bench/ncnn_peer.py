@@ -29,7 +29,7 @@ from shaderloom.bench.session import Session
 _PATIENCE = 60.0
 _LEAST_TIMING = 0.02
 # Root mean square, over that of the result. ncnn's fastest 16-bit layers also sum in 16 bits.
-_MOST_ERROR = {"float32": 1e-4, "float16": 0.03, "bfloat16": 0.1}
+_MAX_ERROR = {"float32": 1e-4, "float16": 0.03, "bfloat16": 0.1}
 
 
 class Ncnn:
@@ -58,7 +58,7 @@ class Ncnn:
                         ncnn_nets.write_network(layer, session.array, Path(folder))
                         setting = (session.device.name, expected.dtype, layer.repeats)
                         output = worker.call(_load, index, folder, *setting)
-                    _check(output, expected.values, _MOST_ERROR[expected.dtype])
+                    _check(output, expected.values, _MAX_ERROR[expected.dtype])
                     seconds[index] = statistics.median(worker.call(_time, index) for _ in range(3))
                 except PeerMissingError as error:
                     problems.append(f"{layer.kind}: {error}")

@@ -44,14 +44,14 @@ def covering(demands: Iterable[Demand]) -> Demand:
     return total
 
 
-class Layout(NamedTuple):
+class Placement(NamedTuple):
     places: dict[int, int | Texture]
     """By slot: an offset in the buffer, or a texture."""
     demand: Demand
     live_bytes: int
 
 
-def lay_out(schedule: Schedule) -> Layout:
+def lay_out(schedule: Schedule) -> Placement:
     demand, first, last = Demand(), dict[int, int](), dict[int, int]()
     for position, (action, slots, _) in enumerate(schedule.steps):
         for slot in slots:
@@ -62,7 +62,7 @@ def lay_out(schedule: Schedule) -> Layout:
             demand.download += nbytes * action.to_host
             demand.upload += nbytes * (not action.to_host)
 
-    specs = {n: schedule.slots[n].spec for n in first if schedule.slots[n].resident is None}
+    specs = {n: schedule.slots[n].spec for n in first if schedule.slots[n].persistent is None}
     lives = {slot: Lifetime(spec.nbytes, first[slot], last[slot]) for slot, spec in specs.items()}
     buffers = [slot for slot, spec in specs.items() if spec.storage == "buffer"]
     offsets, demand.buffer = memory.place([lives[slot] for slot in buffers])
@@ -73,7 +73,7 @@ def lay_out(schedule: Schedule) -> Layout:
     for (slot, kind), number in zip(kinds.items(), numbers, strict=True):
         places[slot] = texture = (*kind, number)
         demand.need_texture(texture, specs[slot])
-    return Layout(places, demand, memory.largest_live_set(list(lives.values())))
+    return Placement(places, demand, memory.largest_live_set(list(lives.values())))
 
 
 class Arena:

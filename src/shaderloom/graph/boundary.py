@@ -15,7 +15,7 @@ from shaderloom.graph.ir import IR, Ref, leaves
 from shaderloom.graph.sizes import Size, Symbol, evaluate
 from shaderloom.runtime.host import Array, read_host
 
-Binding = dict[str, int]
+SymbolValues = dict[str, int]
 
 _NESTS = (tuple, list, dict)
 
@@ -73,8 +73,8 @@ class Boundary:
             numbers += arg.shape
         return arrays, tuple(numbers)
 
-    def binding(self, numbers: Sequence[int]) -> Binding:
-        found: Binding = {}
+    def binding(self, numbers: Sequence[int]) -> SymbolValues:
+        found: SymbolValues = {}
         for name, index in self._solutions:
             place, size = self._sizes[index]
             at_0, at_1 = (evaluate(size, found | {name: value}) for value in (0, 1))
@@ -86,11 +86,11 @@ class Boundary:
                 raise ArgumentError(f"{place} must be {rule}{wanted}, and is {number}.")
         return self.completed(found)
 
-    def numbers(self, binding: Binding) -> tuple[int, ...]:
+    def numbers(self, binding: SymbolValues) -> tuple[int, ...]:
         """The row that `read` gives for a call at these sizes."""
         return tuple(evaluate(size, binding) for _, size in self._sizes)
 
-    def completed(self, sizes: Mapping[str, int]) -> Binding:
+    def completed(self, sizes: Mapping[str, int]) -> SymbolValues:
         """Fill in the examples of the symbols that are not given."""
         for name, value in sizes.items():
             if name not in self.symbols:
@@ -159,7 +159,7 @@ def _require_within(symbol: Symbol, value: int, lead: str) -> None:
         raise ArgumentError(f"{lead}{symbol.name} = {value!r} is outside its bounds, {bounds}.")
 
 
-def demanding_bindings(symbols: Sequence[Symbol], most: int) -> Iterator[Binding]:
+def demanding_bindings(symbols: Sequence[Symbol], most: int) -> Iterator[SymbolValues]:
     """Every binding, if there are at most `most`; or else those likeliest to need most memory.
 
     Scratch memory is not monotonic: an odd size may need a copy that a round one does not, and a

@@ -13,7 +13,7 @@ from shaderloom.core.errors import LibraryError
 from shaderloom.registry import Kernel, Registry
 from shaderloom.registry.manifest import Entry, Manifest, Record, write_manifest
 
-_MOST_BYTES = 1 << 29
+_MAX_BYTES = 1 << 29
 _LAUNCHERS_AND_KERNELS = ("ops", "graph/fusion", "variants", "shader_templates")
 
 
@@ -43,8 +43,8 @@ class EmbeddedLibrary(Manifest):
 
     def __init__(self, path: Path, packed: bytes, standard: bool = False) -> None:
         self.packed, self.standard = packed, standard
-        unpacker = lzma.LZMADecompressor(memlimit=_MOST_BYTES)
-        content = unpacker.decompress(packed, _MOST_BYTES)
+        unpacker = lzma.LZMADecompressor(memlimit=_MAX_BYTES)
+        content = unpacker.decompress(packed, _MAX_BYTES)
         if not unpacker.eof:
             raise ValueError("a library is cut short, or too large")
         index, manifest, modules = content.split(b"\n", 2)

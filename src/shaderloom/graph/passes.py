@@ -29,7 +29,7 @@ def optimize(ir: IR, options: Options, plan: Plan) -> IR:
 
 
 def simplify(ir: IR) -> IR:
-    return remove_dead_code(merge_repeats(ir))
+    return remove_dead_code(merge_common_subexpressions(ir))
 
 
 def remove_dead_code(ir: IR) -> IR:
@@ -43,7 +43,7 @@ def remove_dead_code(ir: IR) -> IR:
     return replace(ir, nodes=tuple(kept[::-1]), constants=constants)
 
 
-def merge_repeats(ir: IR) -> IR:
+def merge_common_subexpressions(ir: IR) -> IR:
     """Make one of equal calls, and one of constants that view the same host memory."""
     first: dict[Hashable, tuple[Ref, ...]] = {}
     names: dict[Ref, Ref] = {}

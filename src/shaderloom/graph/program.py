@@ -16,7 +16,7 @@ from shaderloom.core.errors import ArgumentError, Error, did_you_mean
 from shaderloom.eager import Device, Tensor
 from shaderloom.graph import saving
 from shaderloom.graph.arena import Arena, Demand, covering, lay_out
-from shaderloom.graph.boundary import Binding, Boundary, demanding_bindings
+from shaderloom.graph.boundary import Boundary, SymbolValues, demanding_bindings
 from shaderloom.graph.ir import IR, Dimension, Options, Ref, map_leaves
 from shaderloom.graph.memory import aligned
 from shaderloom.graph.operators import concrete, new_plan
@@ -29,7 +29,7 @@ from shaderloom.graph.schedule import Scheduler
 from shaderloom.registry import Registry
 from shaderloom.runtime.host import Array
 
-_MOST_REPLAYS = 64
+_MAX_REPLAYS = 64
 # Sizing the memory plans about this many nodes in all, over a number of bindings in this range.
 _NODES_TRIED, _BINDINGS_TRIED = 4000, (8, 66)
 # For bindings that were not tried, where the planner may do a little worse.
@@ -61,13 +61,13 @@ class Program:
         self._optimized = optimize(self._source, options, plan)
         self._boundary = Boundary(self._optimized, options.force_fp16, device.float64_as_float32)
         self._binding = self._boundary.completed({})
-        self._ir, self._residents = fold_constants(self._optimized, device, plan, options.storage)
+        self._ir, self._persistent = fold_constants(self._optimized, device, plan, options.storage)
         for state in self._ir.states:
             shape: Any = state.ref.shape
             tensor = device.empty(shape, state.ref.dtype, state.storage or options.storage)
-            self._residents[state.ref] = tensor
+            self._persistent[state.ref] = tensor
         self.reset()
-        self._scheduler = Scheduler(self._ir, plan, options.storage, self._residents)
+        self._scheduler = Scheduler(self._ir, plan, options.storage, self._persistent)
         self._arena = Arena(device, self._demand_of_bounds())
         # Only recording checks a kernel's arguments.
         if not ir.symbols or any(node.kernel for node in self._ir.nodes):
@@ -93,7 +93,7 @@ class Program:
     def states(self) -> dict[str, Tensor]:
         """The tensors that stay on the device, by name. They can be read and written."""
         self._require_open()
-        return {state.name: self._residents[state.ref] for state in self._ir.states}
+        return {state.name: self._persistent[state.ref] for state in self._ir.states}
 
     def reset(self, *names: str) -> None:
         """Give the named states, or all, their initial values."""
@@ -110,7 +110,7 @@ class Program:
         """The device memory at these sizes; by default, at those of the last call."""
         with self._lock:
             layout = lay_out(self._scheduler.schedule(self._binding_with(sizes)))
-            held = {id(each.memory): each.memory.nbytes for each in self._residents.values()}
+            held = {id(each.memory): each.memory.nbytes for each in self._persistent.values()}
             states = sum(each.nbytes for each in self.states.values())
             return MemoryUse(
                 layout.demand.device_bytes,
@@ -167,7 +167,7 @@ class Program:
             if not self._closed:
                 self._closed, self._last = True, None
                 self._replays.clear()
-                self._residents.clear()
+                self._persistent.clear()
                 del self._arena
 
     def __enter__(self) -> Self:
@@ -183,7 +183,7 @@ class Program:
         if self._closed:
             raise ArgumentError("The program is closed.")
 
-    def _binding_with(self, sizes: Mapping[str, int]) -> Binding:
+    def _binding_with(self, sizes: Mapping[str, int]) -> SymbolValues:
         self._require_open()
         return self._boundary.completed({**self._binding, **sizes})
 
@@ -209,18 +209,18 @@ class Program:
             replays.move_to_end(numbers)
             return replays[numbers]
         replay = replays[numbers] = self._record(self._boundary.binding(numbers))
-        if len(replays) > _MOST_REPLAYS:
+        if len(replays) > _MAX_REPLAYS:
             replays.popitem(last=False)
         return replay
 
-    def _record(self, binding: Binding, profile: bool = False) -> Replay:
+    def _record(self, binding: SymbolValues, profile: bool = False) -> Replay:
         self._require_open()
         schedule = self._scheduler.schedule(binding)
         layout = lay_out(schedule)
         if not self._arena.holds(layout.demand):
             self._arena = Arena(self.device, covering([self._arena.demand, layout.demand]))
             self._replays.clear()
-        return Replay(self.device, schedule, layout, self._arena, self._residents, profile)
+        return Replay(self.device, schedule, layout, self._arena, self._persistent, profile)
 
     def _demand_of_bounds(self) -> Demand:
         demands = [lay_out(self._scheduler.schedule(self._binding)).demand]

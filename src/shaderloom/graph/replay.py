@@ -8,7 +8,7 @@ import numpy as np
 from shaderloom.core.errors import ArgumentError, Error
 from shaderloom.core.specs import TensorSpec
 from shaderloom.eager import Device, Tensor
-from shaderloom.graph.arena import Arena, Layout
+from shaderloom.graph.arena import Arena, Placement
 from shaderloom.graph.ir import Node, Ref, map_leaves
 from shaderloom.graph.memory import aligned
 from shaderloom.graph.schedule import (
@@ -56,9 +56,9 @@ class Replay:
         self,
         device: Device,
         schedule: Schedule,
-        layout: Layout,
+        layout: Placement,
         arena: Arena,
-        residents: Mapping[Ref, Tensor],
+        persistent: Mapping[Ref, Tensor],
         profile: bool = False,
     ) -> None:
         self.binding = schedule.binding
@@ -73,7 +73,9 @@ class Replay:
         self._memories = {
             slot: arena.memory(place, schedule.slots[slot].nbytes)
             for slot, place in layout.places.items()
-        } | {n: residents[s.resident].memory for n, s in enumerate(schedule.slots) if s.resident}
+        } | {
+            n: persistent[s.persistent].memory for n, s in enumerate(schedule.slots) if s.persistent
+        }
         for step in schedule.steps:
             try:
                 self._record(step)

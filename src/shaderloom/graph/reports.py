@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.tables import aligned
-from shaderloom.graph.arena import Layout
+from shaderloom.graph.arena import Placement
 from shaderloom.graph.ir import IR, Node, Ref, refs_in
 from shaderloom.graph.replay import Replay
 from shaderloom.graph.schedule import KernelDispatch, OperatorDispatch, Schedule
@@ -95,7 +95,7 @@ def _title(node: Node | None) -> str:
     return f"{node.op} [{node.label}]" if node.label else node.op
 
 
-def explain(ir: IR, schedule: Schedule, layout: Layout, use: MemoryUse) -> str:
+def explain(ir: IR, schedule: Schedule, layout: Placement, use: MemoryUse) -> str:
     variants: dict[Node | None, list[str]] = {}
     for action, _, node in schedule.steps:
         if isinstance(action, OperatorDispatch | KernelDispatch):
@@ -113,8 +113,8 @@ def explain(ir: IR, schedule: Schedule, layout: Layout, use: MemoryUse) -> str:
         view = schedule.views[ref]
         spec, slot, place = view.spec, schedule.slots[view.slot], layout.places.get(view.slot)
         held = f" as {spec.physical}" if spec.physical is not spec.dtype else ""
-        if slot.resident:
-            where = f"state {name(slot.resident)}" if slot.resident in states else "constant"
+        if slot.persistent:
+            where = f"state {name(slot.persistent)}" if slot.persistent in states else "constant"
         elif place is None:
             where = "unused"
         else:
@@ -127,7 +127,7 @@ def explain(ir: IR, schedule: Schedule, layout: Layout, use: MemoryUse) -> str:
         what = f"{_title(node)}({', '.join(map(name, refs_in(node.arguments)))})"
         for ref in node.outputs:
             if view := schedule.views.get(ref):
-                idle = "folded" if schedule.slots[view.slot].resident is ref else "no kernel"
+                idle = "folded" if schedule.slots[view.slot].persistent is ref else "no kernel"
                 work = ", ".join(variants.get(node, ())) or ("host" if node.callback else idle)
                 rows.append(row(ref, what, work))
     if None in variants:

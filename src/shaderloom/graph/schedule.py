@@ -26,7 +26,7 @@ from shaderloom.ops.planning.plan import Dispatch, Plan, Value
 from shaderloom.ops.planning.shapes import wrap_dim
 from shaderloom.registry import Kernel
 
-_MOST_FRAGMENTS = 4096
+_MAX_FRAGMENTS = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class View:
 class Slot(NamedTuple):
     spec: TensorSpec
     nbytes: int
-    resident: Ref | None = None
+    persistent: Ref | None = None
     """The constant or the state whose memory it is. Other slots are placed by lifetime."""
 
 
@@ -131,9 +131,9 @@ def located(error: Error, node: Node | None, binding: Mapping[str, int]) -> Erro
 class Scheduler:
     """Makes the schedules of a graph. Equal calls are planned once, as a model's layers repeat."""
 
-    def __init__(self, ir: IR, plan: Plan, storage: str, residents: Mapping[Ref, Any]):
-        """`residents` has the tensor of each constant and state. Equal memories share a slot."""
-        self.ir, self._plan, self._storage, self._residents = ir, plan, storage, residents
+    def __init__(self, ir: IR, plan: Plan, storage: str, persistent: Mapping[Ref, Any]):
+        """`persistent` has the tensor of each constant and state. Equal memories share a slot."""
+        self.ir, self._plan, self._storage, self._persistent = ir, plan, storage, persistent
         self._fragments: dict[Hashable, _Fragment] = {}
         self._last_use: dict[Ref, float] = {
             ref: position for position, node in enumerate(ir.nodes) for ref in node.inputs
@@ -162,7 +162,7 @@ class Scheduler:
     def _start(self) -> None:
         slots, known = self._made.slots, dict[int, int]()
         states = {state.ref for state in self.ir.states}
-        for ref, tensor in self._residents.items():
+        for ref, tensor in self._persistent.items():
             if id(tensor.memory) not in known:
                 known[id(tensor.memory)] = len(slots)
                 slots.append(Slot(tensor.spec, tensor.memory.nbytes, ref))
@@ -230,7 +230,7 @@ class Scheduler:
         key = (name, exact_key(arguments), *[slots[slot].nbytes for slot in given])
         fragment = self._fragments.get(key)
         if fragment is None:
-            if len(self._fragments) >= _MOST_FRAGMENTS:
+            if len(self._fragments) >= _MAX_FRAGMENTS:
                 self._fragments.clear()
             fragment = self._fragments[key] = self._fragment(name, arguments)
         given += range(len(slots), len(slots) + len(fragment.allocations))

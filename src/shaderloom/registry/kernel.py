@@ -11,7 +11,7 @@ from shaderloom.core.errors import LibraryError
 from shaderloom.registry.interface import Interface
 from shaderloom.registry.launch import LaunchBlock
 
-Value = bool | int | float | str
+AxisValue = bool | int | float | str
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +20,8 @@ class Kernel:
 
     name: str
     family: str
-    axes: Mapping[str, Value]
-    constants: Mapping[str, Value]
+    axes: Mapping[str, AxisValue]
+    constants: Mapping[str, AxisValue]
     """By GLSL name. A dtype stands for its `code`."""
     parameters: Mapping[str, Any] = field(repr=False)
     """What the family's defaults and the variant's rows gave the template."""

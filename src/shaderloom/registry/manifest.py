@@ -18,7 +18,7 @@ from shaderloom.core.capabilities import Needs
 from shaderloom.core.errors import LibraryError
 from shaderloom.registry.encoding import decode, decode_interface, decode_needs, encode
 from shaderloom.registry.interface import Interface
-from shaderloom.registry.kernel import Kernel, Value
+from shaderloom.registry.kernel import AxisValue, Kernel
 from shaderloom.registry.launch import LaunchBlock
 
 FORMAT = "shaderloom"
@@ -42,8 +42,8 @@ class Record:
 
     name: str
     family: str
-    axes: Mapping[str, Value]
-    constants: Mapping[str, Value]
+    axes: Mapping[str, AxisValue]
+    constants: Mapping[str, AxisValue]
     parameters: Mapping[str, Any]
     priority: int = 0
     needs: Needs | None = None
@@ -105,8 +105,8 @@ class Entry(NamedTuple):
     """A variant as lookup sees it."""
 
     name: str
-    axes: Mapping[str, Value]
-    constants: Mapping[str, Value]
+    axes: Mapping[str, AxisValue]
+    constants: Mapping[str, AxisValue]
     priority: int
     row: list[Any]
 

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import ArgumentError, KernelLookupError, did_you_mean
 from shaderloom.registry import overrides, selection, winners
-from shaderloom.registry.kernel import Kernel, Value
+from shaderloom.registry.kernel import AxisValue, Kernel
 from shaderloom.registry.launch import LaunchBlock
 from shaderloom.registry.launcher import Launcher
 from shaderloom.registry.manifest import MANIFEST_NAME, Entry, Manifest
@@ -223,7 +223,7 @@ class Registry:
         families = self.families if family is None else [self._family_of(family)]
         return [m.kernel(entry) for name in families for m, entry in self._entries(name)]
 
-    def values(self, family: str, axis: str) -> tuple[Value, ...]:
+    def values(self, family: str, axis: str) -> tuple[AxisValue, ...]:
         """The values that an axis or a constant takes, in declared order."""
         entries = [entry for _, entry in self._entries(self._family_of(family))]
         values = selection.values_of(entries, axis)

@@ -5,14 +5,14 @@ from typing import Any
 
 from shaderloom.core.dtypes import DType, find_dtype
 from shaderloom.core.errors import did_you_mean
-from shaderloom.registry.kernel import Value
+from shaderloom.registry.kernel import AxisValue
 from shaderloom.registry.manifest import Entry
 
-_MOST_LISTED = 24
+_MAX_LISTED = 24
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 
 
-def value_of(entry: Entry, key: str) -> Value | None:
+def value_of(entry: Entry, key: str) -> AxisValue | None:
     value = entry.axes.get(key)
     return entry.constants.get(key) if value is None else value
 
@@ -21,13 +21,13 @@ def keys_of(entries: Iterable[Entry]) -> list[str]:
     return list({key: None for entry in entries for key in (*entry.axes, *entry.constants)})
 
 
-def values_of(entries: Iterable[Entry], key: str) -> list[Value]:
+def values_of(entries: Iterable[Entry], key: str) -> list[AxisValue]:
     """The distinct values in declared order. By repr, since 0, 0.0, -0.0 and False are equal."""
     values = (value_of(entry, key) for entry in entries)
     return list({repr(value): value for value in values if value is not None}.values())
 
 
-def _meant(selector: Any, values: Sequence[Value]) -> str | None:
+def _meant(selector: Any, values: Sequence[AxisValue]) -> str | None:
     """The repr of the value that a selector stands for: itself, else another spelling of it."""
     if getattr(selector, "shape", None) == () and hasattr(selector, "item"):
         selector = selector.item()
@@ -72,8 +72,8 @@ def open_axes(entries: Sequence[Entry]) -> list[str]:
 
 def listed(values: Iterable[object]) -> str:
     texts = list(map(str, values))
-    more = f" and {len(texts) - _MOST_LISTED} more" if len(texts) > _MOST_LISTED else ""
-    return ", ".join(texts[:_MOST_LISTED]) + more
+    more = f" and {len(texts) - _MAX_LISTED} more" if len(texts) > _MAX_LISTED else ""
+    return ", ".join(texts[:_MAX_LISTED]) + more
 
 
 def spelled(selectors: Mapping[str, Any]) -> str:

@@ -15,7 +15,7 @@ from shaderloom.core.files import write_atomically
 FORMAT = "shaderloom-tuning"
 VERSION = 1
 # Each edit of a kernel leaves its rankings behind, so the oldest are dropped.
-_MOST_RANKINGS = 4096
+_MAX_RANKINGS = 4096
 
 Key = tuple[str, str]
 """A module's digest, and the name of one of its variants."""
@@ -57,7 +57,7 @@ def replace(device: Capabilities, stale: Iterable[Key], fresh: Sequence[Ranking]
                 "version": VERSION,
                 "device": device.name,
                 "driver": device.driver,
-                "rankings": [each._asdict() for each in [*kept, *fresh][-_MOST_RANKINGS:]],
+                "rankings": [each._asdict() for each in [*kept, *fresh][-_MAX_RANKINGS:]],
             }
             write_atomically(path, json.dumps(document, indent=2).encode() + b"\n")
     except OSError as error:

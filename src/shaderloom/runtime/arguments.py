@@ -12,7 +12,7 @@ from shaderloom.registry.bindings import FAULT_BINDING, FIRST_GROUP, holds
 from shaderloom.registry.interface import Binding
 from shaderloom.runtime.allocator import Allocator
 from shaderloom.runtime.binder import Binder, Launch, Overrides
-from shaderloom.runtime.layouts import Slot
+from shaderloom.runtime.layouts import BindingPoint
 from shaderloom.runtime.memory import Image, Memory
 from shaderloom.runtime.packing import Packer
 from shaderloom.runtime.tensor import Tensor
@@ -21,7 +21,7 @@ _LOGICAL_DTYPE = "logical_dtype"
 _REMEMBERED_SPECS = 256
 _BY_CODE = {dtype.code: dtype for dtype in DTYPES.values()}
 
-_Source = tuple[Slot, str | None, frozenset[DType], set[TensorSpec]]
+_Source = tuple[BindingPoint, str | None, frozenset[DType], set[TensorSpec]]
 """A slot, its argument (None for a uniform block given by members), the dtypes that it can hold,
 and specs that have passed every check."""
 _Plan = tuple[list[_Source], Overrides]
@@ -121,7 +121,9 @@ class Signature:
         if missing := [f"'{name}'" for name in required if name not in given]:
             raise ArgumentError(f"{kernel} is missing {', '.join(missing)}. It needs {takes}.")
 
-    def _check_rounding(self, slot: Slot, spec: TensorSpec, arguments: Mapping[str, Any]) -> None:
+    def _check_rounding(
+        self, slot: BindingPoint, spec: TensorSpec, arguments: Mapping[str, Any]
+    ) -> None:
         if _LOGICAL_DTYPE not in self._constant_names:
             return
         logical = arguments.get(_LOGICAL_DTYPE, self._logical)
@@ -137,7 +139,9 @@ class Signature:
                 f"Look the kernel up with {_LOGICAL_DTYPE}='{spec.dtype}'."
             )
 
-    def _other(self, slot: Slot, value: Any, dtypes: frozenset[DType], whole: bool) -> Memory:
+    def _other(
+        self, slot: BindingPoint, value: Any, dtypes: frozenset[DType], whole: bool
+    ) -> Memory:
         if isinstance(value, Memory):
             if isinstance(value, Image) and all(d.image_format != value.format for d in dtypes):
                 declared = _declared(slot.binding)
@@ -176,7 +180,7 @@ def _flattened(values: Mapping[str, Any], structs: Collection[str] | None) -> di
     return flat
 
 
-def _check_tensor(slot: Slot, spec: TensorSpec, dtypes: frozenset[DType]) -> None:
+def _check_tensor(slot: BindingPoint, spec: TensorSpec, dtypes: frozenset[DType]) -> None:
     if spec.storage != slot.fit.storage:
         raise ArgumentError(f"{slot.label} takes a {slot.fit.storage}, not a {spec.storage}.")
     if spec.physical not in dtypes:
@@ -192,7 +196,7 @@ def _check_tensor(slot: Slot, spec: TensorSpec, dtypes: frozenset[DType]) -> Non
         )
 
 
-def _check_size(slot: Slot, memory: Memory) -> None:
+def _check_size(slot: BindingPoint, memory: Memory) -> None:
     binding = slot.binding
     if memory.nbytes < binding.size:
         raise ArgumentError(

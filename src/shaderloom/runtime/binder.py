@@ -10,7 +10,7 @@ from shaderloom.registry.bindings import FAULT_BINDING, FIRST_GROUP
 from shaderloom.registry.interface import Member
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.context import Context
-from shaderloom.runtime.layouts import Slot
+from shaderloom.runtime.layouts import BindingPoint
 from shaderloom.runtime.packing import Packer, pack_scalar
 from shaderloom.runtime.pipelines import Pipeline, Pipelines, require
 
@@ -145,6 +145,6 @@ class Binder:
         )
 
 
-def _is_fault(slot: Slot) -> bool:
+def _is_fault(slot: BindingPoint) -> bool:
     names = (slot.binding.name, *slot.binding.aliases)
     return FAULT_BINDING in names and slot.binding.kind == "storage_buffer"

@@ -25,7 +25,7 @@ from shaderloom.runtime.timing import Timestamps, Timing
 
 Groups = int | Sequence[int]
 
-_MOST_SPECS = 1024
+_MAX_SPECS = 1024
 
 
 class Device:
@@ -55,7 +55,7 @@ class Device:
         self._lock = self._context.lock
         self._signatures: dict[Kernel, Signature] = {}
         self.capabilities = self._context.capabilities
-        self._dense_spec = lru_cache(_MOST_SPECS)(partial(dense_spec, device=self.capabilities))
+        self._dense_spec = lru_cache(_MAX_SPECS)(partial(dense_spec, device=self.capabilities))
         self.name = self.capabilities.name
         self.float64_as_float32 = float64_as_float32
 

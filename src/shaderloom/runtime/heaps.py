@@ -20,7 +20,7 @@ ALIGNMENT = 256
 _SMALLEST_BLOCK = 4 << 20
 _LARGEST_SHARED_BLOCK = 64 << 20
 _LEAST_IDLE_BYTES = 256 << 20
-_LARGEST_PARKED, _MOST_PARKED = 1 << 20, 256
+_LARGEST_PARKED, _MAX_PARKED = 1 << 20, 256
 
 # All blocks lie far apart in one made-up address space, so a range of addresses names its block
 # and its bytes. Hazards and free lists need nothing else.
@@ -95,7 +95,7 @@ class Heap:
         if size > _LARGEST_PARKED or not self._buffers:
             self._merge(start, size)
             return
-        if self._parked_count >= _MOST_PARKED or len(self._parked) >= _MOST_PARKED:
+        if self._parked_count >= _MAX_PARKED or len(self._parked) >= _MAX_PARKED:
             self._unpark()
         self._parked[size].append(start)
         self._parked_count += 1

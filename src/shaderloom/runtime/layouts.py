@@ -27,7 +27,7 @@ DescriptorSet = tuple[CData, CData, CData]
 
 
 @dataclass(frozen=True, slots=True)
-class Slot:
+class BindingPoint:
     """A binding, in the form that a launch needs."""
 
     binding: Binding
@@ -110,7 +110,7 @@ class Layouts:
         self._fits: dict[Fit, Fit] = {}
         self._sampler: CData = None
 
-    def slots(self, kernel: Kernel) -> tuple[Slot, ...]:
+    def slots(self, kernel: Kernel) -> tuple[BindingPoint, ...]:
         """Return the kernel's bindings, by set and then by number."""
         bindings = sorted(kernel.interface.bindings, key=lambda each: (each.set, each.binding))
         return tuple(self._slot(kernel, binding) for binding in bindings)
@@ -139,7 +139,7 @@ class Layouts:
             self._layouts[key] = self._create(*key)
         return self._layouts[key]
 
-    def _slot(self, kernel: Kernel, binding: Binding) -> Slot:
+    def _slot(self, kernel: Kernel, binding: Binding) -> BindingPoint:
         limits = self._context.capabilities.limits
         storage = {2: "texture2d", 3: "texture"}.get(binding.dimensions, "buffer")
         if binding.kind == "uniform_buffer":
@@ -149,7 +149,7 @@ class Layouts:
             least = 1 if binding.measured else stride
             fit = Fit(self._context, storage, head, stride, least, limits["maxStorageBufferRange"])
         label = f"'{binding.name}' of {kernel.name}"
-        return Slot(binding, label, binding.writes, self._fits.setdefault(fit, fit))
+        return BindingPoint(binding, label, binding.writes, self._fits.setdefault(fit, fit))
 
     def _create(self, signatures: tuple[Signature, ...], push_bytes: int) -> Layout:
         sets, first = [], 0

@@ -18,7 +18,7 @@ from shaderloom.runtime.specializing import drop_unroll_hints, specialized
 
 _MAGIC = b"shaderloom pipelines 1\n"
 _LARGEST_FILE = 64 << 20
-_MOST_FILES = 8
+_MAX_FILES = 8
 _REQUIRE_FULL_SUBGROUPS = 2  # A stage flag that the `vulkan` package does not name.
 
 Pipeline = tuple[CData, Layout]
@@ -154,5 +154,5 @@ def require(
 
 def _prune(folder: Path) -> None:
     """Drop the caches of devices and drivers that have not been seen for longest."""
-    for path in sorted(folder.glob("*.bin"), key=lambda path: path.stat().st_mtime)[:-_MOST_FILES]:
+    for path in sorted(folder.glob("*.bin"), key=lambda path: path.stat().st_mtime)[:-_MAX_FILES]:
         path.unlink(missing_ok=True)

@@ -11,9 +11,9 @@ from shaderloom.runtime.ranges import Hazards
 
 BATCH_COMMANDS = 64
 BATCH_BYTES = 2 << 20
-"""Of staging and new images. With `_MOST_IN_FLIGHT`, this bounds the memory awaiting release."""
+"""Of staging and new images. With `_MAX_IN_FLIGHT`, this bounds the memory awaiting release."""
 
-_MOST_IN_FLIGHT = 4
+_MAX_IN_FLIGHT = 4
 _WAIT_SLICE_NS = 50_000_000
 # Waking from a blocking wait takes about 0.1 ms, so a short wait polls instead.
 _POLLING_SECONDS = 0.003
@@ -119,7 +119,7 @@ class Stream:
         self.collect()
         while self._in_flight and self._retire(0):
             pass
-        self.settle(_MOST_IN_FLIGHT - 1)
+        self.settle(_MAX_IN_FLIGHT - 1)
         return self._spare.pop() if self._spare else _Batch(self._context, self._hazards)
 
     def _begin(self) -> _Batch:

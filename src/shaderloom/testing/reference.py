@@ -27,7 +27,7 @@ from shaderloom.testing.trial import Case, Trial
 from shaderloom.testing.values import round_once
 
 _ONE_ROW = ("height", "depth")
-_MOST_PER_INVOCATION = 64
+_MAX_PER_INVOCATION = 64
 
 
 class ReferenceCases:
@@ -130,7 +130,7 @@ class ReferenceCases:
         kernel, output = self._kernel, self._output
         width = kernel.needs.workgroup_size[0]
         lanes = operands.lanes(output, operands.declared_dtype(kernel, output))
-        room = min(_MOST_PER_INVOCATION * width, self.longest_row())
+        room = min(_MAX_PER_INVOCATION * width, self.longest_row())
         if self._counts and lanes > 1 and 2 * lanes < self._probe(room, 3)[0] <= 3 * lanes:
             self._elements_per_count = lanes
 

@@ -16,12 +16,12 @@ from shaderloom.graph.ir import Options
 from shaderloom.graph.recorder import Graph
 from shaderloom.torch.exported import chosen_device
 from shaderloom.torch.lowering import Lowering
-from shaderloom.torch.program import Interface, TorchProgram
+from shaderloom.torch.program import CallingConvention, TorchProgram
 from shaderloom.torch.structure import Arguments
 from shaderloom.torch.symbols import Symbols
 
 NAME = "shaderloom"
-_MOST_PROGRAMS = 64
+_MAX_PROGRAMS = 64
 
 
 def backend(
@@ -109,10 +109,10 @@ class _Runner:
         arguments = Arguments(pytree.tree_structure((tuple(passed), {})), [])
         spec = pytree.tree_structure([0] * len(fakes))
         outputs = list(zip(results, fakes, strict=True))
-        interface = Interface(arguments, {}, doubles, {}, spec, outputs)
+        interface = CallingConvention(arguments, {}, doubles, {}, spec, outputs)
         program = TorchProgram(lowering, interface, self._options)
         self._programs[key] = _Compiled(program, {n: args[n] for n in held}, passed)
-        if len(self._programs) > _MOST_PROGRAMS:
+        if len(self._programs) > _MAX_PROGRAMS:
             self._programs.popitem(last=False)
         return self._programs[key]
 

@@ -14,7 +14,7 @@ from shaderloom.graph.recorder import Graph
 from shaderloom.torch.arrays import to_numpy
 from shaderloom.torch.functional import Functional, make_functional
 from shaderloom.torch.lowering import Lowering
-from shaderloom.torch.program import Interface, TorchProgram
+from shaderloom.torch.program import CallingConvention, TorchProgram
 from shaderloom.torch.structure import Arguments
 from shaderloom.torch.symbols import Symbols
 
@@ -62,7 +62,7 @@ def _default_device() -> Device:
     return Device()
 
 
-def _record(functional: Functional, lowering: Lowering) -> Interface:
+def _record(functional: Functional, lowering: Lowering) -> CallingConvention:
     exported, module, output_specs = functional
     signature, graph = exported.graph_signature, lowering.graph
     weights = {**exported.state_dict, **exported.constants}
@@ -102,7 +102,7 @@ def _record(functional: Functional, lowering: Lowering) -> Interface:
     call = exported.module_call_graph[0].signature
     assert call is not None
     arguments = Arguments(call.in_spec, call.forward_arg_names or list(places))
-    return Interface(arguments, fixed, doubles, overwritten, call.out_spec, outputs)
+    return CallingConvention(arguments, fixed, doubles, overwritten, call.out_spec, outputs)
 
 
 def _state(lowering: Lowering, name: str, tensor: Any) -> Any:

@@ -21,7 +21,7 @@ from shaderloom.torch.quantized_lowering import QuantizedCalls
 from shaderloom.torch.rules import Call, find_rule
 from shaderloom.torch.symbols import SYMBOLIC, Symbols
 
-_MOST_PLACES = 3
+_MAX_PLACES = 3
 
 
 class Lowering:
@@ -74,8 +74,8 @@ class Lowering:
         lines = []
         for name, reason in sorted(self._reasons.items()):
             places = list(dict.fromkeys(map(_label, self.on_host[name])))
-            more = len(places) - _MOST_PLACES
-            at = ", ".join(places[:_MOST_PLACES]) + (f" and {more} more" if more > 0 else "")
+            more = len(places) - _MAX_PLACES
+            at = ", ".join(places[:_MAX_PLACES]) + (f" and {more} more" if more > 0 else "")
             lines.append(f"  {name}, at {at}" + (f": {reason}" if reason else ""))
         if lines:
             hint = "With fallback=True, they run in torch on the CPU."

@@ -19,7 +19,7 @@ from shaderloom.torch.structure import Arguments, Reader, plain_outputs
 
 
 @dataclass
-class Interface:
+class CallingConvention:
     """A model's flat inputs and outputs. Inputs go by their place among the flat ones."""
 
     arguments: Arguments
@@ -39,7 +39,7 @@ class Interface:
 class TorchProgram(Program):
     """An `sl.Program` that is called as `exported.module()` is, and returns torch's tensors."""
 
-    def __init__(self, lowering: Lowering, interface: Interface, options: Options) -> None:
+    def __init__(self, lowering: Lowering, interface: CallingConvention, options: Options) -> None:
         self.fallbacks = sorted(lowering.on_host)
         """The operators that run in torch on the CPU."""
         self._arguments, self._fixed = interface.arguments, interface.fixed

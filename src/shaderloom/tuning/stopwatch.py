@@ -10,7 +10,7 @@ from shaderloom.runtime.recording import Recording
 
 _TIMINGS = 9
 _LEAST_TIMING = 2e-3
-_MOST_REPEATS = 100
+_MAX_REPEATS = 100
 # A GPU lowers its clock while the host checks outputs.
 _GPU_WARM_UP = 0.5
 
@@ -19,7 +19,7 @@ def seconds_of(device: Device, launches: Sequence[Launched]) -> float:
     """Return the least time of the launches, since disturbances only add to it."""
     warm_up = 0.0 if device.capabilities.kind == "cpu" else _GPU_WARM_UP
     with _recorded(device, launches) as once:
-        repeats = min(math.ceil(_LEAST_TIMING / max(_time(device, once), 1e-9)), _MOST_REPEATS)
+        repeats = min(math.ceil(_LEAST_TIMING / max(_time(device, once), 1e-9)), _MAX_REPEATS)
     with _recorded(device, [*launches] * repeats) as repeated:
         start = time.perf_counter()
         while time.perf_counter() - start < warm_up:

@@ -13,6 +13,7 @@ from shaderloom.core.errors import did_you_mean
 from shaderloom.variants.document import Node
 from shaderloom.variants.model import (
     Axis,
+    AxisValue,
     Coupled,
     Family,
     Follows,
@@ -22,7 +23,6 @@ from shaderloom.variants.model import (
     Rows,
     SameAs,
     Settings,
-    Value,
 )
 from shaderloom.variants.names import name_part
 from shaderloom.variants.schema import is_dtype_key, read_dtype
@@ -36,8 +36,8 @@ class Variant:
 
     name: str
     family: str
-    axes: dict[str, Value]
-    constants: dict[str, Value]
+    axes: dict[str, AxisValue]
+    constants: dict[str, AxisValue]
     parameters: dict[str, Any] = field(repr=False)
     settings: Settings = field(repr=False)
     path: Path = field(repr=False)
@@ -59,8 +59,8 @@ class _Partial(NamedTuple):
     """The choices made so far on the way to one variant."""
 
     name: str
-    axes: dict[str, Value]
-    constants: dict[str, Value]
+    axes: dict[str, AxisValue]
+    constants: dict[str, AxisValue]
     parameters: dict[str, Any]
     settings: Settings
     replacements: dict[str, Form]
@@ -160,7 +160,7 @@ def _choose(axis: Axis, form: Form, row: Row, partial: _Partial) -> _Partial:
     return _Partial(name, axes, constants, parameters, settings, replacements, first_row)
 
 
-def _value_of(other: Node, axis: Axis, partial: _Partial) -> Value:
+def _value_of(other: Node, axis: Axis, partial: _Partial) -> AxisValue:
     known = {**partial.parameters, **partial.axes, **partial.constants}
     if other.value not in known:
         raise other.error(
@@ -168,7 +168,7 @@ def _value_of(other: Node, axis: Axis, partial: _Partial) -> Value:
             f"{did_you_mean(other.value, known)}"
         )
     value = known[other.value]
-    if not isinstance(value, Value):
+    if not isinstance(value, AxisValue):
         raise other.error(f"'{axis.name}' depends on '{other.value}', which is not one value.")
     return value
 

@@ -11,28 +11,28 @@ LAUNCH_KEYS = ("inputs", "outputs", "arguments", "values", "threads", "groups", 
 OPERAND_KEYS = ("shape", "dtype", "optional", "view")
 
 
-class Launch(NamedTuple):
+class DeclaredLaunch(NamedTuple):
     data: dict[str, Any]
     """As the manifest holds it."""
     places: dict[tuple[str, ...], Node]
     """Where each entry is written, by the keys that lead to it."""
 
-    def updated(self, row: "Launch") -> "Launch":
+    def updated(self, row: "DeclaredLaunch") -> "DeclaredLaunch":
         """A row's keys replace the family's. Its `arguments` and `values` do so one by one."""
         data = dict(self.data)
         if row.data.keys() & {"threads", "groups"}:
             data = {key: each for key, each in data.items() if key not in ("threads", "groups")}
         merged = {key: data.get(key, {}) | row.data.get(key, {}) for key in ("arguments", "values")}
-        return Launch(data | row.data | merged, self.places | row.places)
+        return DeclaredLaunch(data | row.data | merged, self.places | row.places)
 
 
-def read_launch(node: Node) -> Launch | None:
+def read_launch(node: Node) -> DeclaredLaunch | None:
     if node.value is None:
         return None
     entries = node.mapping("launch", LAUNCH_KEYS)
     if "threads" in entries and "groups" in entries:
         raise node.keys["groups"].error("give `threads` or `groups`, not both.")
-    launch = Launch({}, {(): node})
+    launch = DeclaredLaunch({}, {(): node})
     for key, entry in entries.items():
         launch.places[key,] = node.keys[key]
         if key in ("threads", "groups", "when"):

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shaderloom.variants.document import Node
-from shaderloom.variants.launch import Launch
+from shaderloom.variants.launch import DeclaredLaunch
 
-Value = bool | int | float | str
+AxisValue = bool | int | float | str
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Settings:
     priority: int = 0
     test: dict[str, Any] | None = None
     tune: dict[str, Any] = field(default_factory=dict)
-    launch: Launch | None = None
+    launch: DeclaredLaunch | None = None
 
     def updated(self, changes: dict[str, Any]) -> Settings:
         if not changes:
@@ -40,7 +40,7 @@ class Settings:
 class Row:
     """One value of an axis, with whatever it brings along if it is a named row."""
 
-    value: Value
+    value: AxisValue
     node: Node
     parameters: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
@@ -67,7 +67,7 @@ class Follows:
 @dataclass(frozen=True)
 class HeldBy:
     other: Node
-    only: tuple[Value, ...] | None
+    only: tuple[AxisValue, ...] | None
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ import re
 
 from shaderloom.core.dtypes import DType
 from shaderloom.variants.document import Switch
-from shaderloom.variants.model import Value
+from shaderloom.variants.model import AxisValue
 
 _LONGEST_PART = 64
 
 
-def name_part(key: str, value: Value) -> str:
+def name_part(key: str, value: AxisValue) -> str:
     if isinstance(value, bool):
         return key if value else f"no_{key}"
     if isinstance(value, DType):

@@ -10,6 +10,7 @@ from shaderloom.variants.document import Node, Switch
 from shaderloom.variants.launch import read_launch
 from shaderloom.variants.model import (
     Axis,
+    AxisValue,
     Coupled,
     Family,
     Follows,
@@ -19,7 +20,6 @@ from shaderloom.variants.model import (
     Rows,
     SameAs,
     Settings,
-    Value,
 )
 
 MAX_AXES = 100
@@ -280,10 +280,10 @@ class _AxisReader:
         return row
 
 
-def _read_value(name: str, node: Node) -> Value:
+def _read_value(name: str, node: Node) -> AxisValue:
     if not node.is_scalar or node.value is None:
         raise node.error(f"each value of '{name}' must be a name, a number, true or false.")
-    value: Value = read_dtype(node) if is_dtype_key(name) else node.value
+    value: AxisValue = read_dtype(node) if is_dtype_key(name) else node.value
     return value
 
 

@@ -10,7 +10,7 @@ from shaderloom.build.executorch.lines import LineError
 from shaderloom.build.executorch.notices import Notices
 from shaderloom.core.capabilities import Needs
 from shaderloom.core.errors import did_you_mean
-from shaderloom.registry.kernel import Value
+from shaderloom.registry.kernel import AxisValue
 from shaderloom.registry.manifest import Record
 from shaderloom.variants.executorch import FULL_PATH
 
@@ -140,5 +140,5 @@ def records_of(registrations: list[Registration]) -> list[Record]:
     return records
 
 
-def _selector(value: Any) -> Value:
+def _selector(value: Any) -> AxisValue:
     return value if isinstance(value, int | float | str) else str(value)

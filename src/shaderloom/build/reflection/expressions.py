@@ -13,7 +13,7 @@ from shaderloom.core.errors import BuildError, UnsupportedError
 
 Expression = int | list[Any]
 
-_MOST_STEPS = 10_000
+_MAX_STEPS = 10_000
 
 
 def literal(module: Spirv, constant: int) -> bool | int | float:
@@ -37,8 +37,8 @@ def expression_of(module: Spirv, constant: int, path: tuple[int, ...] = ()) -> E
 
     def visit(constant: int, path: tuple[int, ...]) -> Expression:
         nonlocal steps
-        if (steps := steps + 1) > _MOST_STEPS:
-            raise UnsupportedError(f"a size takes over {_MOST_STEPS} operations on constants.")
+        if (steps := steps + 1) > _MAX_STEPS:
+            raise UnsupportedError(f"a size takes over {_MAX_STEPS} operations on constants.")
         op, type_id, words = module.constants[constant]
         if op in (Op.CONSTANT_COMPOSITE, Op.SPEC_CONSTANT_COMPOSITE):
             return visit(words[path[0]], path[1:])

@@ -13,7 +13,7 @@ from shaderloom.build.reflection.spirv import Decoration, Op, Spirv
 from shaderloom.core.errors import UnsupportedError
 from shaderloom.registry.interface import Member
 
-_MOST_FIELDS = 4096
+_MAX_FIELDS = 4096
 
 
 class Field(NamedTuple):
@@ -27,8 +27,8 @@ def fields_of(module: Spirv, block: int, unnamed: str) -> list[Field]:
     fields = []
     for field in _struct_fields(module, block, unnamed, Member("", "", 0)):
         fields.append(field)
-        if len(fields) > _MOST_FIELDS:
-            raise UnsupportedError(f"a block has more than {_MOST_FIELDS} values.")
+        if len(fields) > _MAX_FIELDS:
+            raise UnsupportedError(f"a block has more than {_MAX_FIELDS} values.")
     return fields
 
 

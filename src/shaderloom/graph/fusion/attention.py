@@ -11,17 +11,17 @@ from shaderloom.graph.fusion.epilogues import steps_of
 from shaderloom.graph.fusion.terms import ADD, DIV, MUL, Term, either_order
 from shaderloom.graph.ir import Dimension, Node, Ref
 from shaderloom.graph.operators import internal_operator
-from shaderloom.ops.families.attention import MOST_HEAD_SIZE, MOST_KEYS_EACH, attention
+from shaderloom.ops.families.attention import MAX_HEAD_SIZE, MAX_KEYS_EACH, attention
 from shaderloom.ops.planning.plan import Value
 
 _PRODUCTS = ("matmul", "bmm", "mm")
-_MOST_STEPS = 10
+_MAX_STEPS = 10
 # Adding a score to a float32 or bfloat16 fill this low leaves the fill as it is.
 _ABSORBING = -1e30
 
 
 @internal_operator
-def written_out_attention(
+def decomposed_attention(
     query: Value,
     key: Value,
     value: Value,
@@ -84,7 +84,7 @@ def fuse_attention(graph: Editor, node: Node) -> Ref | None:
         for x, own in owners
     )
     fused = graph.call(
-        "written_out_attention",
+        "decomposed_attention",
         Ref(out.dtype, (*batch, *out.shape[-2:])),
         query=query,
         key=graph.transposed(keys),
@@ -103,8 +103,8 @@ def _suits_kernel(query: Ref, value: Ref) -> bool:
     key_size, (keys, value_size) = query.shape[-1], value.shape[-2:]
     if not isinstance(key_size, int) or not isinstance(value_size, int):
         return False
-    few_keys = isinstance(keys, int) and keys <= MOST_KEYS_EACH
-    return max(key_size, value_size) <= MOST_HEAD_SIZE and (value_size % 4 == 0 or few_keys)
+    few_keys = isinstance(keys, int) and keys <= MAX_KEYS_EACH
+    return max(key_size, value_size) <= MAX_HEAD_SIZE and (value_size % 4 == 0 or few_keys)
 
 
 def _same_matrices(node: Node | None, dtype: DType) -> Ref | None:
@@ -138,7 +138,7 @@ def _softmax_before(graph: Editor, weights: Ref, dtype: DType) -> tuple[Node | N
     return softmax if safe and graph.number(zeroing.operands[1]) == 0 else None, True
 
 
-def _scores(graph: Editor, x: Ref, dtype: DType, steps: int = _MOST_STEPS) -> _Scores | None:
+def _scores(graph: Editor, x: Ref, dtype: DType, steps: int = _MAX_STEPS) -> _Scores | None:
     """Read a tensor as a product of `dtype` that was scaled and then masked."""
     node = graph.producer(x)
     if not node or not steps or x.dtype not in (dtype, float32) or None in x.shape:
@@ -200,7 +200,7 @@ def _one_mask(graph: Editor, scores: _Scores) -> _Mask | None:
 
 def share_heads(graph: Editor, node: Node) -> Ref | None:
     """Keys and values whose heads were repeated are read as they were, with enable_gqa."""
-    if node.op not in ("scaled_dot_product_attention", "written_out_attention"):
+    if node.op not in ("scaled_dot_product_attention", "decomposed_attention"):
         return None
     given = node.arguments
     query, key, value = (given[name] for name in ("query", "key", "value"))

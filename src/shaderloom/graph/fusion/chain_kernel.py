@@ -12,7 +12,7 @@ from shaderloom.graph.operators import internal_operator
 from shaderloom.ops.families.maps import common_storage, convert, dense, in_storage
 from shaderloom.ops.planning.plan import Plan, Value
 from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to
-from shaderloom.ops.planning.strided import walk, walk_rank
+from shaderloom.ops.planning.strided import strided_arguments, strided_rank
 from shaderloom.registry import Kernel
 
 _GROUP = 128
@@ -85,12 +85,12 @@ def chain(tensors: Sequence[Value], steps: Chain) -> Value:
     max_rank = kernel.parameters["max_rank"]
 
     views = {f"x{n}": broadcast_to(in_storage(x, storage), shape) for n, x in enumerate(tensors)}
-    if walk_rank(shape, views) > max_rank:
+    if strided_rank(shape, views) > max_rank:
         views = {name: dense(view) for name, view in views.items()}
     # The bindings past the last input are never read.
     names = [f"x{n}" for n in range(kernel.parameters["max_inputs"])]
     views = {name: views.get(name, views["x0"]).bindable() for name in names}
-    arguments = walk(shape, views, max_rank) | dict(steps.constants)
+    arguments = strided_arguments(shape, views, max_rank) | dict(steps.constants)
     if storage == "buffer":
         arguments |= {
             f"{name}_dtype": x.spec.physical for name, x in (views | {"out": out}).items()

@@ -10,7 +10,7 @@ from shaderloom.core.specs import Shape, ceil_div
 from shaderloom.ops.families import views
 from shaderloom.ops.families.creation import filled
 from shaderloom.ops.families.gemm import in_storage_of, output_selectors, require_floats
-from shaderloom.ops.families.gemm_operands import Factor
+from shaderloom.ops.families.gemm_operands import Matrices
 from shaderloom.ops.families.maps import in_storage, storage_for_rows
 from shaderloom.ops.families.matrix_hardware import holds_subgroups, matrix_arguments, matrix_for
 from shaderloom.ops.planning.operator import operator
@@ -21,13 +21,13 @@ from shaderloom.registry import Kernel
 DECODING, MANY_QUERIES, WIDE_HEADS, STACKED = range(4)
 """The size classes of variants/attention.yaml."""
 
-MOST_HEAD_SIZE = 256
+MAX_HEAD_SIZE = 256
 _WIDE_HEAD = 128
 _MANY_ROWS = 1 << 15
-_MOST_DECODED = 4
+_MAX_DECODED = 4
 _PORTABLE_GROUP, _MERGE_GROUP = 128, 64
 # lavapipe ends a shader's loops after 65,535 turns in all.
-MOST_KEYS_EACH = 1 << 15
+MAX_KEYS_EACH = 1 << 15
 _ENOUGH_GROUPS = 256
 
 
@@ -68,9 +68,9 @@ def attention(
         if attn_mask.dtype not in (bool_, float32, dtype):
             raise ArgumentError(f"A mask is bool, float32 or {dtype}, not {attn_mask.dtype}.")
         attn_mask = broadcast_to(in_storage(attn_mask, "buffer"), (*batch, queries, keys))
-    if max(key_size, value_size) > MOST_HEAD_SIZE:
+    if max(key_size, value_size) > MAX_HEAD_SIZE:
         raise UnsupportedError(
-            f"Heads may have up to {MOST_HEAD_SIZE} elements, not {max(key_size, value_size)}."
+            f"Heads may have up to {MAX_HEAD_SIZE} elements, not {max(key_size, value_size)}."
         )
     shape = (*batch, queries, value_size)
     if not (keys and math.prod(shape)):
@@ -114,7 +114,7 @@ def _by_head(x: Value, batch: Shape, grouped: bool) -> Value:
     """View x as (batches, heads, rows, columns), with contiguous rows."""
     spread = _over_batch(x, batch, grouped)
     shape = (math.prod(batch[:-1]), math.prod(spread.shape[-3:-2]), *x.shape[-2:])
-    return Factor(views.reshape(spread, shape)).laid_along_k().view.bindable()
+    return Matrices(views.reshape(spread, shape)).laid_along_k().view.bindable()
 
 
 def _layout(x: Value) -> list[int]:
@@ -129,7 +129,7 @@ def _attend(operands: dict[str, Value], mask: Value | None, **arguments: Any) ->
     own: dict[str, Any]
     kernel, own = _cooperative(query, value_size) if run == 8 else (None, {})
     if kernel is None:
-        size_class = DECODING if queries <= _MOST_DECODED else MANY_QUERIES
+        size_class = DECODING if queries <= _MAX_DECODED else MANY_QUERIES
         selectors = output_selectors(query)
         kernel = plan.kernel("attention", path="portable", size_class=size_class, **selectors)
     tile_queries = own.get("tile_queries") or int(kernel.constants["tile_queries"])
@@ -190,14 +190,14 @@ def _attend(operands: dict[str, Value], mask: Value | None, **arguments: Any) ->
 def _splits(groups: int, keys: int, value_size: int, most: int) -> int:
     """Few workgroups share many keys out, at the cost of a second dispatch."""
     if value_size % 4:
-        if keys > MOST_KEYS_EACH:
+        if keys > MAX_KEYS_EACH:
             raise UnsupportedError(
-                f"With over {MOST_KEYS_EACH} keys, a value's size must be a multiple of 4."
+                f"With over {MAX_KEYS_EACH} keys, a value's size must be a multiple of 4."
             )
         return 1
     tiles = ceil_div(keys, _PORTABLE_GROUP)
     wanted = min(_ENOUGH_GROUPS // groups, tiles, most, 32) if tiles > 2 else 1
-    return max(wanted, ceil_div(keys, MOST_KEYS_EACH))
+    return max(wanted, ceil_div(keys, MAX_KEYS_EACH))
 
 
 def _cooperative(query: Value, value_size: int) -> tuple[Kernel | None, dict[str, int]]:
@@ -205,7 +205,7 @@ def _cooperative(query: Value, value_size: int) -> tuple[Kernel | None, dict[str
     plan, (queries, key_size) = query.device, query.shape[2:]
     device = plan.capabilities
     matrix = matrix_for(device, query.spec.physical)
-    if not matrix or queries <= _MOST_DECODED or key_size % matrix.k or value_size % matrix.n:
+    if not matrix or queries <= _MAX_DECODED or key_size % matrix.k or value_size % matrix.n:
         return None, {}
     # A stack of two needs the registers that small heads leave, and enough queries to fill a GPU.
     roomy = key_size + value_size <= _WIDE_HEAD and device.subgroup_sizes[0] >= 2 * matrix.m

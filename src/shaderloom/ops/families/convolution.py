@@ -8,7 +8,7 @@ from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.specs import Shape, ceil_div
 from shaderloom.ops.families import views
 from shaderloom.ops.families.creation import filled
-from shaderloom.ops.families.epilogue import Epilogue, stand_ins, takes_epilogue
+from shaderloom.ops.families.epilogue import Epilogue, dummy_bindings, takes_epilogue
 from shaderloom.ops.families.gemm import (
     in_storage_of,
     multiply,
@@ -16,7 +16,7 @@ from shaderloom.ops.families.gemm import (
     require_floats,
     rounds_to_bfloat16,
 )
-from shaderloom.ops.families.gemm_operands import Factor, Patches
+from shaderloom.ops.families.gemm_operands import Matrices, Patches
 from shaderloom.ops.families.maps import convert, dense, storage_for_rows
 from shaderloom.ops.families.windows import Window, pair
 from shaderloom.ops.planning.operator import operator
@@ -24,7 +24,7 @@ from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.shapes import Dims, broadcast_to
 
 _DEPTHWISE_GROUP = 128
-_MOST_DEPTHWISE_TAPS = 1 << 12
+_MAX_DEPTHWISE_TAPS = 1 << 12
 
 
 @operator
@@ -54,15 +54,15 @@ def conv2d(
     if not input.size:
         raise ArgumentError(f"Only the batch of an input may be empty, and it is {input.shape}.")
     x = input if input.ndim == 4 else views.unsqueeze(input, 0)
-    if weight.shape[1] == 1 and groups > 1 and math.prod(window.size) <= _MOST_DEPTHWISE_TAPS:
+    if weight.shape[1] == 1 and groups > 1 and math.prod(window.size) <= _MAX_DEPTHWISE_TAPS:
         return in_storage_of(input, depthwise(x, weight, window, shape, fused, rounds))
 
     images, height, width = x.shape[0], *x.shape[2:]
     filters = views.reshape(weight, (1, groups, weight.shape[0] // groups, -1))
-    left = Factor(broadcast_to(filters, (images, *filters.shape[1:])))
+    left = Matrices(broadcast_to(filters, (images, *filters.shape[1:])))
     if window.size == window.stride == (1, 1) and out_size == (height, width):
         planes = views.reshape(x, (images, groups, -1, height * width))
-        right = Factor(views.transpose(planes, 2, 3))
+        right = Matrices(views.transpose(planes, 2, 3))
     else:
         arguments = {**window.arguments(), "image_sizes": [height, width, out_size[1]]}
         right = Patches(
@@ -119,7 +119,7 @@ def depthwise(
         multiplier=channels // x.shape[1],
         rounds_operands=rounds,
         **window.arguments(),
-        **stand_ins(source) | epilogue.arguments(out, (x.shape[0], 1, channels, pixels)),
+        **dummy_bindings(source) | epilogue.arguments(out, (x.shape[0], 1, channels, pixels)),
     )
     return out
 

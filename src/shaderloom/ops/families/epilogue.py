@@ -13,7 +13,7 @@ from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.core.specs import Shape
 from shaderloom.ops.families import views
 from shaderloom.ops.families.maps import convert, copy, in_storage
-from shaderloom.ops.families.rows import Row, rows_of, unary_scalars
+from shaderloom.ops.families.rows import ElementwiseRow, rows_of, unary_scalars
 from shaderloom.ops.planning.operator import Definition
 from shaderloom.ops.planning.plan import Number, Plan, Value
 from shaderloom.ops.planning.promotion import cast_scalar, promote_types
@@ -25,7 +25,7 @@ _ABSENT, _SCALAR, _BY_TEXEL, _BY_ELEMENT, _BY_CHANNEL = range(5)
 _OPERANDS = ("bias", "mul", "add")
 
 
-def activations(plan: Plan) -> dict[str, Row]:
+def activations(plan: Plan) -> dict[str, ElementwiseRow]:
     """The rows of the `unary` family that the products were built with."""
     kernel = plan.kernel("gemm_merge", dtype=float32, storage="buffer")
     built = {constant.name for constant in kernel.interface.constants}
@@ -139,7 +139,7 @@ def takes_epilogue(definition: Definition) -> Definition:
     return definition
 
 
-def stand_ins(unread: Value) -> dict[str, Value]:
+def dummy_bindings(unread: Value) -> dict[str, Value]:
     """Memory for the bindings of absent operands, which are never read."""
     return dict.fromkeys(_OPERANDS, unread)
 

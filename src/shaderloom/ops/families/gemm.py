@@ -7,8 +7,8 @@ from typing import Any
 from shaderloom.core.dtypes import DType, bfloat16, float32
 from shaderloom.core.errors import ArgumentError, KernelLookupError, UnsupportedError
 from shaderloom.core.specs import Shape, ceil_div
-from shaderloom.ops.families.epilogue import Epilogue, stand_ins
-from shaderloom.ops.families.gemm_operands import Codes, Factor
+from shaderloom.ops.families.epilogue import Epilogue, dummy_bindings
+from shaderloom.ops.families.gemm_operands import Codes, Matrices
 from shaderloom.ops.families.maps import convert, storage_for_rows
 from shaderloom.ops.families.matrix_hardware import holds_subgroups, matrix_arguments, matrix_for
 from shaderloom.ops.planning.plan import Value
@@ -17,12 +17,12 @@ from shaderloom.registry import Kernel
 FEW_ROWS, FEW_ROWS_ACROSS, FEW_ROWS_SHALLOW, SMALL, MEDIUM, LARGE = range(6)
 """The size classes of variants/gemm.yaml."""
 
-_MOST_FEW_ROWS = 8
+_MAX_FEW_ROWS = 8
 # Vulkan does not say how many workgroups fill a device. This many fill a large GPU.
 _ENOUGH_TILES = 128
 _MERGE_GROUP = 64
 # lavapipe ends a shader's loops after 65,535 turns in all.
-_MOST_DEPTH_EACH = 1 << 15
+_MAX_DEPTH_EACH = 1 << 15
 
 
 def rounds_to_bfloat16(fp32_precision: str, dtype: DType) -> bool:
@@ -42,7 +42,7 @@ def require_floats(*tensors: Value) -> DType:
 
 
 def multiply(
-    a: Factor, b: Factor, shape: Shape, epilogue: Epilogue, rounds_operands: bool = False
+    a: Matrices, b: Matrices, shape: Shape, epilogue: Epilogue, rounds_operands: bool = False
 ) -> Value:
     """Return the products of a's lines with b's, as a dense tensor of `shape`."""
     plan, (outer, inner, rows, depth) = a.view.device, a.view.shape
@@ -63,7 +63,7 @@ def multiply(
     wanted = _ENOUGH_TILES * (2 if size_class >= SMALL else 8) // tiles
     depth_each = _depth_each(depth, tile_k, min(wanted, plan.most_bytes // (16 * texels)))
     splits = ceil_div(depth, depth_each)
-    finishing = stand_ins(arguments["a"]) | epilogue.arguments(out, sizes)
+    finishing = dummy_bindings(arguments["a"]) | epilogue.arguments(out, sizes)
     finishing["partials"] = plan.empty((splits * texels if splits > 1 else 1, 4), float32, "buffer")
     plan.dispatch(
         epilogue.kernel(kernel) if splits == 1 else kernel,
@@ -84,8 +84,8 @@ def multiply(
 
 
 def _choose(
-    a: Factor, b: Factor, out: Value, size_class: int, rounds_operands: bool
-) -> tuple[Kernel, Factor, Factor]:
+    a: Matrices, b: Matrices, out: Value, size_class: int, rounds_operands: bool
+) -> tuple[Kernel, Matrices, Matrices]:
     """The variant, and the operands as it reads them."""
     operands, storage = _operands(a, b), out.storage
     suits_matrices = size_class >= SMALL and storage == "buffer"
@@ -101,7 +101,9 @@ def _choose(
     return kernel, a.held_as(a.view.dtype, storage), b.held_as(b_dtype, storage)
 
 
-def _path_arguments(kernel: Kernel, a: Factor, b: Factor, rounds_operands: bool) -> dict[str, Any]:
+def _path_arguments(
+    kernel: Kernel, a: Matrices, b: Matrices, rounds_operands: bool
+) -> dict[str, Any]:
     device, path = a.view.device.capabilities, kernel.axes["path"]
     tile = {name: int(size) for name, size in kernel.constants.items() if isinstance(size, int)}
     arguments: dict[str, Any] = {"image_sizes": [1, 1, 1], **b.arguments("b")}
@@ -109,7 +111,7 @@ def _path_arguments(kernel: Kernel, a: Factor, b: Factor, rounds_operands: bool)
     longest_run = 8
     if path == "few_rows":
         arguments |= a.laid_along_k().arguments("a")
-        arguments["tile_m"] = min(1 << (a.lines - 1).bit_length(), _MOST_FEW_ROWS)
+        arguments["tile_m"] = min(1 << (a.lines - 1).bit_length(), _MAX_FEW_ROWS)
         longest_run = tile["tile_k"] * tile["tile_n"] // 4 // tile["group_size"]
     else:
         arguments |= a.arguments("a")
@@ -132,7 +134,7 @@ def in_storage_of(x: Value, out: Value) -> Value:
     return out if x.storage == "buffer" else convert(out, out.dtype, "texture")
 
 
-def _operands(a: Factor, b: Factor) -> str:
+def _operands(a: Matrices, b: Matrices) -> str:
     if isinstance(b, Codes):
         return b.operands
     held = b.view.spec.physical
@@ -141,7 +143,7 @@ def _operands(a: Factor, b: Factor) -> str:
 
 def _size_class(sizes: Shape, depth: int, along_k: bool) -> int:
     outer, inner, rows, columns = sizes
-    if rows <= _MOST_FEW_ROWS:
+    if rows <= _MAX_FEW_ROWS:
         return FEW_ROWS_ACROSS if not along_k else FEW_ROWS if depth >= 2048 else FEW_ROWS_SHALLOW
     for size_class, side in ((LARGE, 128), (MEDIUM, 64)):
         tiles = outer * inner * ceil_div(rows, side) * ceil_div(columns, side)
@@ -176,4 +178,4 @@ def _depth_each(depth: int, tile_k: int, wanted_splits: int) -> int:
     """How much of k one workgroup takes. Splitting it costs a second dispatch."""
     steps = ceil_div(depth, tile_k)
     splits = min(wanted_splits, steps // 4) if steps >= 16 else 1
-    return min(ceil_div(steps, max(splits, 1)) * tile_k, _MOST_DEPTH_EACH)
+    return min(ceil_div(steps, max(splits, 1)) * tile_k, _MAX_DEPTH_EACH)

@@ -13,7 +13,7 @@ from shaderloom.ops.planning.shapes import broadcast_to, moving_strides, without
 
 
 @dataclass(frozen=True)
-class Factor:
+class Matrices:
     """A view of shape (outer batches, inner batches, lines, k)."""
 
     view: Value
@@ -63,7 +63,7 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Patches(Factor):
+class Patches(Matrices):
     """The windows of dense images, of shape (images, groups, 1, the elements of a group)."""
 
     pixels: int = 0
@@ -78,12 +78,12 @@ class Patches(Factor):
         return False
 
     def arguments(self, name: str) -> dict[str, Any]:
-        described = Factor(self.view).arguments(name)
+        described = Matrices(self.view).arguments(name)
         return {**described, **self.window, f"{name}_along_k": False, f"{name}_run": 1}
 
 
 @dataclass(frozen=True)
-class Codes(Factor):
+class Codes(Matrices):
     """Quantized weights, of shape (1, 1, lines, bytes), and the arguments that decode them."""
 
     operands: str = ""

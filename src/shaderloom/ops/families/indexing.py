@@ -20,7 +20,7 @@ from shaderloom.ops.planning.operator import operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.promotion import result_type
 from shaderloom.ops.planning.shapes import wrap_dim
-from shaderloom.ops.planning.strided import BY_ELEMENT, BY_TEXEL, walk, walk_rank
+from shaderloom.ops.planning.strided import BY_ELEMENT, BY_TEXEL, strided_arguments, strided_rank
 
 _GROUP = 128
 
@@ -49,9 +49,9 @@ def _pick(first: Value, index: Value, size: int, step: int, *, from_end: bool = 
     index, max_rank = index.bindable(), kernel.parameters["max_rank"]
     for number, piece in enumerate(pieces):
         operands = {"x": piece.strided(shape, first.spec.strides), "index": index}
-        if walk_rank(shape, operands) > max_rank:
+        if strided_rank(shape, operands) > max_rank:
             raise UnsupportedError(f"It cannot walk more than {max_rank} unmergeable dimensions.")
-        arguments = walk(shape, operands, max_rank)
+        arguments = strided_arguments(shape, operands, max_rank)
         one_index_a_texel = arguments["whole_rows"] and arguments["index_strides"][0] == 0
         by_texel = one_index_a_texel and arguments["x_access"] != BY_ELEMENT and step % 4 == 0
         arguments |= {"x_access": BY_TEXEL if by_texel else BY_ELEMENT, "index_access": BY_ELEMENT}

@@ -9,7 +9,14 @@ from shaderloom.core.specs import Shape, ceil_div, dense_spec
 from shaderloom.ops.planning.plan import Number, Plan, Value
 from shaderloom.ops.planning.promotion import require_held, require_operator_dtype
 from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to, coalesce, without_repeats
-from shaderloom.ops.planning.strided import BY_ELEMENT, BY_TEXEL, DENSE, SCALAR, walk, walk_rank
+from shaderloom.ops.planning.strided import (
+    BY_ELEMENT,
+    BY_TEXEL,
+    DENSE,
+    SCALAR,
+    strided_arguments,
+    strided_rank,
+)
 from shaderloom.registry import Kernel
 
 _GROUP = 128
@@ -76,8 +83,8 @@ def map_operands(
     out = plan.empty(shape, kernel.parameters["result_dtype"] or dtype, storage)
     for name in operands.keys() - tensors.keys():
         # The binding is never read, but needs some memory of the right kind.
-        stand_in = next((v for key, v in views.items() if key != "condition"), None)
-        values[name] = plan.empty((1,), dtype, storage) if stand_in is None else stand_in.bindable()
+        dummy = next((v for key, v in views.items() if key != "condition"), None)
+        values[name] = plan.empty((1,), dtype, storage) if dummy is None else dummy.bindable()
         values |= {f"{name}_access": SCALAR, f"{name}_offset": 0, f"{name}_strides": [0] * 4}
     launch_map(kernel, views, out, values)
     return out
@@ -89,9 +96,11 @@ def launch_map(
     if not out.size:
         return
     max_rank = kernel.parameters["max_rank"]
-    if walk_rank(out.shape, views) > max_rank:
+    if strided_rank(out.shape, views) > max_rank:
         views = {name: dense(view) for name, view in views.items()}
-    arguments = walk(out.shape, {name: view.bindable() for name, view in views.items()}, max_rank)
+    arguments = strided_arguments(
+        out.shape, {name: view.bindable() for name, view in views.items()}, max_rank
+    )
     _dispatch(kernel, out, {**arguments, **values, "out": out})
 
 
@@ -158,7 +167,7 @@ def copy_into(target: Value, x: Value, *, owns_padding: bool = False) -> None:
         "copy", dtype=x.spec.physical, input_storage=x.storage, storage=target.storage
     )
     views = {"x": x.bindable(), "out": target.bindable()}
-    arguments = walk(x.shape, views, kernel.parameters["max_rank"])
+    arguments = strided_arguments(x.shape, views, kernel.parameters["max_rank"])
     if arguments["out_access"] == DENSE and not owns_padding:
         arguments["out_access"] = BY_ELEMENT if x.size % 4 else BY_TEXEL
     _dispatch(kernel, target, {**arguments, "x_scalar": 0})

@@ -10,7 +10,7 @@ from shaderloom.ops.families import views
 from shaderloom.ops.families.creation import filled
 from shaderloom.ops.families.epilogue import Epilogue, takes_epilogue
 from shaderloom.ops.families.gemm import in_storage_of, multiply, require_floats, rounds_to_bfloat16
-from shaderloom.ops.families.gemm_operands import Factor
+from shaderloom.ops.families.gemm_operands import Matrices
 from shaderloom.ops.families.maps import convert, dense
 from shaderloom.ops.families.movement import cat
 from shaderloom.ops.planning.operator import operator
@@ -42,7 +42,7 @@ def _product(x: Value, y: Value, epilogue: Epilogue, fp32_precision: str) -> Val
     parts = [
         multiply(
             left,
-            Factor(piece),
+            Matrices(piece),
             (*shape[:-1], piece.shape[2]),
             epilogue.columns(number * lines, (number + 1) * lines),
             rounds,
@@ -52,20 +52,20 @@ def _product(x: Value, y: Value, epilogue: Epilogue, fp32_precision: str) -> Val
     return in_storage_of(x, cat(parts, -1))
 
 
-def _factors(a: Value, b: Value, batch: Shape) -> tuple[Factor, Factor]:
+def _factors(a: Value, b: Value, batch: Shape) -> tuple[Matrices, Matrices]:
     """Give both operands two batch dimensions, or none where they share one B."""
     a, b = (broadcast_to(each, (*batch, *each.shape[-2:])) for each in (a, b))
     sizes, strides = coalesce(batch, [a.spec.strides[:-2], b.spec.strides[:-2]])
     if not any(strides[1]) or sizes == [1]:
         rows = (1, 1, math.prod(a.shape[:-1]), a.shape[-1])
         shared = b.strided((1, 1, *b.shape[-2:]), (0, 0, *b.spec.strides[-2:]))
-        return Factor(views.reshape(a, rows)), Factor(shared)
+        return Matrices(views.reshape(a, rows)), Matrices(shared)
     counts = (math.prod(sizes[1:]), sizes[0])
-    left, right = (Factor(views.reshape(each, (*counts, *each.shape[-2:]))) for each in (a, b))
+    left, right = (Matrices(views.reshape(each, (*counts, *each.shape[-2:]))) for each in (a, b))
     return left, right
 
 
-def _bindable_lines(b: Factor) -> int:
+def _bindable_lines(b: Matrices) -> int:
     """How many lines of a weight to take at a time, if it is beyond maxStorageBufferRange."""
     x, most = b.view, b.view.device.most_bytes
     if x.storage != "buffer" or without_repeats(x).spec.nbytes <= most or x.shape[:2] != (1, 1):

@@ -8,7 +8,7 @@ from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import Shape, ceil_div
 from shaderloom.ops.families import views
 from shaderloom.ops.families.maps import convert, dense, fitting_storage
-from shaderloom.ops.families.reduce_kernels import GROUP, team_size
+from shaderloom.ops.families.reduce_kernels import GROUP, thread_group_size
 from shaderloom.ops.planning.operator import operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.promotion import result_type
@@ -42,7 +42,7 @@ def normalize_rows(op: str, x: Value, size: int, **arguments: Any) -> Value:
         arguments[name] = source if each is None else dense(convert(each, working), storage)
     texels, rows = ceil_div(size, 4), x.size // size
     # With few rows, more lanes shorten the wait; with many, fewer lanes spend less on sharing.
-    lanes = team_size(texels, 8 if rows >= 1024 else 2)
+    lanes = thread_group_size(texels, 8 if rows >= 1024 else 2)
     out = plan.empty(x.shape, working, storage)
     plan.dispatch(
         plan.kernel(

@@ -17,9 +17,9 @@ from shaderloom.ops.planning.shapes import Dims
 _GROUP = 128
 # A larger window is pooled along rows and then down columns, which is quicker, and keeps within
 # the 65,535 turns after which lavapipe ends a shader's loops.
-_MOST_TAPS = 1 << 12
+_MAX_TAPS = 1 << 12
 # The turns left for each of an invocation's four results. Down a column, a tap takes three.
-_MOST_CPU_TURNS = 16_000
+_MAX_CPU_TURNS = 16_000
 _POINT = Window.of(1, 1, 0, 1)
 
 
@@ -52,11 +52,11 @@ def _launch(op: str, x: Value, window: Window, size: Shape, divisor: int, **flag
 
 def _pool(op: str, x: Value, window: Window, size: Shape, divisor: int = 0, **flags: Any) -> Value:
     height, width = map(ceil_div, x.shape[-2:], size) if flags.get("adaptive") else window.size
-    if height * width <= _MOST_TAPS or not x.size:
+    if height * width <= _MAX_TAPS or not x.size:
         return _launch(op, x, window, size, divisor, **flags)
-    if x.device.capabilities.kind == "cpu" and max(3 * height, width) > _MOST_CPU_TURNS:
+    if x.device.capabilities.kind == "cpu" and max(3 * height, width) > _MAX_CPU_TURNS:
         raise UnsupportedError(
-            f"On a CPU driver a window may be {_MOST_CPU_TURNS // 3} by {_MOST_CPU_TURNS}, "
+            f"On a CPU driver a window may be {_MAX_CPU_TURNS // 3} by {_MAX_CPU_TURNS}, "
             f"not {height} by {width}. Reshape the input, and use amax or mean."
         )
     along = Window(*((one[0], own[1]) for one, own in zip(_POINT, window, strict=True)))

@@ -21,7 +21,7 @@ from shaderloom.registry import Kernel
 _GROUP = 128
 _CODE_DTYPES = (int8, uint8, int16, int32)
 # The largest float32 that int32 holds.
-_MOST_CODE = 2.0**31 - 128
+_MAX_CODE = 2.0**31 - 128
 
 
 def _kernel(family: str, floats: Value, **selectors: Any) -> Kernel:
@@ -121,7 +121,7 @@ def quantize(
             codes=codes,
             byte_codes=codes_dtype.itemsize == 1,
             least=float(least),
-            most=min(float(most), _MOST_CODE),
+            most=min(float(most), _MAX_CODE),
             rounds_first=not along_rows,
             inverse_dtype=_scale_dtype(scales),
             product_dtype=product_dtype,

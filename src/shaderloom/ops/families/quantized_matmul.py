@@ -9,7 +9,7 @@ from shaderloom.core.specs import contiguous_strides
 from shaderloom.ops.families import views
 from shaderloom.ops.families.epilogue import Epilogue, takes_epilogue
 from shaderloom.ops.families.gemm import in_storage_of, multiply, require_floats
-from shaderloom.ops.families.gemm_operands import Codes, Factor
+from shaderloom.ops.families.gemm_operands import Codes, Matrices
 from shaderloom.ops.families.maps import convert, dense
 from shaderloom.ops.families.movement import cat
 from shaderloom.ops.families.reductions import sum as sum_along
@@ -111,7 +111,7 @@ def quantized_linear(
             decoding |= {"has_zero_points": row_zeros is not None, "scale_run": run % depth}
             together = 1 if run % 8 else math.gcd(run, 128 // bits)
             factor = Codes(codes, operands, depth, together, decoding)
-        return multiply(Factor(x), factor, (*shape[:-1], factor.lines), fused.columns(start, end))
+        return multiply(Matrices(x), factor, (*shape[:-1], factor.lines), fused.columns(start, end))
 
     # Summing a row widens its codes to int32.
     adds_up = x.dtype is int32 and input_zero_points is not None and sums is None

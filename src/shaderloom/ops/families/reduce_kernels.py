@@ -14,11 +14,11 @@ GROUP = 128
 # Enough invocations to fill a large GPU.
 _FULL_DEVICE = 1 << 18
 # Short serial runs keep rounding errors small, and loops within what software drivers allow.
-_MOST_STEPS, _FEWEST_STEPS = 256, 16
+_MAX_STEPS, _FEWEST_STEPS = 256, 16
 _SCAN_CHUNK = 32
 
 
-def team_size(steps: int, steps_each: int) -> int:
+def thread_group_size(steps: int, steps_each: int) -> int:
     """The fewest lanes that cover so many steps, or else a whole workgroup."""
     return next((lanes for lanes in (1, 8, 32) if lanes * steps_each >= steps), GROUP)
 
@@ -48,9 +48,13 @@ def reduce_middle(op: str, x: Value, *, centres: Value | None = None, divisor: f
     jobs = outer * ceil_div(inner, 4)
     steps = ceil_div(size, 4) if along_rows else size
     # Down columns, neighbouring teams read neighbouring texels, so a workgroup holds many.
-    lanes = team_size(steps, 8) if along_rows or jobs < 16 else min(team_size(steps, 8), 8)
+    lanes = (
+        thread_group_size(steps, 8)
+        if along_rows or jobs < 16
+        else min(thread_group_size(steps, 8), 8)
+    )
     wanted = min(ceil_div(_FULL_DEVICE, max(jobs * lanes, 1)), steps // (lanes * _FEWEST_STEPS))
-    chunks = max(wanted, ceil_div(steps, lanes * _MOST_STEPS), 1)
+    chunks = max(wanted, ceil_div(steps, lanes * _MAX_STEPS), 1)
     chunk_size = ceil_div(steps, chunks) * (4 if along_rows else 1)
     chunks = ceil_div(size, chunk_size) if size else 1
 

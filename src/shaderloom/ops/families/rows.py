@@ -16,7 +16,7 @@ from shaderloom.registry import Registry
 
 
 @dataclass(frozen=True)
-class Row:
+class ElementwiseRow:
     parameters: Mapping[str, Any]
     dtypes: list[DType]
 
@@ -29,16 +29,16 @@ class Row:
 
 
 @lru_cache(maxsize=16)
-def rows_of(registry: Registry, family: str) -> dict[str, Row]:
-    rows: dict[str, Row] = {}
+def rows_of(registry: Registry, family: str) -> dict[str, ElementwiseRow]:
+    rows: dict[str, ElementwiseRow] = {}
     for kernel in registry.kernels(family) if family in registry else ():
-        row = rows.setdefault(str(kernel.axes["op"]), Row(kernel.parameters, []))
+        row = rows.setdefault(str(kernel.axes["op"]), ElementwiseRow(kernel.parameters, []))
         if (dtype := as_dtype(kernel.axes["dtype"])) not in row.dtypes:
             row.dtypes.append(dtype)
     return rows
 
 
-def _row(x: Value, family: str, op: str) -> Row:
+def _row(x: Value, family: str, op: str) -> ElementwiseRow:
     if row := rows_of(x.device.registry, family).get(op):
         return row
     raise UnsupportedError(
@@ -56,7 +56,9 @@ def unary(op: str, x: Value, **scalars: Number) -> Value:
     return map_operands("unary", {"x": x}, dtype, unary_scalars(row, dtype, scalars), op=op)
 
 
-def unary_scalars(row: Row, dtype: DType, given: Mapping[str, Number]) -> dict[str, Number]:
+def unary_scalars(
+    row: ElementwiseRow, dtype: DType, given: Mapping[str, Number]
+) -> dict[str, Number]:
     own = row.parameters["scalar_type"] == "own" or not dtype.is_floating_point
     scalars = {**row.parameters["scalars"], **given}
     return {name: checked_scalar(each, dtype if own else float32) for name, each in scalars.items()}
@@ -81,7 +83,7 @@ def binary(op: str, a: Value | Number, b: Value | Number, **scalars: Number) -> 
     return map_operands("binary", {"a": a, "b": b}, dtype, scalars, op=op)
 
 
-def row_operator(family: str, name: str, row: Row) -> Operator:
+def row_operator(family: str, name: str, row: ElementwiseRow) -> Operator:
     """Make the operator of a row that needs no Python of its own."""
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     operands: dict[str, Any] = {"input": Value}

@@ -11,7 +11,7 @@ from shaderloom.ops.planning.operator import operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.promotion import result_type
 from shaderloom.ops.planning.shapes import wrap_dim
-from shaderloom.ops.planning.strided import walk, walk_rank
+from shaderloom.ops.planning.strided import strided_arguments, strided_rank
 
 _GROUP = 128
 
@@ -52,7 +52,7 @@ def write_slices(target: Value, dim: int, index: Value, source: Value) -> None:
     kernel = plan.kernel("scatter", dtype=target.spec.physical, storage=target.storage)
     max_rank = kernel.parameters["max_rank"]
     x = views.reshape(convert(source, source.dtype, target.storage), given)
-    x = dense(x) if walk_rank(given, {"x": x}) > max_rank else x.bindable()
+    x = dense(x) if strided_rank(given, {"x": x}) > max_rank else x.bindable()
     if index.storage != "buffer" or not index.spec.is_contiguous:
         index = copy(index, "buffer")
     index = index.bindable()
@@ -66,5 +66,5 @@ def write_slices(target: Value, dim: int, index: Value, source: Value) -> None:
         slices=index.size,
         inner=inner,
         size=shape[dim],
-        **walk(given, {"x": x}, max_rank),
+        **strided_arguments(given, {"x": x}, max_rank),
     )

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from shaderloom.ops.planning.operator import Operator
 
 Number = bool | int | float
-Window = tuple[int, int]
+ByteRange = tuple[int, int]
 """The offset and the size, in bytes, of a part of a buffer."""
 
 WINDOW_ALIGNMENT = 256
@@ -41,7 +41,7 @@ class Value(Operand, Described):
     device: Plan
     slot: int
     spec: TensorSpec
-    window: Window | None = None
+    window: ByteRange | None = None
 
     @property
     def unwindowed_spec(self) -> TensorSpec:

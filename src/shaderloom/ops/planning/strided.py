@@ -11,11 +11,11 @@ from shaderloom.ops.planning.shapes import coalesce
 DENSE, SCALAR, BY_TEXEL, BY_ELEMENT = range(4)
 
 
-def walk_rank(shape: Shape, views: Mapping[str, Value]) -> int:
+def strided_rank(shape: Shape, views: Mapping[str, Value]) -> int:
     return len(coalesce(shape, [view.spec.strides for view in views.values()])[0])
 
 
-def walk(shape: Shape, views: Mapping[str, Value], max_rank: int) -> dict[str, Any]:
+def strided_arguments(shape: Shape, views: Mapping[str, Value], max_rank: int) -> dict[str, Any]:
     """Describe views that all have `shape`, each with the cheapest access that is right."""
     sizes, strides = coalesce(shape, [view.spec.strides for view in views.values()])
     padding = [0] * (max_rank - len(sizes))
