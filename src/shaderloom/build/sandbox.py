@@ -1,6 +1,7 @@
 """Jinja2's sandbox, with limits on work and size, and quick paths for what templates do most."""
 
 import functools
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -69,6 +70,13 @@ class _MeteredCode(CodeGenerator):
         self.write("environment.metered(")
         self.visit(node.node, frame)
         self.write(")")
+
+    def visit_Const(self, node: nodes.Const, frame: Frame) -> None:
+        if isinstance(node.value, float) and not math.isfinite(node.value):
+            # Jinja would write `inf` or `nan`, which Python takes for a name.
+            self.write(f"float('{node.value}')")
+        else:
+            super().visit_Const(node, frame)
 
     def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:
         self.write("environment.concat(map(str, (")

@@ -12,23 +12,21 @@
 {% endif %}
 #include "lib/math/exponential.glsl"
 
-{% set group_id = next_constant_id() %}
-layout(local_size_x = 128, local_size_x_id = {{ group_id }}) in;
-layout(constant_id = {{ group_id }}) const uint group_size = 128;
+{{ sl.workgroup("group_size", 128) }}
 // Which shapes the tile is meant for. Only the launcher reads it.
-layout(constant_id = {{ next_constant_id() }}) const uint size_class = 0;
-layout(constant_id = {{ next_constant_id() }}) const uint tile_queries = 1;
-layout(constant_id = {{ next_constant_id() }}) const uint key_size = 32;
-layout(constant_id = {{ next_constant_id() }}) const uint value_size = 32;
-layout(constant_id = {{ next_constant_id() }}) const bool causal = false;
-layout(constant_id = {{ next_constant_id() }}) const bool has_mask = false;
+{{ sl.constant("size_class", 0) }}
+{{ sl.constant("tile_queries", 1) }}
+{{ sl.constant("key_size", 32) }}
+{{ sl.constant("value_size", 32) }}
+{{ sl.constant("causal", false) }}
+{{ sl.constant("has_mask", false) }}
 // For attention that was written out: a plain softmax gives NaN for a fully masked row, 16-bit
 // scores are rounded at each step, and `fill` replaces those where the mask equals `fills_where`.
-layout(constant_id = {{ next_constant_id() }}) const bool zero_if_masked = true;
-layout(constant_id = {{ next_constant_id() }}) const bool rounds_scores = false;
-layout(constant_id = {{ next_constant_id() }}) const bool fills = false;
-layout(constant_id = {{ next_constant_id() }}) const bool fills_where = false;
-layout(constant_id = {{ next_constant_id() }}) const float fill = 0.0;
+{{ sl.constant("zero_if_masked", true) }}
+{{ sl.constant("rounds_scores", false) }}
+{{ sl.constant("fills", false) }}
+{{ sl.constant("fills_where", false) }}
+{{ sl.constant("fill", 0.0) }}
 
 layout(push_constant) uniform Arguments {
     uint first_group;

@@ -6,12 +6,12 @@
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
 
-layout(constant_id = {{ next_constant_id() }}) const uint subgroups = 4;
-layout(constant_id = {{ next_constant_id() }}) const uint tile_keys = 32;
+{{ sl.constant("subgroups", 4) }}
+{{ sl.constant("tile_keys", 32) }}
 // A CPU gains little from unrolled products, and takes a minute to compile them.
-layout(constant_id = {{ next_constant_id() }}) const bool unrolls = true;
+{{ sl.constant("unrolls", true) }}
 // Two matrices of queries share each load of keys and values, and a lane then has a whole row.
-layout(constant_id = {{ next_constant_id() }}) const uint stack = 1;
+{{ sl.constant("stack", 1) }}
 const uint OWN_ROWS = stack * matrix_m, LANES = group_size / subgroups / OWN_ROWS;
 // The runs of eight keys that each lane takes.
 const uint RUNS = tile_keys / 8 / LANES, TEXELS = 2 * RUNS;
@@ -57,7 +57,7 @@ uint own_row, lane;
 uint rows_of(uint m) { return (gl_SubgroupID * OWN_ROWS + m * matrix_m) * PITCH; }
 
 // Whether the mask's rows start and end on multiples of 4, so that neighbours share their loads.
-layout(constant_id = {{ next_constant_id() }}) const bool mask_by_texel = false;
+{{ sl.constant("mask_by_texel", false) }}
 float masks[8 * RUNS];
 
 void fetch_masks(uint query, uint key, uint end) {

@@ -4,7 +4,7 @@
 #include "lib/math/exponential.glsl"
 
 layout(local_size_x = 64) in;
-layout(constant_id = {{ next_constant_id() }}) const bool zero_if_masked = true;
+{{ sl.constant("zero_if_masked", true) }}
 layout(push_constant) uniform Arguments {
     uint first_group;
     uint rows;

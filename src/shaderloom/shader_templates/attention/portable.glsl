@@ -3,9 +3,9 @@
   slice of the keys. With one query a workgroup, this is the path of decoding.
 #}
 // Whether every row of every operand starts on a texel and is whole texels long.
-layout(constant_id = {{ next_constant_id() }}) const bool whole_texels = true;
+{{ sl.constant("whole_texels", true) }}
 // Whether workgroups share the keys out, and leave their sums to merge.glsl.
-layout(constant_id = {{ next_constant_id() }}) const bool splits_keys = false;
+{{ sl.constant("splits_keys", false) }}
 {{ sl.output("partials", dtypes.float32) }}
 
 const uint KEY_TEXELS = (key_size + 3) / 4, VALUE_TEXELS = (value_size + 3) / 4;

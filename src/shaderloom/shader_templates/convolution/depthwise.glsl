@@ -6,8 +6,8 @@
 
 layout(local_size_x = 128) in;
 // The output channels of each input channel.
-layout(constant_id = {{ next_constant_id() }}) const uint multiplier = 1;
-layout(constant_id = {{ next_constant_id() }}) const bool rounds_operands = false;
+{{ sl.constant("multiplier", 1) }}
+{{ sl.constant("rounds_operands", false) }}
 layout(push_constant) uniform Arguments {
     uint first_group;
     uint texels;

@@ -6,8 +6,8 @@
 
 layout(local_size_x = 128) in;
 // Whether the windows cut the plane into even parts, as the output's size asks.
-layout(constant_id = {{ next_constant_id() }}) const bool adaptive = false;
-layout(constant_id = {{ next_constant_id() }}) const bool counts_padding = false;
+{{ sl.constant("adaptive", false) }}
+{{ sl.constant("counts_padding", false) }}
 layout(push_constant) uniform Arguments {
     uint first_group;
     uint count;

@@ -1,8 +1,10 @@
 {# The window that a convolution or a pooling slides over an image. Positions are (x, y). #}
+{% import "lib/sl.glsl" as sl %}
+
 {% macro declare() %}
 {% for name, default in {"window": 0, "stride": 1, "padding": 0, "dilation": 1}.items() %}
-layout(constant_id = {{ next_constant_id() }}) const uint {{ name }}_height = {{ default }};
-layout(constant_id = {{ next_constant_id() }}) const uint {{ name }}_width = {{ default }};
+{{ sl.constant(name ~ "_height", default) }}
+{{ sl.constant(name ~ "_width", default) }}
 {% endfor %}
 const uint WINDOW_TAPS = window_height * window_width;
 

@@ -29,14 +29,14 @@ layout(push_constant) uniform Arguments {
 {% endfor %}
 {{ words.output("out") if storage == "buffer" else sl.output("out", dtype, storage) }}
 
-layout(constant_id = {{ next_constant_id() }}) const uint inputs = 1;
-layout(constant_id = {{ next_constant_id() }}) const uint steps = 1;
+{{ sl.constant("inputs", 1) }}
+{{ sl.constant("steps", 1) }}
 {% for i in range(max_scalars) %}
-layout(constant_id = {{ next_constant_id() }}) const uint scalar{{ i }}_bits = 0;
+{{ sl.constant("scalar" ~ i ~ "_bits", 0) }}
 {% endfor %}
 // From the lowest byte: three registers, and the code of a dtype.
 {% for i in range(max_steps) %}
-layout(constant_id = {{ next_constant_id() }}) const uint step{{ i }} = 0;
+{{ sl.constant("step" ~ i, 0) }}
 {% endfor %}
 
 // The math library follows the dtype of the present step.
@@ -72,7 +72,7 @@ float rounded(float x) {
 {% endfor %}
 {% endfor %}
 {% for row in chained %}
-layout(constant_id = {{ next_constant_id() }}) const uint {{ row[0] }}_steps = 0;
+{{ sl.constant(row[0] ~ "_steps", 0) }}
 {% endfor %}
 
 // A step that applies no row is a cast.

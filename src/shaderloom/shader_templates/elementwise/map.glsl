@@ -16,7 +16,7 @@
 const uint GROUP = 128;
 layout(local_size_x = GROUP) in;
 // Several texels keep enough loads in flight to fill a GPU's memory bus.
-layout(constant_id = {{ next_constant_id() }}) const uint texels_each = 1;
+{{ sl.constant("texels_each", 1) }}
 
 layout(push_constant) uniform Arguments {
 {% for name in scalars %}

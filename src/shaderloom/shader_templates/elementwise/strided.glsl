@@ -2,17 +2,18 @@
   Reads and writes of strided views, by the texels of their row-major order. The push constants
   give `count`, `sizes`, NAME_offset and NAME_strides, innermost dimension first.
 #}
+{% import "lib/sl.glsl" as sl %}
 
 {% macro layout() %}
 // How an operand is reached. The launcher picks the cheapest way that is right.
 const uint DENSE = 0, SCALAR = 1, BY_TEXEL = 2, BY_ELEMENT = 3;
-layout(constant_id = {{ next_constant_id() }}) const uint rank = 1;
+{{ sl.constant("rank", 1) }}
 // Whether no texel spans two rows.
-layout(constant_id = {{ next_constant_id() }}) const bool whole_rows = false;
+{{ sl.constant("whole_rows", false) }}
 {% endmacro %}
 
 {% macro locator(name) %}
-layout(constant_id = {{ next_constant_id() }}) const uint {{ name }}_access = DENSE;
+{{ sl.constant(name ~ "_access", "DENSE", "uint") }}
 uint {{ name }}_locate(uint i) {
     int at = {{ name }}_offset;
     [[unroll]] for (uint d = 0; d + 1 < rank; d++) {

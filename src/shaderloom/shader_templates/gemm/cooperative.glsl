@@ -5,7 +5,7 @@
 {% import "gemm/pipeline.glsl" as pipeline %}
 {{ pipeline.constants() }}
 {% for axis in "mnk" %}
-layout(constant_id = {{ next_constant_id() }}) const uint subgroups_{{ axis }} = 1;
+{{ sl.constant("subgroups_" ~ axis, 1) }}
 const uint SHARE_{{ axis | upper }} = tile_{{ axis }} / subgroups_{{ axis }};
 const uint MATRICES_{{ axis | upper }} = SHARE_{{ axis | upper }} / matrix_{{ axis }};
 {% endfor %}

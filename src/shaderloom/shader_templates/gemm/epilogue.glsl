@@ -22,15 +22,15 @@
 #include "lib/math.glsl"
 
 // Whether columns is a multiple of 4. It always is for a texture.
-layout(constant_id = {{ next_constant_id() }}) const bool whole_texels = true;
+{{ sl.constant("whole_texels", true) }}
 // Whether each step rounds to the logical dtype, as separate operators would.
-layout(constant_id = {{ next_constant_id() }}) const bool rounds_steps = false;
+{{ sl.constant("rounds_steps", false) }}
 
 // How an operand is read. BY_CHANNEL has one value a row, as a convolution's bias does.
 const uint ABSENT = 0, SCALAR = 1, BY_TEXEL = 2, BY_ELEMENT = 3, BY_CHANNEL = 4;
 {% for name in OPERANDS %}
 {{ sl.input(name, dtype, storage) }}
-layout(constant_id = {{ next_constant_id() }}) const uint {{ name }}_access = ABSENT;
+{{ sl.constant(name ~ "_access", "ABSENT", "uint") }}
 vec4 {{ name }}_read(uint batch, uint row, uint column) {
     if ({{ name }}_access == SCALAR) return vec4(uintBitsToFloat({{ name }}_offset));
     if ({{ name }}_access == BY_CHANNEL) {
@@ -48,7 +48,7 @@ vec4 {{ name }}_read(uint batch, uint row, uint column) {
 {% set activations = rows("unary", "op").items() | selectattr("1.float")
                                                  | rejectattr("1.result_dtype") | list %}
 {% for name, row in activations %}
-layout(constant_id = {{ next_constant_id() }}) const bool applies_{{ name }} = false;
+{{ sl.constant("applies_" ~ name, false) }}
 {% endfor %}
 float activate(float x) {
 {% for name, row in activations %}

@@ -15,20 +15,18 @@
 {{ cooperative.declare(a_type) }}
 {% endif %}
 
-{% set group_id = next_constant_id() %}
-layout(local_size_x = 128, local_size_x_id = {{ group_id }}) in;
-layout(constant_id = {{ group_id }}) const uint group_size = 128;
+{{ sl.workgroup("group_size", 128) }}
 // Which shapes the tile is meant for. Only the launcher reads it.
-layout(constant_id = {{ next_constant_id() }}) const uint size_class = 0;
-layout(constant_id = {{ next_constant_id() }}) const uint tile_m = 1;
-layout(constant_id = {{ next_constant_id() }}) const uint tile_n = 32;
-layout(constant_id = {{ next_constant_id() }}) const uint tile_k = 32;
+{{ sl.constant("size_class", 0) }}
+{{ sl.constant("tile_m", 1) }}
+{{ sl.constant("tile_n", 32) }}
+{{ sl.constant("tile_k", 32) }}
 // Whether the last tile of k is not whole.
-layout(constant_id = {{ next_constant_id() }}) const bool ragged_k = true;
+{{ sl.constant("ragged_k", true) }}
 // Whether workgroups share k out, and leave their sums to merge.glsl.
-layout(constant_id = {{ next_constant_id() }}) const bool splits_k = false;
+{{ sl.constant("splits_k", false) }}
 // A CPU gains little from unrolled products, and takes seconds to compile them.
-layout(constant_id = {{ next_constant_id() }}) const bool unrolls = true;
+{{ sl.constant("unrolls", true) }}
 
 layout(push_constant) uniform Arguments {
     uint first_group;

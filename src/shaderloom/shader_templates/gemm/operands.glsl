@@ -6,9 +6,9 @@
 {% import "lib/storage/buffer.glsl" as buffer %}
 
 {% macro layout(name, lines) %}
-layout(constant_id = {{ next_constant_id() }}) const bool {{ name }}_along_k = true;
+{{ sl.constant(name ~ "_along_k", true) }}
 // 1, or a power of two from 4 on that divides the offset, the strides and the contiguous size.
-layout(constant_id = {{ next_constant_id() }}) const uint {{ name }}_run = 1;
+{{ sl.constant(name ~ "_run", 1) }}
 uint {{ name }}_base;
 
 // Where `run` contiguous elements start, moved back if they would pass the matrix's edge.
@@ -34,7 +34,7 @@ bool inside(uint k) { return !ragged_k || k < depth; }
 {% endif %}
 {{ layout(name, lines) }}
 {% if dtype == "float32" and once("rounds_operands") %}
-layout(constant_id = {{ next_constant_id() }}) const bool rounds_operands = false;
+{{ sl.constant("rounds_operands", false) }}
 {% endif %}
 {% if may_be_image %}
 {{ patches(name, T) }}

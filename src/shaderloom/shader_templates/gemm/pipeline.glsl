@@ -2,8 +2,10 @@
   Walks k a tile at a time. The next tile is fetched into registers while this one, in shared
   memory, is multiplied. With two stages there, one barrier a tile is enough.
 #}
+{% import "lib/sl.glsl" as sl %}
+
 {% macro constants() %}
-layout(constant_id = {{ next_constant_id() }}) const uint stages = 1;
+{{ sl.constant("stages", 1) }}
 {% endmacro %}
 
 {# A loop that `unrolls` decides. The caller's block is its body, and gets the hint. #}

@@ -1,4 +1,5 @@
 {# Quantized operands. Weights are rows along k: int8, or int4 plus 8, two a byte, low half first. #}
+{% import "lib/sl.glsl" as sl %}
 {% import "lib/storage/buffer.glsl" as buffer %}
 {% import "lib/storage/any_dtype.glsl" as any_dtype %}
 {% import "gemm/operands.glsl" as matrices %}
@@ -8,9 +9,9 @@
 {{ matrices.layout("b", "columns") }}
 {{ any_dtype.input("scales") }}
 {{ any_dtype.input("zero_points") }}
-layout(constant_id = {{ next_constant_id() }}) const bool has_zero_points = false;
+{{ sl.constant("has_zero_points", false) }}
 // How many weights share a scale. 0 stands for a whole line.
-layout(constant_id = {{ next_constant_id() }}) const uint scale_run = 0;
+{{ sl.constant("scale_run", 0) }}
 
 // The scale, and what to subtract from the unsigned code.
 vec2 b_mapping(uint line, uint k) {
@@ -99,8 +100,8 @@ int dot_add(ivec4 a, ivec4 b, int sum) {
 {{ any_dtype.input(name) }}
 {% endfor %}
 layout(std430, binding = {{ next_binding() }}) readonly buffer b_sums_by_line { int b_sums[]; };
-layout(constant_id = {{ next_constant_id() }}) const bool a_scaled_by_row = false;
-layout(constant_id = {{ next_constant_id() }}) const bool a_has_zero_points = false;
+{{ sl.constant("a_scaled_by_row", false) }}
+{{ sl.constant("a_has_zero_points", false) }}
 
 vec4 dequantize_sums(uint row, uint column, ivec4 sums) {
     uint at = a_scaled_by_row ? row : 0;

@@ -2,7 +2,7 @@
 {% import "gemm/pipeline.glsl" as pipeline %}
 {{ pipeline.constants() }}
 // The invocations across a tile.
-layout(constant_id = {{ next_constant_id() }}) const uint lanes_n = 8;
+{{ sl.constant("lanes_n", 8) }}
 const uint LANES_M = group_size / lanes_n;
 const uint BLOCKS_M = tile_m / 4 / LANES_M, BLOCKS_N = tile_n / 4 / lanes_n;
 

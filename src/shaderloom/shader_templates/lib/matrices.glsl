@@ -1,4 +1,6 @@
 {# Cooperative matrices of the device's own sizes, which the launcher sets. #}
+{% import "lib/sl.glsl" as sl %}
+
 {% macro declare(dtype) %}
 {% set element = "bfloat16_t" if dtype == "bfloat16" else "float16_t" %}
 #extension GL_KHR_cooperative_matrix : require
@@ -11,7 +13,7 @@
 {% endif %}
 
 {% for size in "mnk" %}
-layout(constant_id = {{ next_constant_id() }}) const uint matrix_{{ size }} = 16;
+{{ sl.constant("matrix_" ~ size, 16) }}
 {% endfor %}
 #define MatrixA coopmat<{{ element }}, gl_ScopeSubgroup, matrix_m, matrix_k, gl_MatrixUseA>
 #define MatrixB coopmat<{{ element }}, gl_ScopeSubgroup, matrix_k, matrix_n, gl_MatrixUseB>

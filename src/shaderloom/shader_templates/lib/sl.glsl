@@ -5,6 +5,16 @@
 {% import "lib/storage/buffer.glsl" as buffer %}
 {% import "lib/storage/texture.glsl" as texture %}
 
+{# The range and the literal suffix of each integer type. GLSL would wrap a value outside it. #}
+{% set INTEGERS = {
+    "int": (-0x80000000, 0x7fffffff, ""),
+    "uint": (0, 0xffffffff, "u"),
+    "int64_t": (-0x8000000000000000, 0x7fffffffffffffff, "l"),
+    "uint64_t": (0, 0xffffffffffffffff, "ul"),
+} %}
+{# GLSL has no literals for these, but the compiler folds the quotients. #}
+{% set NONFINITE = {"inf": "1.0 / 0.0", "-inf": "-1.0 / 0.0", "nan": "0.0 / 0.0"} %}
+
 {# The GLSL type in which elements of `dtype` are computed, and its four-lane vector. #}
 {% macro scalar(dtype) -%}
 {{ "float" if dtype.kind == "float" else {"int64": "int64_t", "uint32": "uint"}.get(dtype, "int") }}
@@ -32,7 +42,7 @@ const uint SL_FLOAT16 = {{ dtypes.float16.code }};
 const uint SL_BFLOAT16 = {{ dtypes.bfloat16.code }};
 const uint SL_INT16 = {{ dtypes.int16.code }};
 {% if dtype %}
-layout(constant_id = {{ next_constant_id() }}) const uint logical_dtype = {{ dtype.code }};
+{{ constant("logical_dtype", dtype) }}
 #define SL_LOGICAL_DTYPE logical_dtype
 {% else %}
 #define SL_LOGICAL_DTYPE {{ dtypes.float32.code }}u
@@ -62,6 +72,52 @@ layout(constant_id = {{ next_constant_id() }}) const uint logical_dtype = {{ dty
 {{ buffer.stores(name, dtype, scalar(dtype), vector(dtype)) }}
 {% else %}
 {{ texture.output(name, dtype, storage, vector(dtype)) }}
+{% endif %}
+{% endmacro %}
+
+{#
+  Declares a specialization constant with the next id. A dtype stands for its code. Any other
+  string is a GLSL expression, and needs `type`.
+#}
+{% macro constant(name, default, type=none) %}
+{% if default is boolean %}
+    {% set type, text = type or "bool", "true" if default else "false" %}
+{% elif default is float or (default is integer and type == "float") %}
+    {% set type, text = type or "float", default | float | string %}
+    {% set text = NONFINITE.get(text, text) %}
+{% elif default is integer %}
+    {% set type = type or ("int" if default < 0 else "uint") %}
+    {% set least, most, suffix = INTEGERS[type] if type in INTEGERS else (default, default, "") %}
+    {% if not least <= default <= most %}
+        {{ fail("The default of '%s' is %d, outside the range of %s." % (name, default, type)) }}
+    {% endif %}
+    {% set text = default ~ suffix %}
+{% elif default is not string %}
+    {{ fail("The default of '%s' is '%s', not a bool, a number or a dtype." % (name, default)) }}
+{% elif default in dtypes %}
+    {% set type, text = type or "uint", dtypes[default].code %}
+{% elif type %}
+    {% set text = default %}
+{% else %}
+    {{ fail("The default of '%s' is the GLSL text '%s', so it needs a type." % (name, default)) }}
+{% endif %}
+layout(constant_id = {{ next_constant_id() }}) const {{ type }} {{ name }} = {{ text }};
+{%- endmacro %}
+
+{# Makes the workgroup's size along `axis` the specialization constant NAME. #}
+{% macro workgroup(name, default, axis="x") %}
+{% do check_positive("default", name, default) %}
+{% if axis not in ("x", "y", "z") %}
+{{ fail("The axis of '%s' is '%s', not x, y or z." % (name, axis)) }}
+{% endif %}
+{% set id = next_constant_id() %}
+layout(local_size_{{ axis }} = {{ default }}, local_size_{{ axis }}_id = {{ id }}) in;
+layout(constant_id = {{ id }}) const uint {{ name }} = {{ default }};
+{%- endmacro %}
+
+{% macro check_positive(what, name, value) %}
+{% if value is not integer or value < 1 %}
+{{ fail("The %s of '%s' is '%s', not a positive integer." % (what, name, value)) }}
 {% endif %}
 {% endmacro %}
 

@@ -9,7 +9,7 @@
 
 layout(local_size_x = 128) in;
 // An int64 index is read as two words, which needs no device feature.
-layout(constant_id = {{ next_constant_id() }}) const uint index_words = 1;
+{{ sl.constant("index_words", 1) }}
 
 layout(push_constant) uniform Arguments {
     uint first_group;

@@ -27,10 +27,10 @@ layout(push_constant) uniform Arguments {
 };
 {{ any_dtype.input("scales") }}
 {{ any_dtype.input("zero_points") }}
-layout(constant_id = {{ next_constant_id() }}) const bool has_scales = true;
-layout(constant_id = {{ next_constant_id() }}) const bool has_zero_points = false;
+{{ sl.constant("has_scales", true) }}
+{{ sl.constant("has_zero_points", false) }}
 // The dtype in which torch would multiply.
-layout(constant_id = {{ next_constant_id() }}) const uint product_dtype = {{ dtypes.float32.code }};
+{{ sl.constant("product_dtype", dtypes.float32) }}
 
 uvec4 elements(uint t) { return min(4 * t + uvec4(0, 1, 2, 3), count - 1); }
 
@@ -57,11 +57,11 @@ ivec4 to_codes(vec4 x, float least, float most) {
 {{ mapping(op) }}
 {{ sl.input("x", dtype) }}
 layout(std430, binding = {{ next_binding() }}) writeonly buffer codes_words { uint codes[]; };
-layout(constant_id = {{ next_constant_id() }}) const bool byte_codes = true;
-layout(constant_id = {{ next_constant_id() }}) const uint inverse_dtype = {{ dtypes.float32.code }};
-layout(constant_id = {{ next_constant_id() }}) const uint sum_dtype = {{ dtypes.float32.code }};
+{{ sl.constant("byte_codes", true) }}
+{{ sl.constant("inverse_dtype", dtypes.float32) }}
+{{ sl.constant("sum_dtype", dtypes.float32) }}
 // Whether the zero point is added after rounding, which decides where ties go.
-layout(constant_id = {{ next_constant_id() }}) const bool rounds_first = true;
+{{ sl.constant("rounds_first", true) }}
 
 void main() {
     uint t = (first_group + gl_WorkGroupID.x) * GROUP + gl_LocalInvocationID.x;
@@ -112,7 +112,7 @@ layout(push_constant) uniform Arguments {
 {{ sl.input("x", dtype) }}
 {{ sl.output("codes", dtypes.int8) }}
 layout(std430, binding = {{ next_binding() }}) writeonly buffer scales_by_row { float scales[]; };
-layout(constant_id = {{ next_constant_id() }}) const bool whole_texels = true;
+{{ sl.constant("whole_texels", true) }}
 
 // Sizes order as their bits do, with NaN last.
 shared uint largest;

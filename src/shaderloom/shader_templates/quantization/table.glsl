@@ -1,4 +1,5 @@
 {# Rows of int8, or of int4 plus 8, two a byte, low half first. x_load and x_load4 decode them. #}
+{% import "lib/sl.glsl" as sl %}
 {% import "lib/storage/buffer.glsl" as buffer %}
 {% import "lib/storage/any_dtype.glsl" as any_dtype %}
 
@@ -6,10 +7,10 @@
 {{ buffer.declare("x", dtypes.uint8, "readonly") }}
 {{ any_dtype.input("scales") }}
 {{ any_dtype.input("zero_points") }}
-layout(constant_id = {{ next_constant_id() }}) const bool has_zero_points = false;
-layout(constant_id = {{ next_constant_id() }}) const uint bits = 8;
+{{ sl.constant("has_zero_points", false) }}
+{{ sl.constant("bits", 8) }}
 // How many elements share a scale.
-layout(constant_id = {{ next_constant_id() }}) const uint scale_run = 1;
+{{ sl.constant("scale_run", 1) }}
 
 float x_load(uint i) {
     uint at = (i - uint(x_offset)) / scale_run + uint(first_slice) * (uint(step) / scale_run);

@@ -5,19 +5,19 @@
 #include "lib/math/exponential.glsl"
 
 {{ team.layout() }}
-layout(constant_id = {{ next_constant_id() }}) const bool whole_texels = true;
+{{ sl.constant("whole_texels", true) }}
 // The texels that each lane keeps in registers, so that a row is read once. With 0, each pass reads.
-layout(constant_id = {{ next_constant_id() }}) const uint held = 0;
+{{ sl.constant("held", 0) }}
 {% if affine %}
-layout(constant_id = {{ next_constant_id() }}) const bool has_weight = false;
-layout(constant_id = {{ next_constant_id() }}) const bool has_bias = false;
+{{ sl.constant("has_weight", false) }}
+{{ sl.constant("has_bias", false) }}
 // group_norm: a row is one group, and has a weight for each run of `channel_size` elements.
-layout(constant_id = {{ next_constant_id() }}) const bool by_channel = false;
+{{ sl.constant("by_channel", false) }}
 // Round before the weight, as a model does that multiplies by it in a step of its own.
-layout(constant_id = {{ next_constant_id() }}) const bool rounds_twice = false;
+{{ sl.constant("rounds_twice", false) }}
 {% elif op == "softmax" %}
 // Give zeros, not NaN, for a row that is all -inf.
-layout(constant_id = {{ next_constant_id() }}) const bool zero_if_masked = false;
+{{ sl.constant("zero_if_masked", false) }}
 {% endif %}
 
 layout(push_constant) uniform Arguments {

@@ -23,8 +23,8 @@
 
 {{ team.layout() }}
 // Along rows (inner is 1), a texel holds four terms of one result; else one term of four results.
-layout(constant_id = {{ next_constant_id() }}) const bool along_rows = true;
-layout(constant_id = {{ next_constant_id() }}) const bool whole_texels = true;
+{{ sl.constant("along_rows", true) }}
+{{ sl.constant("whole_texels", true) }}
 
 layout(push_constant) uniform Arguments {
     uint first_group;

@@ -2,11 +2,12 @@
   A team is `lanes` invocations of a workgroup that reduce one thing together. It goes through
   shared memory, so the subgroup size does not matter. Every invocation must make each call.
 #}
+{% import "lib/sl.glsl" as sl %}
 
 {% macro layout() %}
 const uint GROUP = 128;
 layout(local_size_x = GROUP) in;
-layout(constant_id = {{ next_constant_id() }}) const uint lanes = GROUP;
+{{ sl.constant("lanes", "GROUP", "uint") }}
 const uint TEAMS = GROUP / lanes;
 {% endmacro %}
 

@@ -2,8 +2,10 @@
   A buffer whose dtype is the specialization constant NAME_dtype, for small operands such as scales
   and masks, which would otherwise multiply the modules. NAME_load(i) gives a float.
 #}
+{% import "lib/sl.glsl" as sl %}
+
 {% macro input(name) %}
-layout(constant_id = {{ next_constant_id() }}) const uint {{ name }}_dtype = {{ dtypes.float32.code }};
+{{ sl.constant(name ~ "_dtype", dtypes.float32) }}
 layout(std430, binding = {{ next_binding() }}) readonly buffer {{ name }}_words { uint {{ name }}_[]; };
 float {{ name }}_load(uint i) {
     if ({{ name }}_dtype == {{ dtypes.float32.code }}) return uintBitsToFloat({{ name }}_[i]);

@@ -2,10 +2,11 @@
   Buffers of floats or booleans, by whole texels, whose physical dtype is the specialization
   constant NAME_dtype. They need no 16-bit storage, so one module serves every mixture of dtypes.
 #}
+{% import "lib/sl.glsl" as sl %}
 {% import "lib/storage/buffer.glsl" as buffer %}
 
 {% macro declare(name, access) %}
-layout(constant_id = {{ next_constant_id() }}) const uint {{ name }}_dtype = {{ dtypes.float32.code }};
+{{ sl.constant(name ~ "_dtype", dtypes.float32) }}
 {{ buffer.declare(name, dtypes.bool, access, runs=true) }}
 {% endmacro %}
 
