@@ -87,7 +87,7 @@ vec4 normalized(vec4 sums, float total) {
 {% include "attention/" ~ path ~ ".glsl" %}
 
 void main() {
-    uint tiles = (queries + tile_queries - 1) / tile_queries, group = first_group + gl_WorkGroupID.x;
+    uint tiles = (queries + tile_queries - 1) / tile_queries, group = SL_GROUP_INDEX;
     // With a causal mask the last queries have the most to do, so they start first.
     uint query = (tiles - 1 - group % tiles) * tile_queries;
     head = group / tiles % heads;

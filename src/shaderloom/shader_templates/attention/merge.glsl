@@ -20,7 +20,7 @@ vec4 partial(uint split, uint row, uint texel) {
 }
 
 void main() {
-    uint t = (first_group + gl_WorkGroupID.x) * 64 + gl_LocalInvocationID.x, row = t / width;
+    uint t = SL_THREAD_INDEX, row = t / width;
     if (row >= rows) return;
     float peak = -SL_INF;
     for (uint split = 0; split < splits; split++) peak = sl_max(peak, partial(split, row, width).x);

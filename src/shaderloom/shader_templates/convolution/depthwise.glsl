@@ -23,7 +23,7 @@ layout(push_constant) uniform Arguments {
 vec4 operand(vec4 v) { return rounds_operands ? sl_round_bfloat16(v) : v; }
 
 void main() {
-    uint t = (first_group + gl_WorkGroupID.x) * 128 + gl_LocalInvocationID.x;
+    uint t = SL_THREAD_INDEX;
     if (t >= texels) return;
     uint width = (columns + 3) / 4, plane = t / width, pixel = t % width * 4, channel = plane % rows;
     uint first = plane / multiplier * image_sizes[0] * image_sizes[1];

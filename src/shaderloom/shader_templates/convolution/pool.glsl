@@ -56,7 +56,7 @@ float pool(uint i) {
 }
 
 void main() {
-    uint t = (first_group + gl_WorkGroupID.x) * 128 + gl_LocalInvocationID.x;
+    uint t = SL_THREAD_INDEX;
     if (t > (count - 1) / 4) return;
     vec4 results;
     [[unroll]] for (uint lane = 0; lane < 4; lane++) results[lane] = pool(min(4 * t + lane, count - 1));

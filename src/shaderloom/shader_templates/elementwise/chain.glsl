@@ -8,8 +8,7 @@
 {% import "elementwise/strided.glsl" as strided %}
 {{ sl.header() }}
 
-const uint GROUP = 128;
-layout(local_size_x = GROUP) in;
+layout(local_size_x = 128) in;
 
 layout(push_constant) uniform Arguments {
     uint first_group;
@@ -84,7 +83,7 @@ float apply(uint step, vec3 given) {
 }
 
 void main() {
-    uint t = (first_group + gl_WorkGroupID.x) * GROUP + gl_LocalInvocationID.x;
+    uint t = SL_THREAD_INDEX;
     if (t > (count - 1) / 4) return;
 
     const uint FIRST_STEP = {{ max_inputs + max_scalars }};

@@ -53,7 +53,7 @@ layout(push_constant) uniform Arguments {
 }
 
 void main() {
-    uint first = (first_group + gl_WorkGroupID.x) * GROUP * texels_each + gl_LocalInvocationID.x;
+    uint first = SL_GROUP_INDEX * GROUP * texels_each + gl_LocalInvocationID.x;
     uint last = (count - 1) / 4;
 
     // All loads come first, and none is behind a branch, so that they overlap.

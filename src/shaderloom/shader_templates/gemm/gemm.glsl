@@ -82,7 +82,7 @@ void emit(uint row, uint column, {{ T4 }} sums) {
 
 void main() {
     uint tiles_m = (rows + tile_m - 1) / tile_m, tiles_n = (columns + tile_n - 1) / tile_n;
-    uint group = first_group + gl_WorkGroupID.x;
+    uint group = SL_GROUP_INDEX;
     uint tile = group % (tiles_m * tiles_n), matrix = group / (tiles_m * tiles_n);
     split = matrix / batches;
     batch = matrix % batches;

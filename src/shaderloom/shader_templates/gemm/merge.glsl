@@ -15,7 +15,7 @@ layout(push_constant) uniform Arguments {
 {{ epilogue.declare(dtype, storage, expression) }}
 
 void main() {
-    uint t = (first_group + gl_WorkGroupID.x) * 64 + gl_LocalInvocationID.x;
+    uint t = SL_THREAD_INDEX;
     if (t >= texels) return;
     vec4 sums = vec4(0);
     for (uint split = 0; split < splits; split += 4) {

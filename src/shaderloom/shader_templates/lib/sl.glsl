@@ -48,6 +48,10 @@ const uint SL_INT16 = {{ dtypes.int16.code }};
 #define SL_LOGICAL_DTYPE {{ dtypes.float32.code }}u
 {% endif %}
 #include "lib/rounding.glsl"
+
+// Indices along x. The runtime sets the push constant `first_group` when it splits a dispatch.
+#define SL_GROUP_INDEX (first_group + gl_WorkGroupID.x)
+#define SL_THREAD_INDEX (SL_GROUP_INDEX * gl_WorkGroupSize.x + gl_LocalInvocationID.x)
 {% endmacro %}
 
 {# Declares NAME_load(element) and NAME_load4(texel), which widen. #}
@@ -114,6 +118,74 @@ layout(constant_id = {{ next_constant_id() }}) const {{ type }} {{ name }} = {{ 
 layout(local_size_{{ axis }} = {{ default }}, local_size_{{ axis }}_id = {{ id }}) in;
 layout(constant_id = {{ id }}) const uint {{ name }} = {{ default }};
 {%- endmacro %}
+
+{#
+  Members of the push-constant block, which a family's `launch` block fills by name. Dimensions are
+  outermost first and right-aligned: missing leading ones have size 1 and stride 0.
+#}
+{% macro shape(name, rank=4) %}
+{% do check_positive("rank", name, rank), once(("sl.shape", name, rank)) %}
+    uint {{ name }}_shape[{{ rank }}];
+{%- endmacro %}
+
+{% macro strides(name, rank=4) %}
+{% do check_positive("rank", name, rank), once(("sl.strides", name, rank)) %}
+    int {{ name }}_strides[{{ rank }}];
+    uint {{ name }}_offset;
+{%- endmacro %}
+
+{# Declares NAME_index(i): the element of memory that holds row-major element i of the view. #}
+{% macro indexer(name, rank=4) %}
+{% for needed in ("sl.shape", "sl.strides") if once((needed, name, rank)) %}
+{{ fail("The indexer of '%s' needs %s('%s', rank=%s) before it." % (name, needed, name, rank)) }}
+{% endfor %}
+uint {{ name }}_index(uint i) {
+    // Unsigned arithmetic wraps, so negative strides work too.
+    uint index = {{ name }}_offset;
+{% for d in range(rank - 1, 0, -1) %}
+    index += i % {{ name }}_shape[{{ d }}] * uint({{ name }}_strides[{{ d }}]);
+    i /= {{ name }}_shape[{{ d }}];
+{% endfor %}
+    return index + i * uint({{ name }}_strides[0]);
+}
+{% endmacro %}
+
+{#
+  Declares NAME(value), which combines the values of the whole workgroup and gives the result to
+  every invocation. `combine` is an associative and commutative expression of a and b.
+#}
+{% macro reduction(name, type, combine) %}
+shared {{ type }} {{ name }}_shared[gl_WorkGroupSize.x * gl_WorkGroupSize.y * gl_WorkGroupSize.z];
+
+{{ type }} {{ name }}_combine({{ type }} a, {{ type }} b) {
+    return (
+{{ combine }}
+    );
+}
+
+// About sqrt(size) invocations each combine a share, then all combine those partial results.
+// Each round has its own part of the array, so a later call needs no barrier before it.
+{{ type }} {{ name }}({{ type }} sl_value) {
+    const uint sl_size = gl_WorkGroupSize.x * gl_WorkGroupSize.y * gl_WorkGroupSize.z;
+    const uint sl_shares = sl_size > 256u ? 32u : sl_size > 64u ? 16u : sl_size > 8u ? 8u : sl_size;
+    uint sl_id = gl_LocalInvocationIndex;
+    if (sl_id >= sl_shares) {{ name }}_shared[sl_id] = sl_value;
+    barrier();
+    if (sl_id < sl_shares) {
+        [[unroll]] for (uint sl_i = sl_shares; sl_i < sl_size; sl_i += sl_shares) {
+            if (sl_size % sl_shares != 0u && sl_i + sl_id >= sl_size) continue;
+            sl_value = {{ name }}_combine(sl_value, {{ name }}_shared[sl_i + sl_id]);
+        }
+        {{ name }}_shared[sl_id] = sl_value;
+    }
+    barrier();
+    sl_value = {{ name }}_shared[0];
+    [[unroll]] for (uint sl_i = 1u; sl_i < sl_shares; sl_i++) {
+        sl_value = {{ name }}_combine(sl_value, {{ name }}_shared[sl_i]);
+    }
+    return sl_value;
+}
+{% endmacro %}
 
 {% macro check_positive(what, name, value) %}
 {% if value is not integer or value < 1 %}

@@ -9,8 +9,7 @@
 {% set holds_codes = decodes | default(false) %}
 {{ sl.header(dtype if holds_codes else none) }}
 
-const uint GROUP = 128;
-layout(local_size_x = GROUP) in;
+layout(local_size_x = 128) in;
 // An int64 index is read as two words, which needs no device feature.
 {{ sl.constant("index_words", 1) }}
 
@@ -52,7 +51,7 @@ int slice_at(uint position) {
 }
 
 void main() {
-    uint t = (first_group + gl_WorkGroupID.x) * GROUP + gl_LocalInvocationID.x;
+    uint t = SL_THREAD_INDEX;
     if (t > (count - 1) / 4) return;
 
     if (x_access == BY_TEXEL) {

@@ -44,7 +44,7 @@ bool locate_target(uint i, out uint target) {
 }
 
 void main() {
-    uint t = (first_group + gl_WorkGroupID.x) * 128 + gl_LocalInvocationID.x, target;
+    uint t = SL_THREAD_INDEX, target;
     if (t > (count - 1) / 4) return;
     {{ sl.vector(dtype) }} v = x_read(t);
     if (inner % 4 == 0) {

@@ -18,7 +18,7 @@ layout(push_constant) uniform Arguments {
 
 void main() {
     uvec2 tiles = (blocks + TILE - 1) / TILE;
-    uint group = first_group + gl_WorkGroupID.x;
+    uint group = SL_GROUP_INDEX;
     uvec2 tile = uvec2(group % tiles.x, group / tiles.x % tiles.y);
     uvec2 block = tile * TILE + gl_LocalInvocationID.xy;
     if (any(greaterThanEqual(block, blocks))) return;

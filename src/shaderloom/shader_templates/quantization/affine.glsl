@@ -64,7 +64,7 @@ layout(std430, binding = {{ next_binding() }}) writeonly buffer codes_words { ui
 {{ sl.constant("rounds_first", true) }}
 
 void main() {
-    uint t = (first_group + gl_WorkGroupID.x) * GROUP + gl_LocalInvocationID.x;
+    uint t = SL_THREAD_INDEX;
     if (t > (count - 1) / 4) return;
 
     vec4 factors, zeros;
@@ -94,7 +94,7 @@ void main() {
 {{ sl.output("out", dtype) }}
 
 void main() {
-    uint t = (first_group + gl_WorkGroupID.x) * GROUP + gl_LocalInvocationID.x;
+    uint t = SL_THREAD_INDEX;
     if (t > (count - 1) / 4) return;
 
     vec4 factors, zeros, codes;
@@ -119,7 +119,7 @@ shared uint largest;
 
 // A workgroup takes a row, by texel or by element.
 void main() {
-    uint row = first_group + gl_WorkGroupID.x;
+    uint row = SL_GROUP_INDEX;
     uint steps = whole_texels ? width / 4 : width;
     uint first = row * steps + gl_LocalInvocationID.x, end = (row + 1) * steps;
     if (gl_LocalInvocationID.x == 0) largest = floatBitsToUint(1e-5);

@@ -94,7 +94,7 @@ void put(uint row, uint position, vec4 v) {
 
 void main() {
     uint team = gl_LocalInvocationID.x / lanes, lane = gl_LocalInvocationID.x % lanes;
-    uint row = (first_group + gl_WorkGroupID.x) * TEAMS + team;
+    uint row = SL_GROUP_INDEX * TEAMS + team;
     bool idle = row >= rows;
     uint base = min(row, rows - 1) * size;
 

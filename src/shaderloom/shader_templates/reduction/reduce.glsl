@@ -67,7 +67,7 @@ void main() {
     uint team = along_rows ? local / lanes : local % TEAMS;
     uint lane = along_rows ? local % lanes : local / TEAMS;
     uint across = (inner + 3) / 4, jobs = outer * chunks * across;
-    uint job = (first_group + gl_WorkGroupID.x) * TEAMS + team;
+    uint job = SL_GROUP_INDEX * TEAMS + team;
     bool idle = job >= jobs;
     job = min(job, jobs - 1);
 

@@ -6,8 +6,7 @@
 {% set wide = dtypes.float32 if dtype.is_floating_point else dtype %}
 {{ sl.header() }}
 
-const uint GROUP = 128;
-layout(local_size_x = GROUP) in;
+layout(local_size_x = 128) in;
 
 layout(push_constant) uniform Arguments {
     uint first_group;
@@ -23,7 +22,7 @@ layout(push_constant) uniform Arguments {
 {{ sl.output("out", wide) }}
 
 void main() {
-    uint job = (first_group + gl_WorkGroupID.x) * GROUP + gl_LocalInvocationID.x;
+    uint job = SL_THREAD_INDEX;
     if (job >= outer * chunks * inner) return;
     uint column = job % inner, chunk = job / inner % chunks, row = job / inner / chunks;
 
