@@ -49,7 +49,7 @@ float rounded(float x) {
 #define SL_LOGICAL_DTYPE logical_dtype
 #define sl_round_logical rounded
 #define sl_round_if(condition, x) ((condition) ? rounded(x) : (x))
-#include "lib/math.glsl"
+#include "lib/math/scalar.glsl"
 
 {#
   NAME_steps has a bit for each step that applies the row. Testing it against 0 lets a driver drop

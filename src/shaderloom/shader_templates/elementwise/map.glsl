@@ -10,7 +10,7 @@
 {% set expression = float if source.is_floating_point else int %}
 {{ sl.header(dtype if rounds else none) }}
 {% if "sl_" in expression and source.is_floating_point %}
-#include "lib/{{ library }}.glsl"
+#include "lib/{{ "math/scalar" if library == "math" else library }}.glsl"
 {% endif %}
 
 const uint GROUP = 128;

@@ -19,7 +19,7 @@
 {% endmacro %}
 
 {% macro declare(dtype, storage, expression) %}
-#include "lib/math.glsl"
+#include "lib/{{ "math/scalar" if expression == "x" else "math" }}.glsl"
 
 // Whether columns is a multiple of 4. It always is for a texture.
 {{ sl.constant("whole_texels", true) }}

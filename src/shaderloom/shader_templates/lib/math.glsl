@@ -1,9 +1,4 @@
-// ATen's functions, written for the worst driver. Special cases are decided from the bits, and
-// nothing relies on fma() being fused. Polynomials are minimax fits on the intervals named.
+// The math library. The standard templates include only the scalar half, which builds faster.
 
-#include "lib/math/bits.glsl"
-#include "lib/math/division.glsl"
-#include "lib/math/exponential.glsl"
-#include "lib/math/power.glsl"
-#include "lib/math/trigonometry.glsl"
-#include "lib/math/activations.glsl"
+#include "lib/math/scalar.glsl"
+#include "lib/math/vector.glsl"

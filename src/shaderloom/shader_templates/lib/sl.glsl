@@ -1,6 +1,6 @@
 {#
   The standard macros: {% import "lib/sl.glsl" as sl %}.
-  An operand is flat memory, whatever its storage. Element i is lane i % 4 of texel i / 4.
+  An operand is flat memory, whatever its storage. Element i is component i % 4 of vec4 i / 4.
 #}
 {% import "lib/storage/buffer.glsl" as buffer %}
 {% import "lib/storage/texture.glsl" as texture %}
