@@ -1,6 +1,7 @@
 {#
-  softmax(scale * Q K' + mask) V, a tile of keys at a time: each query keeps the greatest score so
-  far, and rescales its sums when that grows. A path gives attend().
+  softmax(scale * Q K' + mask) V, one tile of keys at a time, with the online softmax of
+  FlashAttention (Dao et al., 2022). Each query keeps its row max and row sum so far, and rescales
+  its accumulators when the max grows. Each path defines attend().
 #}
 {% import "lib/sl.glsl" as sl %}
 {% import "lib/storage/buffer.glsl" as buffer %}
@@ -13,15 +14,15 @@
 #include "lib/math/exponential.glsl"
 
 {{ sl.workgroup("group_size", 128) }}
-// Which shapes the tile is meant for. Only the launcher reads it.
+// The range of shapes that this tile is meant for. The shader does not read it.
 {{ sl.constant("size_class", 0) }}
 {{ sl.constant("tile_queries", 1) }}
 {{ sl.constant("key_size", 32) }}
 {{ sl.constant("value_size", 32) }}
 {{ sl.constant("causal", false) }}
 {{ sl.constant("has_mask", false) }}
-// For attention that was written out: a plain softmax gives NaN for a fully masked row, 16-bit
-// scores are rounded at each step, and `fill` replaces those where the mask equals `fills_where`.
+// These reproduce decomposed attention: a plain softmax gives NaN for a fully masked row, 16-bit
+// scores are rounded at each step, and `fill` replaces scores where the mask equals `fills_where`.
 {{ sl.constant("zero_if_masked", true) }}
 {{ sl.constant("rounds_scores", false) }}
 {{ sl.constant("fills", false) }}
@@ -46,7 +47,7 @@ layout(push_constant) uniform Arguments {
 
 {% for name in ("query", "key", "value") %}
 {% if path == "cooperative" %}
-{{ buffer.declare(name, dtype, "readonly", runs=true) }}
+{{ buffer.declare(name, dtype, "readonly", raw=true) }}
 {% else %}
 {{ sl.input(name, dtype, storage) }}
 {% endif %}
@@ -57,8 +58,8 @@ layout(push_constant) uniform Arguments {
 uint batch, head, split;
 {% for name in ("query", "key", "value", "mask", "out") %}
 uint {{ name }}_row(uint row) {
-    uint own_head = head{{ " / heads_per_" ~ name if name in ("key", "value") }};
-    return {{ name }}_layout[0] + batch * {{ name }}_layout[1] + own_head * {{ name }}_layout[2]
+    uint operand_head = head{{ " / heads_per_" ~ name if name in ("key", "value") }};
+    return {{ name }}_layout[0] + batch * {{ name }}_layout[1] + operand_head * {{ name }}_layout[2]
         + row * {{ name }}_layout[3];
 }
 {% endfor %}
@@ -67,8 +68,8 @@ float mask_at(uint query, uint key, uint end) {
     return has_mask ? mask_load(mask_row(min(query, queries - 1)) + min(key, end - 1)) : 0.0;
 }
 
-float masked_score(float product, float mask, uint query, uint key, uint end) {
-    float score = sl_round_if(rounds_scores, sl_round_if(rounds_scores, product) * scale);
+float masked_score(float qk, float mask, uint query, uint key, uint end) {
+    float score = sl_round_if(rounds_scores, sl_round_if(rounds_scores, qk) * scale);
     if (has_mask) {
         float term = mask_dtype != {{ dtypes.bool.code }} ? mask : mask != 0.0 ? 0.0 : -SL_INF;
         if (fills) score = sl_select((mask != 0.0) == fills_where, fill, score);
@@ -77,11 +78,13 @@ float masked_score(float product, float mask, uint query, uint key, uint end) {
     return sl_select(key < end && (!causal || key <= query), score, -SL_INF);
 }
 
-// What to subtract from scores. While all are masked it is 0, and their weights are 0, not NaN.
-float centre_of(float peak) { return sl_select(floatBitsToUint(peak) == 0xff800000u, 0.0, peak); }
+// The row max, or 0 while every score is masked, so that exp(score - max) is 0 and not NaN.
+float safe_max(float row_max) {
+    return sl_select(floatBitsToUint(row_max) == 0xff800000u, 0.0, row_max);
+}
 
-vec4 normalized(vec4 sums, float total) {
-    return sl_iszero(total) ? vec4(zero_if_masked ? 0.0 : SL_NAN) : sums * (1.0 / total);
+vec4 normalized(vec4 sums, float row_sum) {
+    return sl_iszero(row_sum) ? vec4(zero_if_masked ? 0.0 : SL_NAN) : sums * (1.0 / row_sum);
 }
 
 {% include "attention/" ~ path ~ ".glsl" %}

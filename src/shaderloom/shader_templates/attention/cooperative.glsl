@@ -1,30 +1,30 @@
 {#
-  The path of matrix hardware. A subgroup owns a `stack` of matrices. Which invocation holds which of
-  their elements is unknown, so scores pass through shared memory for the softmax, where a few lanes
-  take each query. Head sizes are multiples of the matrix sizes, and rows lie on 16 bytes.
+  The cooperative-matrix path. A matrix's layout is opaque, so scores pass through shared memory for
+  the softmax, where a few lanes take each query. Head sizes must be multiples of the matrix sizes,
+  and rows must be aligned to 16 bytes.
 #}
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
 
 {{ sl.constant("subgroups", 4) }}
 {{ sl.constant("tile_keys", 32) }}
-// A CPU gains little from unrolled products, and takes a minute to compile them.
+// Off on CPU drivers, which gain little from unrolling and take a minute to compile it.
 {{ sl.constant("unrolls", true) }}
-// Two matrices of queries share each load of keys and values, and a lane then has a whole row.
+// Query matrices for each subgroup. Two share each load of K and V, and give a lane a whole row.
 {{ sl.constant("stack", 1) }}
-const uint OWN_ROWS = stack * matrix_m, LANES = group_size / subgroups / OWN_ROWS;
-// The runs of eight keys that each lane takes.
-const uint RUNS = tile_keys / 8 / LANES, TEXELS = 2 * RUNS;
+const uint SUBGROUP_ROWS = stack * matrix_m, LANES = group_size / subgroups / SUBGROUP_ROWS;
+// A chunk is eight 16-bit elements (one uvec4). Each lane takes CHUNKS of a row of weights.
+const uint CHUNKS = tile_keys / 8 / LANES, VEC4S = 2 * CHUNKS;
 
 {% for name in ("key", "value") %}
 {% set N = name | upper %}
-const uint {{ N }}_RUNS = {{ name }}_size / 8, {{ N }}_PITCH = {{ N }}_RUNS + 1;
-const uint {{ N }}_ALL = tile_keys * {{ N }}_RUNS;
-const uint {{ N }}_FETCHES = ({{ N }}_ALL + group_size - 1) / group_size;
+const uint {{ N }}_CHUNKS = {{ name }}_size / 8, {{ N }}_PITCH = {{ N }}_CHUNKS + 1;
+const uint {{ N }}_TILE_CHUNKS = tile_keys * {{ N }}_CHUNKS;
+const uint {{ N }}_FETCHES = ({{ N }}_TILE_CHUNKS + group_size - 1) / group_size;
 shared uvec4 {{ name }}_tile[tile_keys * {{ N }}_PITCH];
 uvec4 {{ name }}_fetched[{{ N }}_FETCHES];
 {% endfor %}
-// Each subgroup's scratch rows hold in turn its queries, scores, weights, fades and results.
+// A subgroup's scratch rows hold, in turn, its queries, scores, rescales, weights and results.
 const uint PITCH = tile_keys / 4 + 1;
 shared uvec4 scratch[tile_queries * PITCH];
 
@@ -32,174 +32,194 @@ void fetch(uint key, uint end) {
 {% for name in ("key", "value") %}
 {% set N = name | upper %}
     [[unroll]] for (uint i = 0; i < {{ N }}_FETCHES; i++) {
-        uint n = gl_LocalInvocationID.x + i * group_size, row = min(key + n / {{ N }}_RUNS, end - 1);
-        {{ name }}_fetched[i] = {{ name }}_runs[{{ name }}_row(row) / 8 + n % {{ N }}_RUNS];
+        uint n = gl_LocalInvocationID.x + i * group_size;
+        uint row = min(key + n / {{ N }}_CHUNKS, end - 1);
+        {{ name }}_fetched[i] = {{ name }}_runs[{{ name }}_row(row) / 8 + n % {{ N }}_CHUNKS];
     }
 {% endfor %}
 }
 
-void stage(uint key, uint end) {
+void store_tiles(uint key, uint end) {
 {% for name in ("key", "value") %}
 {% set N = name | upper %}
     [[unroll]] for (uint i = 0; i < {{ N }}_FETCHES; i++) {
-        uint n = gl_LocalInvocationID.x + i * group_size, row = n / {{ N }}_RUNS;
-        if ({{ N }}_ALL % group_size != 0 && n >= {{ N }}_ALL) continue;
-        {{ name }}_tile[row * {{ N }}_PITCH + n % {{ N }}_RUNS] =
+        uint n = gl_LocalInvocationID.x + i * group_size, row = n / {{ N }}_CHUNKS;
+        if ({{ N }}_TILE_CHUNKS % group_size != 0 && n >= {{ N }}_TILE_CHUNKS) continue;
+        {{ name }}_tile[row * {{ N }}_PITCH + n % {{ N }}_CHUNKS] =
             mix(uvec4(0), {{ name }}_fetched[i], bvec4(key + row < end));
     }
 {% endfor %}
 }
 
-// This lane's scratch row, and its place among the lanes of that row.
-uint own_row, lane;
+// Where this invocation's scratch row starts, and its index among the lanes of that row.
+uint scratch_row, lane;
 
-// The first scratch row of the subgroup's m-th matrix.
-uint rows_of(uint m) { return (gl_SubgroupID * OWN_ROWS + m * matrix_m) * PITCH; }
+// Where the subgroup's m-th matrix starts in scratch.
+uint matrix_start(uint m) { return (gl_SubgroupID * SUBGROUP_ROWS + m * matrix_m) * PITCH; }
 
-// Whether the mask's rows start and end on multiples of 4, so that neighbours share their loads.
+// Whether the mask's rows start and end on multiples of 4, so that it can be read as vec4s.
 {{ sl.constant("mask_by_texel", false) }}
-float masks[8 * RUNS];
+float masks[8 * CHUNKS];
 
 void fetch_masks(uint query, uint key, uint end) {
-    [[unroll]] for (uint i = 0; i < 8 * RUNS; i++) {
-        uint first = key + lane * 8 * RUNS + i / 4 * 4;
-        uint texel = (mask_row(min(query, queries - 1)) + min(first, end - 4)) / 4;
-        masks[i] = mask_by_texel ? mask_load4(texel)[i % 4] : mask_at(query, first + i % 4, end);
+    [[unroll]] for (uint i = 0; i < 8 * CHUNKS; i++) {
+        uint first = key + lane * 8 * CHUNKS + i / 4 * 4;
+        uint i4 = (mask_row(min(query, queries - 1)) + min(first, end - 4)) / 4;
+        masks[i] = mask_by_texel ? mask_load4(i4)[i % 4] : mask_at(query, first + i % 4, end);
     }
 }
 
-// Reads this lane's scores, and returns the row's greatest. `plain` says that none is masked.
-float read_scores(uint query, uint key, uint end, bool plain, out vec4 scores[TEXELS]) {
-    [[unroll]] for (uint t = 0; t < TEXELS; t++) {
-        scores[t] = uintBitsToFloat(scratch[own_row + lane * TEXELS + t]);
+// Reads this lane's scores, and returns the row's max over this tile.
+float read_scores(uint query, uint key, uint end, bool unmasked, out vec4 scores[VEC4S]) {
+    [[unroll]] for (uint t = 0; t < VEC4S; t++) {
+        scores[t] = uintBitsToFloat(scratch[scratch_row + lane * VEC4S + t]);
     }
-    if (plain) {
-        [[unroll]] for (uint t = 0; t < TEXELS; t++) {
+    if (unmasked) {
+        [[unroll]] for (uint t = 0; t < VEC4S; t++) {
             if (rounds_scores) scores[t] = sl_round_logical(sl_round_logical(scores[t]) * scale);
             else scores[t] *= scale;
         }
     } else {
-        [[unroll]] for (uint i = 0; i < 8 * RUNS; i++) {
-            uint own_key = key + lane * 8 * RUNS + i;
-            scores[i / 4][i % 4] = masked_score(scores[i / 4][i % 4], masks[i], query, own_key, end);
+        [[unroll]] for (uint i = 0; i < 8 * CHUNKS; i++) {
+            uint lane_key = key + lane * 8 * CHUNKS + i;
+            scores[i / 4][i % 4] =
+                masked_score(scores[i / 4][i % 4], masks[i], query, lane_key, end);
         }
     }
-    vec4 peaks = scores[0];
-    [[unroll]] for (uint t = 1; t < TEXELS; t++) peaks = max(peaks, scores[t]);
-    float greatest = max(max(peaks.x, peaks.y), max(peaks.z, peaks.w));
+    vec4 maxes = scores[0];
+    [[unroll]] for (uint t = 1; t < VEC4S; t++) maxes = max(maxes, scores[t]);
+    float new_max = max(max(maxes.x, maxes.y), max(maxes.z, maxes.w));
     [[unroll]] for (uint gap = 1; gap < LANES; gap *= 2) {
-        greatest = max(greatest, subgroupShuffleXor(greatest, gap * OWN_ROWS));
+        new_max = max(new_max, subgroupShuffleXor(new_max, gap * SUBGROUP_ROWS));
     }
-    return greatest;
+    return new_max;
 }
 
 // Returns the sum of this lane's weights.
-float write_weights(vec4 scores[TEXELS], float centre) {
-    vec4 totals = vec4(0);
-    [[unroll]] for (uint run = 0; run < RUNS; run++) {
-        vec4 low = exp2((scores[2 * run] - centre) * SL_LOG2_E);
-        vec4 high = exp2((scores[2 * run + 1] - centre) * SL_LOG2_E);
-        totals += low + high;
-        scratch[own_row + lane * RUNS + run] = uvec4(pack_elements(low), pack_elements(high));
+float write_weights(vec4 scores[VEC4S], float row_max) {
+    vec4 lane_sums = vec4(0);
+    [[unroll]] for (uint chunk = 0; chunk < CHUNKS; chunk++) {
+        vec4 low = exp2((scores[2 * chunk] - row_max) * SL_LOG2_E);
+        vec4 high = exp2((scores[2 * chunk + 1] - row_max) * SL_LOG2_E);
+        lane_sums += low + high;
+        scratch[scratch_row + lane * CHUNKS + chunk] =
+            uvec4(pack_elements(low), pack_elements(high));
     }
-    return totals.x + totals.y + totals.z + totals.w;
+    return lane_sums.x + lane_sums.y + lane_sums.z + lane_sums.w;
 }
 
 {#
-  The whole walk is written twice, with and without unrolling, and `unrolls` picks one.
+  The function is written twice, with and without unrolling, and `unrolls` picks one.
   NVIDIA's driver unrolls no loop that holds a barrier, and keeps matrices in registers only if
-  their indices are constant. So such a loop finds its matrix with an inner one.
+  their indices are constant. So a loop with a barrier selects its matrix in an unrolled inner loop.
 #}
-{% set each = "[[unroll]] for (uint m = 0; m < stack; m++)" %}
 {% for hint in ("unroll", "dont_unroll") %}
 void attend_{{ hint }}(uint first_query, uint key, uint end) {
     const uint KEY_MATRICES = key_size / matrix_k, VALUE_MATRICES = value_size / matrix_n;
-    uint row = gl_SubgroupID * OWN_ROWS + gl_SubgroupInvocationID % OWN_ROWS, query = first_query + row;
-    lane = gl_SubgroupInvocationID / OWN_ROWS;
-    own_row = row * PITCH;
+    uint row = gl_SubgroupID * SUBGROUP_ROWS + gl_SubgroupInvocationID % SUBGROUP_ROWS;
+    uint query = first_query + row;
+    lane = gl_SubgroupInvocationID / SUBGROUP_ROWS;
+    scratch_row = row * PITCH;
     fetch(key, end);
 
-    MatrixA own_queries[KEY_MATRICES * stack];
+    MatrixA q_matrices[KEY_MATRICES * stack];
     [[dont_unroll]] for (uint k = 0; k < KEY_MATRICES; k++) {
         uint first = (query_row(min(query, queries - 1)) + k * matrix_k) / 8;
-        for (uint run = lane; run < matrix_k / 8; run += LANES) {
-            scratch[own_row + run] = query_runs[first + run];
+        for (uint chunk = lane; chunk < matrix_k / 8; chunk += LANES) {
+            scratch[scratch_row + chunk] = query_runs[first + chunk];
         }
         subgroupBarrier();
         [[{{ hint }}]] for (uint i = 0; i < KEY_MATRICES * stack; i++) {
-            if (i / stack == k) coopMatLoad(own_queries[i], scratch, rows_of(i % stack), PITCH, ROW_MAJOR);
+            if (i / stack == k) {
+                coopMatLoad(q_matrices[i], scratch, matrix_start(i % stack), PITCH, ROW_MAJOR);
+            }
         }
         subgroupBarrier();
     }
-    float peak = -SL_INF, total = 0.0;
+    float row_max = -SL_INF, row_sum = 0.0;
     MatrixC sums[VALUE_MATRICES * stack];
     [[{{ hint }}]] for (uint i = 0; i < VALUE_MATRICES * stack; i++) sums[i] = MatrixC(0.0);
 
     for (; key < end; key += tile_keys) {
-        stage(key, end);
+        store_tiles(key, end);
         barrier();
         fetch_masks(query, key, end);
         fetch(key + tile_keys, end);
         [[{{ hint }}]] for (uint n = 0; n < tile_keys; n += matrix_n) {
-            MatrixC products[stack];
-            {{ each }} products[m] = MatrixC(0.0);
+            MatrixC qk[stack];
+            [[unroll]] for (uint m = 0; m < stack; m++) qk[m] = MatrixC(0.0);
             [[{{ hint }}]] for (uint k = 0; k < KEY_MATRICES; k++) {
-                MatrixB own_keys;
-                coopMatLoad(own_keys, key_tile, n * KEY_PITCH + k * matrix_k / 8, KEY_PITCH, COLUMN_MAJOR);
-                {{ each }} products[m] = coopMatMulAdd(own_queries[k * stack + m], own_keys, products[m]);
+                MatrixB k_matrix;
+                coopMatLoad(k_matrix, key_tile, n * KEY_PITCH + k * matrix_k / 8, KEY_PITCH,
+                            COLUMN_MAJOR);
+                [[unroll]] for (uint m = 0; m < stack; m++) {
+                    qk[m] = coopMatMulAdd(q_matrices[k * stack + m], k_matrix, qk[m]);
+                }
             }
-            {{ each }} coopMatStore(products[m], scratch, rows_of(m) + n / 4, PITCH, ROW_MAJOR);
+            [[unroll]] for (uint m = 0; m < stack; m++) {
+                coopMatStore(qk[m], scratch, matrix_start(m) + n / 4, PITCH, ROW_MAJOR);
+            }
         }
         subgroupBarrier();
-        vec4 scores[TEXELS];
-        bool plain = !has_mask && key + tile_keys <= (causal ? min(end, first_query) : end);
-        float greatest = read_scores(query, key, end, plain, scores);
+        vec4 scores[VEC4S];
+        bool unmasked = !has_mask && key + tile_keys <= (causal ? min(end, first_query) : end);
+        float new_max = read_scores(query, key, end, unmasked, scores);
         subgroupBarrier();
 
-        // Weights up to e^4 do no harm, so the sums are seldom rescaled. On a CPU they always are:
-        // lavapipe takes subgroupBarrier() for barrier(), which all subgroups must then meet.
-        if (!unrolls || subgroupAny(greatest > peak + 4.0)) {
-            greatest = max(greatest, peak);
-            float fade = sl_exp(peak - centre_of(greatest));
-            for (uint texel = lane; texel < matrix_n / 4; texel += LANES) {
-                scratch[own_row + texel] = uvec4(floatBitsToUint(fade));
+        // Rescale only when the max has grown by more than 4, since weights up to e^4 are safe.
+        // A CPU always rescales: lavapipe treats subgroupBarrier() as barrier(), so every subgroup
+        // must take the same branch.
+        if (!unrolls || subgroupAny(new_max > row_max + 4.0)) {
+            new_max = max(new_max, row_max);
+            float rescale = sl_exp(row_max - safe_max(new_max));
+            for (uint i4 = lane; i4 < matrix_n / 4; i4 += LANES) {
+                scratch[scratch_row + i4] = uvec4(floatBitsToUint(rescale));
             }
             subgroupBarrier();
-            MatrixC fades[stack];
-            {{ each }} coopMatLoad(fades[m], scratch, rows_of(m), PITCH, ROW_MAJOR);
+            MatrixC rescales[stack];
+            [[unroll]] for (uint m = 0; m < stack; m++) {
+                coopMatLoad(rescales[m], scratch, matrix_start(m), PITCH, ROW_MAJOR);
+            }
             subgroupBarrier();
             [[{{ hint }}]] for (uint i = 0; i < VALUE_MATRICES * stack; i++) {
-                sums[i] = sums[i] * fades[i % stack];
+                sums[i] = sums[i] * rescales[i % stack];
             }
-            total *= fade;
-            peak = greatest;
+            row_sum *= rescale;
+            row_max = new_max;
         }
-        total += write_weights(scores, centre_of(peak));
+        row_sum += write_weights(scores, safe_max(row_max));
         subgroupBarrier();
 
         [[{{ hint }}]] for (uint k = 0; k < tile_keys; k += matrix_k) {
             MatrixA weights[stack];
-            {{ each }} coopMatLoad(weights[m], scratch, rows_of(m) + k / 8, PITCH, ROW_MAJOR);
+            [[unroll]] for (uint m = 0; m < stack; m++) {
+                coopMatLoad(weights[m], scratch, matrix_start(m) + k / 8, PITCH, ROW_MAJOR);
+            }
             [[{{ hint }}]] for (uint n = 0; n < VALUE_MATRICES; n++) {
-                MatrixB values;
-                coopMatLoad(values, value_tile, k * VALUE_PITCH + n * matrix_n / 8, VALUE_PITCH, ROW_MAJOR);
-                {{ each }} sums[n * stack + m] = coopMatMulAdd(weights[m], values, sums[n * stack + m]);
+                MatrixB v_matrix;
+                coopMatLoad(v_matrix, value_tile, k * VALUE_PITCH + n * matrix_n / 8, VALUE_PITCH,
+                            ROW_MAJOR);
+                [[unroll]] for (uint m = 0; m < stack; m++) {
+                    sums[n * stack + m] = coopMatMulAdd(weights[m], v_matrix, sums[n * stack + m]);
+                }
             }
         }
         barrier();
     }
 
     [[{{ hint }}]] for (uint gap = 1; gap < LANES; gap *= 2) {
-        total += subgroupShuffleXor(total, gap * OWN_ROWS);
+        row_sum += subgroupShuffleXor(row_sum, gap * SUBGROUP_ROWS);
     }
     [[dont_unroll]] for (uint n = 0; n < VALUE_MATRICES; n++) {
         [[{{ hint }}]] for (uint i = 0; i < VALUE_MATRICES * stack; i++) {
-            if (i / stack == n) coopMatStore(sums[i], scratch, rows_of(i % stack), PITCH, ROW_MAJOR);
+            if (i / stack == n) {
+                coopMatStore(sums[i], scratch, matrix_start(i % stack), PITCH, ROW_MAJOR);
+            }
         }
         subgroupBarrier();
-        for (uint texel = lane; texel < matrix_n / 4; texel += LANES) {
-            vec4 result = normalized(uintBitsToFloat(scratch[own_row + texel]), total);
-            if (query < queries) out_store4((out_row(query) + n * matrix_n) / 4 + texel, result);
+        for (uint i4 = lane; i4 < matrix_n / 4; i4 += LANES) {
+            vec4 result = normalized(uintBitsToFloat(scratch[scratch_row + i4]), row_sum);
+            if (query < queries) out_store4((out_row(query) + n * matrix_n) / 4 + i4, result);
         }
         subgroupBarrier();
     }

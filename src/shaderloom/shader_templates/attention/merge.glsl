@@ -1,4 +1,7 @@
-{# Joins the partial results of an attention whose keys were split. Rows are whole texels. #}
+{#
+  Combines the partial results of an attention whose keys were split over workgroups. A row of
+  `partials` is `width` vec4s of sums, then one that holds its row max and row sum.
+#}
 {% import "lib/sl.glsl" as sl %}
 {{ sl.header(dtype) }}
 #include "lib/math/exponential.glsl"
@@ -15,24 +18,27 @@ layout(push_constant) uniform Arguments {
 {{ sl.input("partials", dtypes.float32) }}
 {{ sl.output("out", dtype, storage) }}
 
-vec4 partial(uint split, uint row, uint texel) {
-    return partials_load4((split * rows + row) * (width + 1) + texel);
+vec4 partial(uint split, uint row, uint column4) {
+    return partials_load4((split * rows + row) * (width + 1) + column4);
 }
 
 void main() {
     uint t = SL_THREAD_INDEX, row = t / width;
     if (row >= rows) return;
-    float peak = -SL_INF;
-    for (uint split = 0; split < splits; split++) peak = sl_max(peak, partial(split, row, width).x);
-    peak = sl_select(floatBitsToUint(peak) == 0xff800000u, 0.0, peak);
+    float row_max = -SL_INF;
+    for (uint split = 0; split < splits; split++) {
+        row_max = sl_max(row_max, partial(split, row, width).x);
+    }
+    row_max = sl_select(floatBitsToUint(row_max) == 0xff800000u, 0.0, row_max);
 
     vec4 sums = vec4(0);
-    float total = 0.0;
+    float row_sum = 0.0;
     for (uint split = 0; split < splits; split++) {
-        vec2 own = partial(split, row, width).xy;
-        float fade = sl_exp(own.x - peak);
-        sums += fade * partial(split, row, t % width);
-        total += fade * own.y;
+        vec2 max_and_sum = partial(split, row, width).xy;
+        float rescale = sl_exp(max_and_sum.x - row_max);
+        sums += rescale * partial(split, row, t % width);
+        row_sum += rescale * max_and_sum.y;
     }
-    out_store4(t, sl_iszero(total) ? vec4(zero_if_masked ? 0.0 : SL_NAN) : sums * (1.0 / total));
+    out_store4(t, sl_iszero(row_sum) ? vec4(zero_if_masked ? 0.0 : SL_NAN)
+                                     : sums * (1.0 / row_sum));
 }

@@ -1,126 +1,130 @@
 {#
-  For the scores an invocation takes one key. For the values it takes four of their columns, in a
-  slice of the keys. With one query a workgroup, this is the path of decoding.
+  The portable path. For Q K', each invocation takes one key. For the weighted sum, it takes four
+  columns of V over a slice of the keys. Decoding uses this path, with one query to a workgroup.
 #}
-// Whether every row of every operand starts on a texel and is whole texels long.
+// Whether every row of every operand starts and ends on a multiple of four elements.
 {{ sl.constant("whole_texels", true) }}
-// Whether workgroups share the keys out, and leave their sums to merge.glsl.
+// Whether the keys are split over workgroups, whose partial results merge.glsl combines.
 {{ sl.constant("splits_keys", false) }}
 {{ sl.output("partials", dtypes.float32) }}
 
-const uint KEY_TEXELS = (key_size + 3) / 4, VALUE_TEXELS = (value_size + 3) / 4;
-const uint SLICES = group_size / VALUE_TEXELS, PEAK_LANES = 8;
-// One query has little to compute, and waits less with several loads in flight.
+const uint KEY_VEC4S = (key_size + 3) / 4, VALUE_VEC4S = (value_size + 3) / 4;
+const uint SLICES = group_size / VALUE_VEC4S, MAX_LANES = 8;
+// A single query is bound by latency, so it keeps several loads in flight.
 const uint LOADS = tile_queries == 1 && whole_texels ? 4 : 1;
-const uint KEY_LOADS = KEY_TEXELS % LOADS == 0 ? LOADS : 1;
-shared vec4 own_queries[tile_queries * KEY_TEXELS];
+const uint KEY_LOADS = KEY_VEC4S % LOADS == 0 ? LOADS : 1;
+shared vec4 query_tile[tile_queries * KEY_VEC4S];
 shared float weights[tile_queries * group_size];
-shared float lane_peaks[tile_queries * PEAK_LANES];
-shared float peaks[tile_queries], fades[tile_queries];
+shared float lane_maxes[tile_queries * MAX_LANES];
+shared float row_maxes[tile_queries], rescales[tile_queries];
 shared vec4 slice_sums[group_size];
-shared float slice_totals[SLICES];
+shared float slice_row_sums[SLICES];
 
 {% for name, size in (("query", "key_size"), ("key", "key_size"), ("value", "value_size")) %}
-vec4 {{ name }}_texel(uint row, uint texel) {
+vec4 {{ name }}_vec4(uint row, uint column4) {
     uint first = {{ name }}_row(row);
-    if (whole_texels) return {{ name }}_load4(first / 4 + texel);
+    if (whole_texels) return {{ name }}_load4(first / 4 + column4);
     vec4 v;
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        v[i] = mix(0.0, {{ name }}_load(first + min(4 * texel + i, {{ size }} - 1)),
-                   4 * texel + i < {{ size }});
+        v[i] = mix(0.0, {{ name }}_load(first + min(4 * column4 + i, {{ size }} - 1)),
+                   4 * column4 + i < {{ size }});
     }
     return v;
 }
 {% endfor %}
 
-void store(uint query, uint texel, vec4 sums, float total, float peak) {
+void store(uint query, uint column4, vec4 sums, float row_sum, float row_max) {
     if (splits_keys) {
-        // A row of partials is its sums, then a texel with its peak and total.
-        uint first = (((split * batches + batch) * heads + head) * queries + query) * (VALUE_TEXELS + 1);
-        partials_texels[first + texel] = sums;
-        if (texel == 0) partials_texels[first + VALUE_TEXELS] = vec4(peak, total, 0, 0);
+        // A row of partials is its sums, then a vec4 with its row max and row sum.
+        uint first =
+            (((split * batches + batch) * heads + head) * queries + query) * (VALUE_VEC4S + 1);
+        partials_texels[first + column4] = sums;
+        if (column4 == 0) partials_texels[first + VALUE_VEC4S] = vec4(row_max, row_sum, 0, 0);
         return;
     }
-    vec4 result = normalized(sums, total);
+    vec4 result = normalized(sums, row_sum);
 {% if storage == "buffer" %}
-    if (whole_texels) out_store4(out_row(query) / 4 + texel, result);
+    if (whole_texels) out_store4(out_row(query) / 4 + column4, result);
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        if (!whole_texels && 4 * texel + i < value_size) {
-            out_store(out_row(query) + 4 * texel + i, result[i]);
+        if (!whole_texels && 4 * column4 + i < value_size) {
+            out_store(out_row(query) + 4 * column4 + i, result[i]);
         }
     }
 {% else %}
-    // A texture result is whole texels, even where the operands are views that are not.
-    out_store4(out_row(query) / 4 + texel, result);
+    // A texture result is always aligned to vec4s, even if the operands are not.
+    out_store4(out_row(query) / 4 + column4, result);
 {% endif %}
 }
 
-// Turns the tile's scores, in `weights`, into each query's new peak and the fade of its old sums.
-void raise_peaks(uint id) {
+// From the tile's scores in `weights`, finds each query's new row max and its rescale factor.
+void update_row_maxes(uint id) {
     barrier();
-    if (id < tile_queries * PEAK_LANES) {
-        uint first = id / PEAK_LANES * group_size + id % PEAK_LANES;
-        float peak = weights[first];
-        for (uint i = PEAK_LANES; i < group_size; i += PEAK_LANES) peak = max(peak, weights[first + i]);
-        lane_peaks[id] = peak;
+    if (id < tile_queries * MAX_LANES) {
+        uint first = id / MAX_LANES * group_size + id % MAX_LANES;
+        float row_max = weights[first];
+        for (uint i = MAX_LANES; i < group_size; i += MAX_LANES) {
+            row_max = max(row_max, weights[first + i]);
+        }
+        lane_maxes[id] = row_max;
     }
     barrier();
     if (id < tile_queries) {
-        float peak = peaks[id];
-        for (uint i = 0; i < PEAK_LANES; i++) peak = max(peak, lane_peaks[id * PEAK_LANES + i]);
-        fades[id] = sl_exp(peaks[id] - centre_of(peak));
-        peaks[id] = peak;
+        float row_max = row_maxes[id];
+        for (uint i = 0; i < MAX_LANES; i++) row_max = max(row_max, lane_maxes[id * MAX_LANES + i]);
+        rescales[id] = sl_exp(row_maxes[id] - safe_max(row_max));
+        row_maxes[id] = row_max;
     }
     barrier();
 }
 
 void attend(uint query, uint key, uint end) {
-    uint id = gl_LocalInvocationID.x, texel = id % VALUE_TEXELS, slice = id / VALUE_TEXELS;
-    for (uint i = id; i < tile_queries * KEY_TEXELS; i += group_size) {
-        own_queries[i] = query_texel(min(query + i / KEY_TEXELS, queries - 1), i % KEY_TEXELS);
+    uint id = gl_LocalInvocationID.x, column4 = id % VALUE_VEC4S, slice = id / VALUE_VEC4S;
+    for (uint i = id; i < tile_queries * KEY_VEC4S; i += group_size) {
+        query_tile[i] = query_vec4(min(query + i / KEY_VEC4S, queries - 1), i % KEY_VEC4S);
     }
-    if (id < tile_queries) peaks[id] = -SL_INF;
-    float totals[tile_queries], products[tile_queries];
+    if (id < tile_queries) row_maxes[id] = -SL_INF;
+    float row_sums[tile_queries], qk[tile_queries];
     vec4 sums[tile_queries];
     [[unroll]] for (uint q = 0; q < tile_queries; q++) {
-        totals[q] = 0.0;
+        row_sums[q] = 0.0;
         sums[q] = vec4(0);
     }
 
     for (; key < end; key += group_size) {
         barrier();
-        [[unroll]] for (uint q = 0; q < tile_queries; q++) products[q] = 0.0;
-        [[dont_unroll]] for (uint first = 0; first < KEY_TEXELS; first += KEY_LOADS) {
+        [[unroll]] for (uint q = 0; q < tile_queries; q++) qk[q] = 0.0;
+        [[dont_unroll]] for (uint first = 0; first < KEY_VEC4S; first += KEY_LOADS) {
             [[unroll]] for (uint i = 0; i < KEY_LOADS; i++) {
-                vec4 k = key_texel(min(key + id, end - 1), first + i);
+                vec4 k = key_vec4(min(key + id, end - 1), first + i);
                 [[unroll]] for (uint q = 0; q < tile_queries; q++) {
-                    products[q] += dot(own_queries[q * KEY_TEXELS + first + i], k);
+                    qk[q] += dot(query_tile[q * KEY_VEC4S + first + i], k);
                 }
             }
         }
         [[unroll]] for (uint q = 0; q < tile_queries; q++) {
             float mask = mask_at(query + q, key + id, end);
-            weights[q * group_size + id] = masked_score(products[q], mask, query + q, key + id, end);
+            weights[q * group_size + id] = masked_score(qk[q], mask, query + q, key + id, end);
         }
-        raise_peaks(id);
+        update_row_maxes(id);
         [[dont_unroll]] for (uint q = 0; q < tile_queries; q++) {
-            weights[q * group_size + id] = sl_exp(weights[q * group_size + id] - centre_of(peaks[q]));
+            weights[q * group_size + id] =
+                sl_exp(weights[q * group_size + id] - safe_max(row_maxes[q]));
         }
         [[unroll]] for (uint q = 0; q < tile_queries; q++) {
-            sums[q] *= fades[q];
-            totals[q] *= fades[q];
+            sums[q] *= rescales[q];
+            row_sums[q] *= rescales[q];
         }
         barrier();
         uint count = slice < SLICES ? min(end - key, group_size) : 0;
         [[dont_unroll]] for (uint first = slice; first < count; first += LOADS * SLICES) {
             [[unroll]] for (uint i = 0; i < LOADS; i++) {
-                bool real = first + i * SLICES < count;
-                uint at = real ? first + i * SLICES : first;
-                vec4 v = mix(vec4(0), value_texel(key + at, texel), bvec4(real));
+                bool in_range = first + i * SLICES < count;
+                uint at = in_range ? first + i * SLICES : first;
+                vec4 v = mix(vec4(0), value_vec4(key + at, column4), bvec4(in_range));
                 [[unroll]] for (uint q = 0; q < tile_queries; q++) {
-                    float weight = mix(0.0, weights[q * group_size + at], real);
+                    float weight = mix(0.0, weights[q * group_size + at], in_range);
                     sums[q] = fma(vec4(weight), v, sums[q]);
-                    totals[q] += weight;
+                    row_sums[q] += weight;
                 }
             }
         }
@@ -128,22 +132,22 @@ void attend(uint query, uint key, uint end) {
 
     [[dont_unroll]] for (uint q = 0; q < min(tile_queries, queries - query); q++) {
         vec4 sum = sums[0];
-        float total = totals[0];
-        // Moving the rest up, rather than indexing them, keeps them in registers.
+        float row_sum = row_sums[0];
+        // Shifting the arrays avoids a dynamic index, which would move them out of registers.
         [[unroll]] for (uint i = 1; i < tile_queries; i++) {
             sums[i - 1] = sums[i];
-            totals[i - 1] = totals[i];
+            row_sums[i - 1] = row_sums[i];
         }
         barrier();
         slice_sums[id] = sum;
-        if (texel == 0 && slice < SLICES) slice_totals[slice] = total;
+        if (column4 == 0 && slice < SLICES) slice_row_sums[slice] = row_sum;
         barrier();
         if (slice == 0) {
             [[dont_unroll]] for (uint i = 1; i < SLICES; i++) {
-                sum += slice_sums[i * VALUE_TEXELS + texel];
-                total += slice_totals[i];
+                sum += slice_sums[i * VALUE_VEC4S + column4];
+                row_sum += slice_row_sums[i];
             }
-            store(query + q, texel, sum, total, peaks[q]);
+            store(query + q, column4, sum, row_sum, row_maxes[q]);
         }
     }
 }

@@ -5,7 +5,7 @@
 {{ sl.header(dtype) }}
 
 layout(local_size_x = 128) in;
-// The output channels of each input channel.
+// The number of output channels for each input channel.
 {{ sl.constant("multiplier", 1) }}
 {{ sl.constant("rounds_operands", false) }}
 layout(push_constant) uniform Arguments {
@@ -20,12 +20,13 @@ layout(push_constant) uniform Arguments {
 {{ sl.input("weight", dtype, storage) }}
 {{ epilogue.declare(dtype, storage, expression) }}
 
-vec4 operand(vec4 v) { return rounds_operands ? sl_round_bfloat16(v) : v; }
+vec4 round_operand(vec4 v) { return rounds_operands ? sl_round_bfloat16(v) : v; }
 
 void main() {
     uint t = SL_THREAD_INDEX;
     if (t >= texels) return;
-    uint width = (columns + 3) / 4, plane = t / width, pixel = t % width * 4, channel = plane % rows;
+    uint width = (columns + 3) / 4, plane = t / width, pixel = t % width * 4;
+    uint channel = plane % rows;
     uint first = plane / multiplier * image_sizes[0] * image_sizes[1];
     uvec2 corners[4];
     [[unroll]] for (uint i = 0; i < 4; i++) corners[i] = window_corner(pixel + i, image_sizes[2]);
@@ -35,10 +36,12 @@ void main() {
         vec4 pixels;
         [[unroll]] for (uint i = 0; i < 4; i++) {
             uvec2 at = corners[i] + window_step(tap);
-            bool real = at.y < image_sizes[0] && at.x < image_sizes[1];
-            pixels[i] = mix(0.0, x_load(first + (real ? at.y * image_sizes[1] + at.x : 0)), real);
+            bool in_image = at.y < image_sizes[0] && at.x < image_sizes[1];
+            pixels[i] = mix(0.0, x_load(first + (in_image ? at.y * image_sizes[1] + at.x : 0)),
+                            in_image);
         }
-        sums = fma(operand(pixels), operand(vec4(weight_load(channel * WINDOW_TAPS + tap))), sums);
+        sums = fma(round_operand(pixels),
+                   round_operand(vec4(weight_load(channel * WINDOW_TAPS + tap))), sums);
     }
     finish(plane / rows, channel, pixel, sums);
 }

@@ -20,7 +20,8 @@ layout(push_constant) uniform Arguments {
 {{ sl.input("x", dtype, storage) }}
 {{ sl.output("out", dtype, storage) }}
 
-// (position * size + extra) / out_size. The product may overflow, but not its distance from a guess.
+// (position * size + extra) / out_size. The numerator may overflow, but its distance from a float
+// estimate cannot.
 ivec2 input_position(ivec2 position, ivec2 extra) {
     ivec2 guess = ivec2(vec2(position) * vec2(size) / vec2(out_size));
     ivec2 rest = position * size + extra - guess * out_size;
@@ -59,6 +60,8 @@ void main() {
     uint t = SL_THREAD_INDEX;
     if (t > (count - 1) / 4) return;
     vec4 results;
-    [[unroll]] for (uint lane = 0; lane < 4; lane++) results[lane] = pool(min(4 * t + lane, count - 1));
+    [[unroll]] for (uint lane = 0; lane < 4; lane++) {
+        results[lane] = pool(min(4 * t + lane, count - 1));
+    }
     out_store4(t, results);
 }

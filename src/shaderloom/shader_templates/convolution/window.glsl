@@ -8,7 +8,7 @@
 {% endfor %}
 const uint WINDOW_TAPS = window_height * window_width;
 
-// A position in the padding before the image wraps round, so one comparison finds both edges.
+// Unsigned: a position in the leading padding wraps round, so one comparison checks both edges.
 uvec2 window_corner(uint pixel, uint out_width) {
     uvec2 position = uvec2(pixel % out_width, pixel / out_width);
     return position * uvec2(stride_width, stride_height) - uvec2(padding_width, padding_height);

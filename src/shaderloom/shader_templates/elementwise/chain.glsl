@@ -4,7 +4,7 @@
   three registers (the inputs, then the scalars, then the earlier steps) and rounds to its dtype.
 #}
 {% import "lib/sl.glsl" as sl %}
-{% import "lib/storage/texel_words.glsl" as words %}
+{% import "lib/storage/any_float.glsl" as any_float %}
 {% import "elementwise/strided.glsl" as strided %}
 {{ sl.header() }}
 
@@ -23,17 +23,17 @@ layout(push_constant) uniform Arguments {
 
 {{ strided.layout() }}
 {% for i in range(max_inputs) %}
-{{ words.input("x%d" % i) if storage == "buffer" else sl.input("x%d" % i, dtype, storage) }}
+{{ any_float.input("x%d" % i) if storage == "buffer" else sl.input("x%d" % i, dtype, storage) }}
 {{ strided.reader("x%d" % i, "vec4", false) }}
 {% endfor %}
-{{ words.output("out") if storage == "buffer" else sl.output("out", dtype, storage) }}
+{{ any_float.output("out") if storage == "buffer" else sl.output("out", dtype, storage) }}
 
 {{ sl.constant("inputs", 1) }}
 {{ sl.constant("steps", 1) }}
 {% for i in range(max_scalars) %}
 {{ sl.constant("scalar" ~ i ~ "_bits", 0) }}
 {% endfor %}
-// From the lowest byte: three registers, and the code of a dtype.
+// A step's bytes, lowest first: three register numbers, then the code of its dtype.
 {% for i in range(max_steps) %}
 {{ sl.constant("step" ~ i, 0) }}
 {% endfor %}
@@ -58,16 +58,19 @@ float rounded(float x) {
 {% macro branch(name, arguments, T, expression) %}
     if ({{ name }}_steps != 0 && ({{ name }}_steps >> step & 1) != 0) {
 {% for argument in arguments %}
-        {{ T }} {{ argument }} = {{ T }}(given[{{ loop.index0 }}]);
+        {{ T }} {{ argument }} = {{ T }}(arguments[{{ loop.index0 }}]);
 {% endfor %}
         return float({{ expression }});
     }
 {% endmacro %}
-{% set chained = [("where", ["condition", "a", "b"], "float", "sl_select(condition != 0.0, a, b)")] %}
+{% set chained = [("where", ["condition", "a", "b"], "float",
+                   "sl_select(condition != 0.0, a, b)")] %}
 {% for family in ("unary", "binary") %}
-{% for name, row in rows(family, "op").items() if row.chains and (row.operands | length) + (row.scalars | length) <= 3 %}
+{% for name, row in rows(family, "op").items()
+   if row.chains and (row.operands | length) + (row.scalars | length) <= 3 %}
 {# A row without a float form serves booleans. #}
-{% do chained.append((family ~ "_" ~ name, row.operands + (row.scalars | list), "float" if row.float else "int", row.float or row.int)) %}
+{% do chained.append((family ~ "_" ~ name, row.operands + (row.scalars | list),
+                      "float" if row.float else "int", row.float or row.int)) %}
 {% endfor %}
 {% endfor %}
 {% for row in chained %}
@@ -75,11 +78,11 @@ float rounded(float x) {
 {% endfor %}
 
 // A step that applies no row is a cast.
-float apply(uint step, vec3 given) {
+float apply(uint step, vec3 arguments) {
 {% for row in chained %}
 {{ branch(*row) }}
 {%- endfor %}
-    return given.x;
+    return arguments.x;
 }
 
 void main() {
@@ -95,12 +98,12 @@ void main() {
     registers[{{ max_inputs + i }}] = uvec4(scalar{{ i }}_bits);
 {% endfor %}
 
-    uint codes[] = { {% for i in range(max_steps) %}step{{ i }}{{ ", " if not loop.last }}{% endfor %} };
+    uint codes[] = { step{{ range(max_steps) | join(", step") }} };
     vec4 result;
     [[unroll]] for (uint step = 0; step < steps; step++) {
         uint code = codes[step];
         logical_dtype = code >> 24;
-        // `zero` hides each operand's origin, or a driver would contract steps and fold x - x.
+        // `zero` is always 0. It stops a driver from fusing steps or folding x - x.
         vec4 p = uintBitsToFloat(registers[code & 0xff] ^ zero);
         vec4 q = uintBitsToFloat(registers[code >> 8 & 0xff] | zero);
         vec4 r = uintBitsToFloat(registers[code >> 16 & 0xff] + zero);

@@ -15,7 +15,7 @@
 
 const uint GROUP = 128;
 layout(local_size_x = GROUP) in;
-// Several texels keep enough loads in flight to fill a GPU's memory bus.
+// Several vec4s for each invocation keep enough loads in flight to saturate a GPU's memory.
 {{ sl.constant("texels_each", 1) }}
 
 layout(push_constant) uniform Arguments {
@@ -36,9 +36,9 @@ layout(push_constant) uniform Arguments {
 
 {{ strided.layout() }}
 {% for name in operands %}
-{% set held = dtypes.bool if name == "condition" else source %}
-{{ sl.input(name, held, input_storage | default(storage)) }}
-{{ strided.reader(name, sl.vector(held), name != "condition") }}
+{% set operand_dtype = dtypes.bool if name == "condition" else source %}
+{{ sl.input(name, operand_dtype, input_storage | default(storage)) }}
+{{ strided.reader(name, sl.vector(operand_dtype), name != "condition") }}
 {% endfor %}
 {{ sl.output("out", result, storage) }}
 {{ strided.writer("out", sl.vector(result), scatters, storage) }}
@@ -48,7 +48,8 @@ layout(push_constant) uniform Arguments {
 {% endif %}
 
 {{ sl.scalar(result) }} apply(
-{%- for name in operands %}{{ "int" if name == "condition" else T }} {{ name }}, {% endfor %}uint i) {
+{%- for name in operands %}{{ "int" if name == "condition" else T }} {{ name }}, {% endfor -%}
+    uint i) {
     return {{ sl.scalar(result) }}({{ expression }});
 }
 
@@ -73,7 +74,8 @@ void main() {
             // Padding must not report a fault.
             if (4 * t + lane >= count) continue;
 {% endif %}
-            result[lane] = apply({% for name in operands %}{{ name }}[k][lane], {% endfor %}4 * t + lane);
+            result[lane] = apply(
+                {%+ for name in operands %}{{ name }}[k][lane], {% endfor %}4 * t + lane);
         }
         out_write(t, result);
     }

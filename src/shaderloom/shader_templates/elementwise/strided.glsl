@@ -1,14 +1,14 @@
 {#
-  Reads and writes of strided views, by the texels of their row-major order. The push constants
-  give `count`, `sizes`, NAME_offset and NAME_strides, innermost dimension first.
+  Reads and writes of strided views, a vec4 at a time in row-major order. The push constants give
+  `count`, `sizes`, NAME_offset and NAME_strides, innermost dimension first.
 #}
 {% import "lib/sl.glsl" as sl %}
 
 {% macro layout() %}
-// How an operand is reached. The launcher picks the cheapest way that is right.
-const uint DENSE = 0, SCALAR = 1, BY_TEXEL = 2, BY_ELEMENT = 3;
+// How an operand is accessed. The launcher picks the cheapest mode that its strides allow.
+const uint DENSE = 0, SCALAR = 1, BY_VEC4 = 2, BY_ELEMENT = 3;
 {{ sl.constant("rank", 1) }}
-// Whether no texel spans two rows.
+// Whether no vec4 spans two rows.
 {{ sl.constant("whole_rows", false) }}
 {% endmacro %}
 
@@ -36,7 +36,7 @@ uint {{ name }}_locate(uint t, uint lane) {
     if ({{ name }}_access == SCALAR) return {{ T4 }}({{ name }}_scalar);
 {% endif %}
     if ({{ name }}_access == DENSE) return {{ name }}_load4(t + uint({{ name }}_offset) / 4);
-    if ({{ name }}_access == BY_TEXEL) return {{ name }}_load4({{ name }}_locate(4 * t) / 4);
+    if ({{ name }}_access == BY_VEC4) return {{ name }}_load4({{ name }}_locate(4 * t) / 4);
     {{ T4 }} v;
     [[unroll]] for (uint lane = 0; lane < 4; lane++) {
         v[lane] = {{ name }}_load({{ name }}_locate(t, lane));

@@ -1,5 +1,5 @@
 {#
-  What follows a product: expression(activation(alpha * sums + beta * bias) * mul + add).
+  The GEMM epilogue: expression(activation(alpha * sums + beta * bias) * mul + add).
   The activations are the rows of the `unary` family, each behind a specialization constant.
 #}
 {% import "lib/sl.glsl" as sl %}
@@ -26,8 +26,8 @@
 // Whether each step rounds to the logical dtype, as separate operators would.
 {{ sl.constant("rounds_steps", false) }}
 
-// How an operand is read. BY_CHANNEL has one value a row, as a convolution's bias does.
-const uint ABSENT = 0, SCALAR = 1, BY_TEXEL = 2, BY_ELEMENT = 3, BY_CHANNEL = 4;
+// How an operand is read. BY_CHANNEL is one value for each row, like a convolution's bias.
+const uint ABSENT = 0, SCALAR = 1, BY_VEC4 = 2, BY_ELEMENT = 3, BY_CHANNEL = 4;
 {% for name in OPERANDS %}
 {{ sl.input(name, dtype, storage) }}
 {{ sl.constant(name ~ "_access", "ABSENT", "uint") }}
@@ -38,9 +38,10 @@ vec4 {{ name }}_read(uint batch, uint row, uint column) {
             {{ name }}_offset + (batch % inner_batches * rows + row) * {{ name }}_stride));
     }
     uint first = {{ name }}_offset + (batch * rows + row) * {{ name }}_stride;
-    if ({{ name }}_access == BY_TEXEL) return {{ name }}_load4((first + column) / 4);
+    if ({{ name }}_access == BY_VEC4) return {{ name }}_load4((first + column) / 4);
     uvec4 at = first + min(column + uvec4(0, 1, 2, 3), columns - 1);
-    return vec4({{ name }}_load(at.x), {{ name }}_load(at.y), {{ name }}_load(at.z), {{ name }}_load(at.w));
+    return vec4({{ name }}_load(at.x), {{ name }}_load(at.y),
+                {{ name }}_load(at.z), {{ name }}_load(at.w));
 }
 {% endfor %}
 {{ sl.output("out", dtype, storage) }}
@@ -62,7 +63,7 @@ float activate(float x) {
     return x;
 }
 
-float express(float x, uint row, uint column) {
+float user_expression(float x, uint row, uint column) {
     return float(
 {{ expression }}
     );
@@ -70,7 +71,7 @@ float express(float x, uint row, uint column) {
 
 vec4 round_step(vec4 x) { return rounds_steps ? sl_round_logical(x) : x; }
 
-// Finishes and stores four results, from `column` on.
+// Applies the epilogue to four adjacent columns, and stores them.
 void finish(uint batch, uint row, uint column, vec4 sums) {
     precise vec4 x = alpha * sums;
     if (bias_access != ABSENT) x += beta * bias_read(batch, row, column);
@@ -80,7 +81,7 @@ void finish(uint batch, uint row, uint column, vec4 sums) {
     if (add_access != ABSENT) x = round_step(x) + add_read(batch, row, column);
 {% if expression != "x" %}
     x = round_step(x);
-    [[unroll]] for (uint i = 0; i < 4; i++) x[i] = express(x[i], row, column + i);
+    [[unroll]] for (uint i = 0; i < 4; i++) x[i] = user_expression(x[i], row, column + i);
 {% endif %}
 
     uint first = (batch * rows + row) * columns + column;

@@ -1,9 +1,10 @@
 {#
-  out = epilogue(A B), for batches of matrices. A path gives multiply_tile(); the operands and the
-  epilogue are the same for all. A "line" is a row of A or a column of B, and k runs along it.
+  Batched GEMM: out = epilogue(A B), where A is M x K and B is K x N. Each path defines
+  multiply_tile(), and all share the operand loads and the epilogue. An index named `mn` is a row
+  of A or a column of B.
 #}
 {% import "lib/sl.glsl" as sl %}
-{% import "gemm/operands.glsl" as matrices %}
+{% import "gemm/operands.glsl" as operands %}
 {% import "gemm/quantized.glsl" as quantized %}
 {% import "gemm/epilogue.glsl" as epilogue %}
 {% set a_type = dtypes[a_holds or dtype] %}
@@ -16,22 +17,22 @@
 {% endif %}
 
 {{ sl.workgroup("group_size", 128) }}
-// Which shapes the tile is meant for. Only the launcher reads it.
+// The range of shapes that this tile is meant for. The shader does not read it.
 {{ sl.constant("size_class", 0) }}
 {{ sl.constant("tile_m", 1) }}
 {{ sl.constant("tile_n", 32) }}
 {{ sl.constant("tile_k", 32) }}
-// Whether the last tile of k is not whole.
+// Whether K is not a multiple of tile_k.
 {{ sl.constant("ragged_k", true) }}
-// Whether workgroups share k out, and leave their sums to merge.glsl.
+// Split-K: each workgroup takes a range of K, and merge.glsl adds the partial sums.
 {{ sl.constant("splits_k", false) }}
-// A CPU gains little from unrolled products, and takes seconds to compile them.
+// Off on CPU drivers, which gain little from unrolling and take seconds to compile it.
 {{ sl.constant("unrolls", true) }}
 
 layout(push_constant) uniform Arguments {
     uint first_group;
     uint depth;
-    uint depth_each;  // How much of k one workgroup takes.
+    uint depth_each;  // The length of one workgroup's range of K.
     uint batches;
 {% for name in "ab" %}
     uint {{ name }}_offset;
@@ -42,17 +43,17 @@ layout(push_constant) uniform Arguments {
 {{ epilogue.arguments() }}
 };
 
-{{ matrices.operand("a", "rows", a_type, storage) }}
+{{ operands.operand("a", "rows", a_type, storage) }}
 {% if weight_bits %}
 {{ quantized.weights(weight_bits) }}
 {% else %}
-{{ matrices.operand("b", "columns", b_type, storage, may_be_image=true) }}
+{{ operands.operand("b", "columns", b_type, storage, may_be_image=true) }}
 {% endif %}
 {{ epilogue.declare(dtype, storage, expression) }}
 {{ sl.output("partials", dtypes.float32) }}
 
 {% if T == "int" %}
-{{ quantized.integer_products(native_dot) }}
+{{ quantized.int8_dot(native_dot) }}
 {% else %}
 vec4 multiply_add(float a, vec4 b, vec4 sums) { return fma(vec4(a), b, sums); }
 float dot_add(vec4 a, vec4 b, float sum) {
@@ -62,19 +63,19 @@ float dot_add(vec4 a, vec4 b, float sum) {
 
 uint batch, split;
 
-// Takes four sums from a path, from `column` on. Those beyond the result are dropped.
+// Outputs the sums of four adjacent columns. Those outside the result are dropped.
 void emit(uint row, uint column, {{ T4 }} sums) {
     if (row >= rows || column >= columns) return;
 {% if T == "int" %}
-    vec4 products = dequantize_sums(row, column, sums);
+    vec4 values = dequantize_sums(row, column, sums);
 {% else %}
-    vec4 products = sums;
+    vec4 values = sums;
 {% endif %}
     if (splits_k) {
-        uint line = (split * batches + batch) * rows + row;
-        partials_texels[line * ((columns + 3) / 4) + column / 4] = products;
+        uint partial_row = (split * batches + batch) * rows + row;
+        partials_texels[partial_row * ((columns + 3) / 4) + column / 4] = values;
     } else {
-        finish(batch, row, column, products);
+        finish(batch, row, column, values);
     }
 }
 
@@ -83,14 +84,14 @@ void emit(uint row, uint column, {{ T4 }} sums) {
 void main() {
     uint tiles_m = (rows + tile_m - 1) / tile_m, tiles_n = (columns + tile_n - 1) / tile_n;
     uint group = SL_GROUP_INDEX;
-    uint tile = group % (tiles_m * tiles_n), matrix = group / (tiles_m * tiles_n);
-    split = matrix / batches;
-    batch = matrix % batches;
+    uint tile = group % (tiles_m * tiles_n), batch_split = group / (tiles_m * tiles_n);
+    split = batch_split / batches;
+    batch = batch_split % batches;
     uint outer = batch / inner_batches, inner = batch % inner_batches;
     a_base = a_offset + inner * a_batch_strides[0] + outer * a_batch_strides[1];
     b_base = b_offset + inner * b_batch_strides[0] + outer * b_batch_strides[1];
 
-    // Tiles go down bands of rows, so that those in flight share their operands in the cache.
+    // Tiles are ordered down bands of rows, so that concurrent workgroups share cached operands.
     const uint BAND = 8;
     uint band = tile / (BAND * tiles_n), in_band = tile % (BAND * tiles_n);
     uint height = min(tiles_m - band * BAND, BAND);

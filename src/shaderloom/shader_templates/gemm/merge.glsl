@@ -1,4 +1,4 @@
-{# Adds up the sums of a product whose k was split, always in one order, and finishes them. #}
+{# Adds the partial sums of a split-K GEMM, in a fixed order, and applies the epilogue. #}
 {% import "lib/sl.glsl" as sl %}
 {% import "gemm/epilogue.glsl" as epilogue %}
 {{ sl.header(dtype) }}
@@ -20,9 +20,10 @@ void main() {
     vec4 sums = vec4(0);
     for (uint split = 0; split < splits; split += 4) {
         [[unroll]] for (uint i = split; i < split + 4; i++) {
-            sums += mix(vec4(0), partials_load4(min(i, splits - 1) * texels + t), bvec4(i < splits));
+            sums += mix(vec4(0), partials_load4(min(i, splits - 1) * texels + t),
+                        bvec4(i < splits));
         }
     }
-    uint width = (columns + 3) / 4, line = t / width;
-    finish(line / rows, line % rows, t % width * 4, sums);
+    uint width = (columns + 3) / 4, row = t / width;
+    finish(row / rows, row % rows, t % width * 4, sums);
 }

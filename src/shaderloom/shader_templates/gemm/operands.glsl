@@ -1,38 +1,39 @@
 {#
-  Loads from a strided matrix, along whichever of its dimensions is contiguous. Lines past the edge
-  repeat the last ones, and k past the end gives zeros. Nothing branches, so loads overlap.
+  Loads from a strided GEMM operand, along whichever dimension is contiguous. Rows or columns past
+  the edge are clamped, and k past the end gives zeros. Nothing branches, so the loads overlap.
 #}
 {% import "lib/sl.glsl" as sl %}
 {% import "lib/storage/buffer.glsl" as buffer %}
 
-{% macro layout(name, lines) %}
+{% macro layout(name, size_mn) %}
 {{ sl.constant(name ~ "_along_k", true) }}
-// 1, or a power of two from 4 on that divides the offset, the strides and the contiguous size.
+// The vector width: 1, or a power of two from 4 up that divides the offset, the strides and the
+// contiguous size.
 {{ sl.constant(name ~ "_run", 1) }}
 uint {{ name }}_base;
 
-// Where `run` contiguous elements start, moved back if they would pass the matrix's edge.
-uint {{ name }}_locate(uint line, uint k, uint run) {
-    if (ragged_k) k = min(k, depth - ({{ name }}_along_k ? run : 1));
-    line = min(line, {{ lines }} - ({{ name }}_along_k ? 1 : run));
-    return {{ name }}_base + ({{ name }}_along_k ? line * {{ name }}_stride + k
-                                                 : k * {{ name }}_stride + line);
+// The index of `width` contiguous elements, clamped so that they stay inside the matrix.
+uint {{ name }}_index(uint mn, uint k, uint width) {
+    if (ragged_k) k = min(k, depth - ({{ name }}_along_k ? width : 1));
+    mn = min(mn, {{ size_mn }} - ({{ name }}_along_k ? 1 : width));
+    return {{ name }}_base + ({{ name }}_along_k ? mn * {{ name }}_stride + k
+                                                 : k * {{ name }}_stride + mn);
 }
-{% if once("inside") %}
-bool inside(uint k) { return !ragged_k || k < depth; }
+{% if once("k_in_range") %}
+bool k_in_range(uint k) { return !ragged_k || k < depth; }
 {% endif %}
 {% endmacro %}
 
-{% macro operand(name, lines, dtype, storage, may_be_image=false) %}
+{% macro operand(name, size_mn, dtype, storage, may_be_image=false) %}
 {% set T, T4 = sl.scalar(dtype), sl.vector(dtype) %}
-{% set has_runs = storage == "buffer" and dtype.itemsize == 2 %}
-{% if has_runs %}
-{{ buffer.declare(name, dtype, "readonly", runs=true) }}
+{% set has_raw = storage == "buffer" and dtype.itemsize == 2 %}
+{% if has_raw %}
+{{ buffer.declare(name, dtype, "readonly", raw=true) }}
 {{ buffer.loads(name, dtype, T, T4) }}
 {% else %}
 {{ sl.input(name, dtype, storage) }}
 {% endif %}
-{{ layout(name, lines) }}
+{{ layout(name, size_mn) }}
 {% if dtype == "float32" and once("rounds_operands") %}
 {{ sl.constant("rounds_operands", false) }}
 {% endif %}
@@ -40,21 +41,23 @@ bool inside(uint k) { return !ragged_k || k < depth; }
 {{ patches(name, T) }}
 {% endif %}
 
-{{ T }} {{ name }}_one(uint line, uint k) {
+{{ T }} {{ name }}_get1(uint mn, uint k) {
 {% if may_be_image %}
-    if (window_height > 0) return {{ name }}_pixel(line, k);
+    if (window_height > 0) return {{ name }}_pixel(mn, k);
 {% endif %}
-    return mix({{ T }}(0), {{ name }}_load({{ name }}_locate(line, k, 1)), inside(k));
+    return mix({{ T }}(0), {{ name }}_load({{ name }}_index(mn, k, 1)), k_in_range(k));
 }
 
 // Four elements along the contiguous dimension.
-{{ T4 }} {{ name }}_four(uint line, uint k) {
+{{ T4 }} {{ name }}_get4(uint mn, uint k) {
     {{ T4 }} v;
     if ({{ name }}_run >= 4) {
-        v = mix({{ T4 }}(0), {{ name }}_load4({{ name }}_locate(line, k, 4) / 4), bvec4(inside(k)));
+        v = mix({{ T4 }}(0), {{ name }}_load4({{ name }}_index(mn, k, 4) / 4),
+                bvec4(k_in_range(k)));
     } else {
         [[unroll]] for (uint i = 0; i < 4; i++) {
-            v[i] = {{ name }}_one({{ name }}_along_k ? line : line + i, {{ name }}_along_k ? k + i : k);
+            v[i] = {{ name }}_get1({{ name }}_along_k ? mn : mn + i,
+                                   {{ name }}_along_k ? k + i : k);
         }
     }
 {% if dtype == "float32" %}
@@ -63,25 +66,26 @@ bool inside(uint k) { return !ragged_k || k < depth; }
     return v;
 }
 
-{% if has_runs %}
-// Eight elements as they lie in memory, where the run is 4 or 8.
-uvec4 {{ name }}_bits(uint line, uint k) {
+{% if has_raw %}
+// The raw bits of eight contiguous elements. The vector width must be 4 or 8.
+uvec4 {{ name }}_raw8(uint mn, uint k) {
     if ({{ name }}_run == 8) {
-        return mix(uvec4(0), {{ name }}_runs[{{ name }}_locate(line, k, 8) / 8], bvec4(inside(k)));
+        return mix(uvec4(0), {{ name }}_runs[{{ name }}_index(mn, k, 8) / 8], bvec4(k_in_range(k)));
     }
-    uint next_line = {{ name }}_along_k ? line : line + 4, next_k = {{ name }}_along_k ? k + 4 : k;
+    uint next_mn = {{ name }}_along_k ? mn : mn + 4, next_k = {{ name }}_along_k ? k + 4 : k;
     return uvec4(
-        mix(uvec2(0), {{ name }}_pairs[{{ name }}_locate(line, k, 4) / 4], bvec2(inside(k))),
-        mix(uvec2(0), {{ name }}_pairs[{{ name }}_locate(next_line, next_k, 4) / 4], bvec2(inside(next_k))));
+        mix(uvec2(0), {{ name }}_pairs[{{ name }}_index(mn, k, 4) / 4], bvec2(k_in_range(k))),
+        mix(uvec2(0), {{ name }}_pairs[{{ name }}_index(next_mn, next_k, 4) / 4],
+            bvec2(k_in_range(next_k))));
 }
 {% endif %}
 
-// Eight elements along k, from k + 8 * part. Returns their scale, which only quantized ones need.
-{{ T }} {{ name }}_eight(uint line, uint k, uint part, out {{ T4 }} low, out {{ T4 }} high) {
+// Eight elements along K, from k + 8 * part. Returns their scale, which is 1 unless quantized.
+{{ T }} {{ name }}_get8(uint mn, uint k, uint part, out {{ T4 }} low, out {{ T4 }} high) {
     k += 8 * part;
-{% if has_runs %}
+{% if has_raw %}
     if ({{ name }}_run == 8) {
-        uvec4 bits = {{ name }}_bits(line, k);
+        uvec4 bits = {{ name }}_raw8(mn, k);
 {% if dtype == "bfloat16" %}
         low = sl_unpack_bfloat16(bits.xy);
         high = sl_unpack_bfloat16(bits.zw);
@@ -92,21 +96,21 @@ uvec4 {{ name }}_bits(uint line, uint k) {
         return 1.0;
     }
 {% endif %}
-    low = {{ name }}_four(line, k);
-    high = {{ name }}_four(line, k + 4);
+    low = {{ name }}_get4(mn, k);
+    high = {{ name }}_get4(mn, k + 4);
     return {{ T }}(1);
 }
 {% endmacro %}
 
-{# B as the patches of an image, which are never written out: a line is an output pixel. #}
+{# Implicit im2col: column n of B is the image patch of output pixel n. #}
 {% macro patches(name, T) %}
 {% import "convolution/window.glsl" as window %}
 {{ window.declare() }}
 {{ T }} {{ name }}_pixel(uint pixel, uint k) {
     uint tap = k % max(WINDOW_TAPS, 1), channel = k / max(WINDOW_TAPS, 1);
     uvec2 at = window_corner(pixel, image_sizes[2]) + window_step(tap);
-    bool real = at.y < image_sizes[0] && at.x < image_sizes[1] && inside(k);
+    bool in_image = at.y < image_sizes[0] && at.x < image_sizes[1] && k_in_range(k);
     uint index = (channel * image_sizes[0] + at.y) * image_sizes[1] + at.x;
-    return mix({{ T }}(0), {{ name }}_load({{ name }}_base + (real ? index : 0)), real);
+    return mix({{ T }}(0), {{ name }}_load({{ name }}_base + (in_image ? index : 0)), in_image);
 }
 {% endmacro %}

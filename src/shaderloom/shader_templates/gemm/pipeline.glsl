@@ -1,6 +1,6 @@
 {#
-  Walks k a tile at a time. The next tile is fetched into registers while this one, in shared
-  memory, is multiplied. With two stages there, one barrier a tile is enough.
+  The software-pipelined K loop. The next tile is fetched into registers while the current one is
+  multiplied from shared memory. With two stages (double buffering), a tile needs only one barrier.
 #}
 {% import "lib/sl.glsl" as sl %}
 
@@ -8,8 +8,11 @@
 {{ sl.constant("stages", 1) }}
 {% endmacro %}
 
-{# A loop that `unrolls` decides. The caller's block is its body, and gets the hint. #}
-{% macro hinted(index, count) %}
+{#
+  Writes a loop twice, with and without unrolling, since a constant cannot choose an attribute.
+  The caller's block is the body, and gets the attribute for its inner loops.
+#}
+{% macro unrollable_for(index, count) %}
 {% for condition, hint in (("unrolls", "unroll"), ("!unrolls", "dont_unroll")) %}
         if ({{ condition }})
         [[{{ hint }}]] for (uint {{ index }} = 0; {{ index }} < {{ count }}; {{ index }}++) {
@@ -19,17 +22,17 @@
 {% endmacro %}
 
 {#
-  The path gives fetch() and stage(), and has row, column, k and end in scope. The caller's block
-  multiplies one `step` of the tile in stage `side`.
+  The path defines fetch() and store_tiles(), and has row, column, k and end in scope. The caller's
+  block multiplies one `step` of the tiles in shared-memory stage `slot`.
 #}
-{% macro walk(steps) %}
+{% macro k_loop(steps) %}
     fetch(row, column, k);
-    for (uint side = 0; k < end; k += tile_k, side = stages - 1 - side) {
-        stage(side);
+    for (uint slot = 0; k < end; k += tile_k, slot = stages - 1 - slot) {
+        store_tiles(slot);
         barrier();
-        // The last tile is fetched twice, since a branch here would keep loads and products apart.
+        // The last tile is fetched twice: a branch here would stop loads overlapping the math.
         fetch(row, column, k + tile_k < end ? k + tile_k : k);
-{{ hinted("step", steps, caller=caller) }}
+{{ unrollable_for("step", steps, caller=caller) }}
         if (stages == 1) barrier();
     }
 {% endmacro %}

@@ -21,7 +21,7 @@
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 #define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor
 
-// Four matrix elements as they lie in memory.
+// Packs four floats as the matrices' 16-bit element type.
 uvec2 pack_elements(vec4 v) {
 {% if dtype == "bfloat16" %}
     return sl_pack_bfloat16(v);

@@ -15,13 +15,14 @@
 {# GLSL has no literals for these, but the compiler folds the quotients. #}
 {% set NONFINITE = {"inf": "1.0 / 0.0", "-inf": "-1.0 / 0.0", "nan": "0.0 / 0.0"} %}
 
-{# The GLSL type in which elements of `dtype` are computed, and its four-lane vector. #}
+{# The GLSL type in which elements of `dtype` are computed, and its four-component vector. #}
 {% macro scalar(dtype) -%}
 {{ "float" if dtype.kind == "float" else {"int64": "int64_t", "uint32": "uint"}.get(dtype, "int") }}
 {%- endmacro %}
 
 {% macro vector(dtype) -%}
-{{ "vec4" if dtype.kind == "float" else {"int64": "i64vec4", "uint32": "uvec4"}.get(dtype, "ivec4") }}
+{{ "vec4" if dtype.kind == "float"
+   else {"int64": "i64vec4", "uint32": "uvec4"}.get(dtype, "ivec4") }}
 {%- endmacro %}
 
 {#
@@ -54,7 +55,7 @@ const uint SL_INT16 = {{ dtypes.int16.code }};
 #define SL_THREAD_INDEX (SL_GROUP_INDEX * gl_WorkGroupSize.x + gl_LocalInvocationID.x)
 {% endmacro %}
 
-{# Declares NAME_load(element) and NAME_load4(texel), which widen. #}
+{# Declares NAME_load(element) and NAME_load4(vec4_index), which widen. #}
 {% macro input(name, dtype, storage="buffer") %}
 {% do check_storage(name, storage) %}
 {% if storage == "buffer" %}
@@ -66,7 +67,7 @@ const uint SL_INT16 = {{ dtypes.int16.code }};
 {% endmacro %}
 
 {#
-  Declares NAME_store4(texel, value), which narrows once. A buffer also gets
+  Declares NAME_store4(vec4_index, value), which narrows once. A buffer also gets
   NAME_store(element, value); a texture cannot, since stores to parts of a texel race.
 #}
 {% macro output(name, dtype, storage="buffer") %}

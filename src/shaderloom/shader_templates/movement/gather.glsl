@@ -6,8 +6,8 @@
 {% import "lib/fault.glsl" as fault %}
 {% import "elementwise/strided.glsl" as strided %}
 {% import "quantization/table.glsl" as table %}
-{% set holds_codes = decodes | default(false) %}
-{{ sl.header(dtype if holds_codes else none) }}
+{% set is_quantized = decodes | default(false) %}
+{{ sl.header(dtype if is_quantized else none) }}
 
 layout(local_size_x = 128) in;
 // An int64 index is read as two words, which needs no device feature.
@@ -24,13 +24,13 @@ layout(push_constant) uniform Arguments {
     int step;
     int least;  // 0, or -size where an index may count from the end.
     int size;
-    // x holds these slices alone, when the whole is too large to bind. Others are left unwritten.
+    // The slices that x holds, if it is too large to bind whole. Other outputs stay unwritten.
     int first_slice;
     int slices;
 };
 
 {{ strided.layout() }}
-{{ table.input() if holds_codes else sl.input("x", dtype, storage) }}
+{{ table.input() if is_quantized else sl.input("x", dtype, storage) }}
 {{ strided.locator("x") }}
 {{ sl.input("index", dtypes.int32) }}
 {{ strided.locator("index") }}
@@ -54,9 +54,11 @@ void main() {
     uint t = SL_THREAD_INDEX;
     if (t > (count - 1) / 4) return;
 
-    if (x_access == BY_TEXEL) {
+    if (x_access == BY_VEC4) {
         int slice = slice_at(index_locate(4 * t));
-        if (uint(slice) < uint(slices)) out_store4(t, x_load4((x_locate(4 * t) + slice * step) / 4));
+        if (uint(slice) < uint(slices)) {
+            out_store4(t, x_load4((x_locate(4 * t) + slice * step) / 4));
+        }
         return;
     }
     {{ sl.vector(dtype) }} picked = {{ sl.vector(dtype) }}(0);

@@ -32,12 +32,12 @@ layout(push_constant) uniform Arguments {
 
 // Finds where element i of x goes, or reports its index and returns false.
 bool locate_target(uint i, out uint target) {
-    uint line = i / inner, position = (index_offset + line % slices) * index_words;
+    uint row = i / inner, position = (index_offset + row % slices) * index_words;
     int index = index_load(position);
     if (index_words == 2 && index_load(position + 1) != index >> 31) {
         index = index_load(position + 1) < 0 ? -0x7fffffff - 1 : 0x7fffffff;
     }
-    target = (line / slices * size + index) * inner + i % inner;
+    target = (row / slices * size + index) * inner + i % inner;
     if (uint(index) < uint(size)) return true;
     sl_report_index(index, size);
     return false;

@@ -1,10 +1,10 @@
-{# Swaps the last two dimensions of [batch, rows, columns], both made of whole texels. #}
+{# Swaps the last two dimensions of [batch, rows, columns]. Both must be multiples of 4. #}
 {% import "lib/sl.glsl" as sl %}
 {% set T4 = sl.vector(dtype) %}
 {{ sl.header() }}
 
-// An invocation turns a block of 4 by 4 in registers. Neighbours cover 8 by 16 blocks, so that
-// both the reads and the writes fill whole memory transactions.
+// An invocation transposes a 4 x 4 block in registers. A workgroup covers 8 x 16 blocks, so that
+// both the reads and the writes are coalesced.
 const uvec2 TILE = uvec2(8, 16);
 layout(local_size_x = TILE.x, local_size_y = TILE.y) in;
 

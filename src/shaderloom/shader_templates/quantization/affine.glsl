@@ -10,14 +10,14 @@
 const uint GROUP = 128;
 layout(local_size_x = GROUP) in;
 
-{% macro mapping(op) %}
+{% macro affine_arguments(op) %}
 layout(push_constant) uniform Arguments {
     uint first_group;
     uint count;
     // Element i takes scale number i / run % runs.
     uint run;
     uint runs;
-    // What stands for an absent tensor of scales or of zero points.
+    // Used when there is no tensor of scales, or of zero points.
     float factor;
     float zero;
 {% if op == "quantize" %}
@@ -34,7 +34,7 @@ layout(push_constant) uniform Arguments {
 
 uvec4 elements(uint t) { return min(4 * t + uvec4(0, 1, 2, 3), count - 1); }
 
-void load_mapping(uint t, out vec4 factors, out vec4 zeros) {
+void load_scales_and_zeros(uint t, out vec4 factors, out vec4 zeros) {
     uvec4 at = elements(t) / run % runs;
     [[unroll]] for (uint lane = 0; lane < 4; lane++) {
         factors[lane] = has_scales ? scales_load(at[lane]) : factor;
@@ -43,7 +43,8 @@ void load_mapping(uint t, out vec4 factors, out vec4 zeros) {
 }
 
 vec4 round_to(uint dtype, vec4 x) {
-    return dtype == SL_FLOAT16 ? sl_round_float16(x) : dtype == SL_BFLOAT16 ? sl_round_bfloat16(x) : x;
+    return dtype == SL_FLOAT16 ? sl_round_float16(x)
+         : dtype == SL_BFLOAT16 ? sl_round_bfloat16(x) : x;
 }
 {% endmacro %}
 
@@ -54,7 +55,7 @@ ivec4 to_codes(vec4 x, float least, float most) {
 }
 
 {% if op == "quantize" %}
-{{ mapping(op) }}
+{{ affine_arguments(op) }}
 {{ sl.input("x", dtype) }}
 layout(std430, binding = {{ next_binding() }}) writeonly buffer codes_words { uint codes[]; };
 {{ sl.constant("byte_codes", true) }}
@@ -68,7 +69,7 @@ void main() {
     if (t > (count - 1) / 4) return;
 
     vec4 factors, zeros;
-    load_mapping(t, factors, zeros);
+    load_scales_and_zeros(t, factors, zeros);
     if (has_scales) {
         [[unroll]] for (uint lane = 0; lane < 4; lane++) {
             factors[lane] = sl_divide_exactly(1.0, factors[lane]);
@@ -89,7 +90,7 @@ void main() {
 }
 
 {% elif op == "dequantize" %}
-{{ mapping(op) }}
+{{ affine_arguments(op) }}
 {{ any_dtype.input("codes") }}
 {{ sl.output("out", dtype) }}
 
@@ -98,7 +99,7 @@ void main() {
     if (t > (count - 1) / 4) return;
 
     vec4 factors, zeros, codes;
-    load_mapping(t, factors, zeros);
+    load_scales_and_zeros(t, factors, zeros);
     [[unroll]] for (uint lane = 0; lane < 4; lane++) codes[lane] = codes_load(elements(t)[lane]);
     precise vec4 product = (codes - zeros) * factors;
     out_store4(t, round_to(product_dtype, product));
@@ -114,30 +115,31 @@ layout(push_constant) uniform Arguments {
 layout(std430, binding = {{ next_binding() }}) writeonly buffer scales_by_row { float scales[]; };
 {{ sl.constant("whole_texels", true) }}
 
-// Sizes order as their bits do, with NaN last.
-shared uint largest;
+// Non-negative floats order as their bits do, with NaN last, so atomicMax on the bits works.
+shared uint abs_max;
 
-// A workgroup takes a row, by texel or by element.
+// Dynamic int8 quantization. A workgroup takes one row, by vec4 or by element.
 void main() {
     uint row = SL_GROUP_INDEX;
     uint steps = whole_texels ? width / 4 : width;
     uint first = row * steps + gl_LocalInvocationID.x, end = (row + 1) * steps;
-    if (gl_LocalInvocationID.x == 0) largest = floatBitsToUint(1e-5);
+    if (gl_LocalInvocationID.x == 0) abs_max = floatBitsToUint(1e-5);
     barrier();
 
-    uvec4 sizes = uvec4(0);
+    uvec4 magnitudes = uvec4(0);
     for (uint i = first; i < end; i += GROUP) {
-        sizes = max(sizes, floatBitsToUint(whole_texels ? x_load4(i) : vec4(x_load(i))) & 0x7fffffffu);
+        magnitudes = max(
+            magnitudes, floatBitsToUint(whole_texels ? x_load4(i) : vec4(x_load(i))) & 0x7fffffffu);
     }
-    atomicMax(largest, max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)));
+    atomicMax(abs_max, max(max(magnitudes.x, magnitudes.y), max(magnitudes.z, magnitudes.w)));
     barrier();
 
-    float scale = sl_divide_exactly(uintBitsToFloat(largest), 127.0);
-    float factor = sl_divide_exactly(1.0, scale);
+    float scale = sl_divide_exactly(uintBitsToFloat(abs_max), 127.0);
+    float inverse_scale = sl_divide_exactly(1.0, scale);
     if (gl_LocalInvocationID.x == 0) scales[row] = scale;
     for (uint i = first; i < end; i += GROUP) {
-        if (whole_texels) codes_store4(i, to_codes(x_load4(i) * factor, -127.0, 127.0));
-        else codes_store(i, to_codes(vec4(x_load(i) * factor), -127.0, 127.0).x);
+        if (whole_texels) codes_store4(i, to_codes(x_load4(i) * inverse_scale, -127.0, 127.0));
+        else codes_store(i, to_codes(vec4(x_load(i) * inverse_scale), -127.0, 127.0).x);
     }
 }
 {% endif %}

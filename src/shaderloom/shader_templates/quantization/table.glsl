@@ -1,4 +1,7 @@
-{# Rows of int8, or of int4 plus 8, two a byte, low half first. x_load and x_load4 decode them. #}
+{#
+  A quantized embedding table: int8, or int4 with a bias of 8, packed two to a byte with the low
+  nibble first. x_load and x_load4 dequantize it.
+#}
 {% import "lib/sl.glsl" as sl %}
 {% import "lib/storage/buffer.glsl" as buffer %}
 {% import "lib/storage/any_dtype.glsl" as any_dtype %}
@@ -9,7 +12,7 @@
 {{ any_dtype.input("zero_points") }}
 {{ sl.constant("has_zero_points", false) }}
 {{ sl.constant("bits", 8) }}
-// How many elements share a scale.
+// The quantization group size.
 {{ sl.constant("scale_run", 1) }}
 
 float x_load(uint i) {

@@ -1,10 +1,11 @@
 {#
   Reduces the middle of [outer, size, inner] in chunks, to [outer, chunks, inner] accumulators.
-  A row gives `start`, `combine` (of a and b) and `term` (of x, its position and its centre).
+  The YAML gives `start`, `combine` (of a and b) and `term` (of x, its position and its centre).
 #}
 {% import "lib/sl.glsl" as sl %}
-{% import "reduction/team.glsl" as team %}
-{% set wide = dtypes.float32 if dtype.is_floating_point else dtype if dtype == "int64" else dtypes.int32 %}
+{% import "reduction/thread_group.glsl" as thread_groups %}
+{% set wide = dtypes.float32 if dtype.is_floating_point
+              else dtype if dtype == "int64" else dtypes.int32 %}
 {% set result = result_dtype or wide %}
 {% set T, A, A4 = sl.scalar(dtype), sl.scalar(result), sl.vector(result) %}
 {{ sl.header() }}
@@ -21,8 +22,8 @@
 #define sl_max max
 {% endif %}
 
-{{ team.layout() }}
-// Along rows (inner is 1), a texel holds four terms of one result; else one term of four results.
+{{ thread_groups.layout() }}
+// Along rows (inner is 1), a vec4 holds four terms of one result; else one term of four results.
 {{ sl.constant("along_rows", true) }}
 {{ sl.constant("whole_texels", true) }}
 
@@ -37,7 +38,7 @@ layout(push_constant) uniform Arguments {
 };
 
 {{ sl.input("x", dtype, storage) }}
-{{ team.loader("x", sl.vector(dtype)) }}
+{{ thread_groups.loader("x", sl.vector(dtype)) }}
 {% if centred %}
 {{ sl.input("centres", wide) }}
 {% endif %}
@@ -48,30 +49,30 @@ layout(push_constant) uniform Arguments {
 {{ A4 }} combine({{ A4 }} a, {{ A4 }} b) {
     return {{ A4 }}(combine(a.x, b.x), combine(a.y, b.y), combine(a.z, b.z), combine(a.w, b.w));
 }
-{{ team.reducer("combine_rows", A, "combine") }}
-{{ team.reducer("combine_columns", A4, "combine") }}
+{{ thread_groups.reducer("combine_rows", A, "combine") }}
+{{ thread_groups.reducer("combine_columns", A4, "combine") }}
 
-void finish(uint at, {{ A }} total) {
+void finish(uint at, {{ A }} result) {
 {% if result.is_floating_point %}
-    if (divisor != 1.0) total = sl_divide_exactly(total, divisor);
+    if (divisor != 1.0) result = sl_divide_exactly(result, divisor);
 {% endif %}
-    out_store(at, total);
+    out_store(at, result);
 }
 
 // Loads in flight at once, for each invocation.
-const uint AHEAD = 4;
+const uint UNROLL = 4;
 
 void main() {
-    // Neighbouring invocations read neighbouring texels, either way.
+    // In both layouts, neighbouring invocations read neighbouring vec4s.
     uint local = gl_LocalInvocationID.x;
-    uint team = along_rows ? local / lanes : local % TEAMS;
-    uint lane = along_rows ? local % lanes : local / TEAMS;
-    uint across = (inner + 3) / 4, jobs = outer * chunks * across;
-    uint job = SL_GROUP_INDEX * TEAMS + team;
+    uint group = along_rows ? local / lanes : local % THREAD_GROUPS;
+    uint lane = along_rows ? local % lanes : local / THREAD_GROUPS;
+    uint inner_vec4s = (inner + 3) / 4, jobs = outer * chunks * inner_vec4s;
+    uint job = SL_GROUP_INDEX * THREAD_GROUPS + group;
     bool idle = job >= jobs;
     job = min(job, jobs - 1);
 
-    uint column = job % across * 4, part = job / across, row = part / chunks;
+    uint column = job % inner_vec4s * 4, part = job / inner_vec4s, row = part / chunks;
     uint begin = part % chunks * chunk_size, end = min(begin + chunk_size, size);
     uint base = row * size * inner, width = along_rows ? 4 : 1;
 
@@ -82,31 +83,34 @@ void main() {
     }
 {% endif %}
 
-    {{ A4 }} totals = {{ A4 }}({{ start }});
-    for (uint first = begin + lane * width; first < end; first += AHEAD * lanes * width) {
-        {{ sl.vector(dtype) }} x[AHEAD];
-        [[unroll]] for (uint k = 0; k < AHEAD; k++) {
-            uint position = first + k * lanes * width, line = base + min(position, end - 1) * inner;
-            x[k] = along_rows ? x_four(base + position, base + end) : x_four(line + column, line + inner);
+    {{ A4 }} results = {{ A4 }}({{ start }});
+    for (uint first = begin + lane * width; first < end; first += UNROLL * lanes * width) {
+        {{ sl.vector(dtype) }} x[UNROLL];
+        [[unroll]] for (uint k = 0; k < UNROLL; k++) {
+            uint position = first + k * lanes * width;
+            uint slice = base + min(position, end - 1) * inner;
+            x[k] = along_rows ? x_get4(base + position, base + end)
+                              : x_get4(slice + column, slice + inner);
         }
-        [[unroll]] for (uint k = 0; k < AHEAD; k++) {
+        [[unroll]] for (uint k = 0; k < UNROLL; k++) {
             [[unroll]] for (uint j = 0; j < 4; j++) {
-                uint position = first + k * lanes * width, own = position + (along_rows ? j : 0);
-                if ((whole_texels ? position : own) >= end) continue;
-                totals[j] = combine(totals[j], term(x[k][j], own, centre[j]));
+                uint position = first + k * lanes * width;
+                uint element = position + (along_rows ? j : 0);
+                if ((whole_texels ? position : element) >= end) continue;
+                results[j] = combine(results[j], term(x[k][j], element, centre[j]));
             }
         }
     }
 
     if (along_rows) {
-        {{ A }} total = combine(combine(totals.x, totals.y), combine(totals.z, totals.w));
-        total = combine_rows(total, team, lane);
-        if (lane == 0 && !idle) finish(part, total);
+        {{ A }} result = combine(combine(results.x, results.y), combine(results.z, results.w));
+        result = combine_rows(result, group, lane);
+        if (lane == 0 && !idle) finish(part, result);
         return;
     }
-    totals = combine_columns(totals, team, lane);
+    results = combine_columns(results, group, lane);
     if (lane != 0 || idle) return;
     [[unroll]] for (uint j = 0; j < 4; j++) {
-        if (column + j < inner) finish(part * inner + column + j, totals[j]);
+        if (column + j < inner) finish(part * inner + column + j, results[j]);
     }
 }

@@ -26,11 +26,11 @@ void main() {
     if (job >= outer * chunks * inner) return;
     uint column = job % inner, chunk = job / inner % chunks, row = job / inner / chunks;
 
-    {{ sl.scalar(wide) }} total = chunk == 0 ? {{ sl.scalar(wide) }}(0) : carries_load(job - inner);
+    {{ sl.scalar(wide) }} sum = chunk == 0 ? {{ sl.scalar(wide) }}(0) : carries_load(job - inner);
     uint end = min((chunk + 1) * chunk_size, size);
     for (uint position = chunk * chunk_size; position < end; position++) {
         uint at = (row * size + position) * inner + column;
-        total += x_load(at);
-        out_store(at, total);
+        sum += x_load(at);
+        out_store(at, sum);
     }
 }

@@ -65,10 +65,10 @@ float sl_fma(float a, float b, float c) {
     precise float a_tail = a - a_head, b_tail = b - b_head, product = a * b;
     precise float lost =
         ((a_head * b_head - product) + a_head * b_tail + a_tail * b_head) + a_tail * b_tail;
-    precise float sum = product + c, mended = sum + lost;
+    precise float sum = product + c, corrected = sum + lost;
     if (sl_isinf(product) && sl_isfinite(a) && sl_isfinite(b)) {
         precise float eighth = 0.125 * a * b + 0.125 * c;
         return sl_isinf(c) ? c : 8.0 * eighth;
     }
-    return sl_isnormal(lost) ? mended : sum;
+    return sl_isnormal(lost) ? corrected : sum;
 }

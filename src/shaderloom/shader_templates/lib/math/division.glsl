@@ -19,7 +19,7 @@ float sl_divide_roughly(float a, float b) {
     return quotient;
 }
 
-// Correctly rounded: the driver's quotient is mended with its remainder, which integers give exactly.
+// Correctly rounded: the driver's quotient is corrected by its exact integer remainder.
 float sl_divide_exactly(float a, float b) {
     uint numerator = sl_significand(a), denominator = sl_significand(b);
     int shift = numerator < denominator ? 24 : 23;
@@ -96,7 +96,7 @@ float sl_floor_divide(float a, float b, bool rounds) {
 }
 float sl_floor_divide(float a, float b) { return sl_floor_divide(a, b, false); }
 
-// Correctly rounded, mended like the quotient.
+// Correctly rounded: the driver's root is corrected by its exact integer remainder.
 float sl_sqrt(float x) {
     float root = sqrt(x);
     if (!SL_16_BIT) {

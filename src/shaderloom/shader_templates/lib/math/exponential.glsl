@@ -1,5 +1,5 @@
-// Exponentials and logarithms. The built-in exp2 loses 2|x| ULP, which only 16-bit results forgive,
-// and the built-in log2 has no relative accuracy near 1.
+// Exponentials and logarithms. The built-in exp2 loses 2|x| ULP, which only 16-bit results
+// tolerate, and the built-in log2 has no relative accuracy near 1.
 
 #include "lib/math/division.glsl"
 

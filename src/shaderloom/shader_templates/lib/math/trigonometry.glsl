@@ -45,11 +45,11 @@ float sl_reduce_angle(float x, out uint quadrant) {
     return r;
 }
 
-// sin(|x| + quarter_turns * pi/2).
-float sl_turned_sine(float x, uint quarter_turns) {
+// sin(|x| + quadrants * pi/2).
+float sl_shifted_sine(float x, uint quadrants) {
     uint quadrant;
     float r = sl_reduce_angle(x, quadrant), z = r * r;
-    quadrant += quarter_turns;
+    quadrant += quadrants;
     float sine = fma(r * z, fma(fma(-0.00019517995, z, 0.008332188), z, -0.16666655), r);
     float cosine = fma(fma(fma(fma(
         2.4432093e-5, z, -0.0013887308), z, 0.041666646), z, -0.5), z, 1.0);
@@ -57,14 +57,15 @@ float sl_turned_sine(float x, uint quarter_turns) {
     return sl_isfinite(x) ? sl_flipsign(size, uintBitsToFloat(quadrant << 30)) : SL_NAN;
 }
 
-float sl_sin(float x) { return sl_flipsign(sl_turned_sine(x, 0), x); }
-float sl_cos(float x) { return sl_turned_sine(x, 1); }
+float sl_sin(float x) { return sl_flipsign(sl_shifted_sine(x, 0), x); }
+float sl_cos(float x) { return sl_shifted_sine(x, 1); }
 
 float sl_tan(float x) {
     uint quadrant;
     float r = sl_reduce_angle(x, quadrant), z = r * r;
     float p = fma(fma(fma(fma(fma(
-        0.009439631, z, 0.003029142), z, 0.024486259), z, 0.05339566), z, 0.13338988), z, 0.3333315);
+        0.009439631, z, 0.003029142), z, 0.024486259), z, 0.05339566), z, 0.13338988), z,
+        0.3333315);
     float tangent = fma(r * z, p, r);
     return sl_isfinite(x) ? sl_flipsign((quadrant & 1) == 0 ? tangent : -1.0 / tangent, x) : SL_NAN;
 }

@@ -6,12 +6,16 @@
 
 {% macro input(name) %}
 {{ sl.constant(name ~ "_dtype", dtypes.float32) }}
-layout(std430, binding = {{ next_binding() }}) readonly buffer {{ name }}_words { uint {{ name }}_[]; };
+layout(std430, binding = {{ next_binding() }}) readonly buffer {{ name }}_words {
+    uint {{ name }}_[];
+};
 float {{ name }}_load(uint i) {
     if ({{ name }}_dtype == {{ dtypes.float32.code }}) return uintBitsToFloat({{ name }}_[i]);
     if ({{ name }}_dtype == {{ dtypes.int32.code }}) return float(int({{ name }}_[i]));
     if ({{ name }}_dtype == SL_FLOAT16) return unpackHalf2x16({{ name }}_[i / 2] >> i % 2 * 16).x;
-    if ({{ name }}_dtype == SL_BFLOAT16) return uintBitsToFloat({{ name }}_[i / 2] >> i % 2 * 16 << 16);
+    if ({{ name }}_dtype == SL_BFLOAT16) {
+        return uintBitsToFloat({{ name }}_[i / 2] >> i % 2 * 16 << 16);
+    }
     return float(bitfieldExtract(int({{ name }}_[i / 4]), int(i % 4) * 8, 8));
 }
 vec4 {{ name }}_load4(uint t) {

@@ -1,4 +1,4 @@
-{# Accessors for buffers. One binding is declared twice: by element and by texel. #}
+{# Accessors for buffers. One binding is declared twice: by element and by vec4. #}
 
 {% set VIEWS = {
     "float32": ("float", "vec4"),
@@ -11,8 +11,8 @@
     "uint16": ("uint16_t", "u16vec4"),
 } %}
 
-{# `runs` adds NAME_runs, the raw bits of sixteen bytes at a time, and NAME_pairs, of eight. #}
-{% macro declare(name, dtype, access, runs=false) %}
+{# `raw` adds views of the raw bits: NAME_runs as uvec4s, and NAME_pairs as uvec2s. #}
+{% macro declare(name, dtype, access, raw=false) %}
 {% set layout = "layout(std430, binding = %d) %s buffer" % (next_binding(), access) %}
 {% if dtype.itemsize == 1 %}
 {{ layout }} {{ name }}_words { uint {{ name }}_[]; };
@@ -20,7 +20,7 @@
 {{ layout }} {{ name }}_by_element { {{ VIEWS[dtype][0] }} {{ name }}_[]; };
 {{ layout }} {{ name }}_by_texel { {{ VIEWS[dtype][1] }} {{ name }}_texels[]; };
 {% endif %}
-{% if runs %}
+{% if raw %}
 {{ layout }} {{ name }}_by_pair { uvec2 {{ name }}_pairs[]; };
 {{ layout }} {{ name }}_by_run { uvec4 {{ name }}_runs[]; };
 {% endif %}
@@ -68,6 +68,8 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
 {% endif %}
 {% set v = "sl_round_logical(v)" if dtype in ("float32", "int32") else "v" %}
 void {{ name }}_store(uint i, {{ T }} v) { {{ name }}_[i] = {{ VIEWS[dtype][0] }}({{ v }}); }
-void {{ name }}_store4(uint t, {{ T4 }} v) { {{ name }}_texels[t] = {{ VIEWS[dtype][1] }}({{ v }}); }
+void {{ name }}_store4(uint t, {{ T4 }} v) {
+    {{ name }}_texels[t] = {{ VIEWS[dtype][1] }}({{ v }});
+}
 {% endif %}
 {% endmacro %}

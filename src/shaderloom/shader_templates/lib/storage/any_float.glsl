@@ -1,5 +1,5 @@
 {#
-  Buffers of floats or booleans, by whole texels, whose physical dtype is the specialization
+  Buffers of floats or booleans, accessed by vec4, whose physical dtype is the specialization
   constant NAME_dtype. They need no 16-bit storage, so one module serves every mixture of dtypes.
 #}
 {% import "lib/sl.glsl" as sl %}
@@ -7,7 +7,7 @@
 
 {% macro declare(name, access) %}
 {{ sl.constant(name ~ "_dtype", dtypes.float32) }}
-{{ buffer.declare(name, dtypes.bool, access, runs=true) }}
+{{ buffer.declare(name, dtypes.bool, access, raw=true) }}
 {% endmacro %}
 
 {% macro input(name) %}
@@ -22,13 +22,15 @@ vec4 {{ name }}_load4(uint t) {
 float {{ name }}_load(uint i) { return {{ name }}_load4(i / 4)[i % 4]; }
 {% endmacro %}
 
-{# The value must be exact in the dtype. #}
+{# The value must already be rounded to the dtype. #}
 {% macro output(name) %}
 {{ declare(name, "writeonly") }}
 void {{ name }}_store4(uint t, vec4 v) {
     if ({{ name }}_dtype == {{ dtypes.float32.code }}) {{ name }}_runs[t] = floatBitsToUint(v);
     if ({{ name }}_dtype == {{ dtypes.bool.code }}) {{ name }}_[t] = sl_pack_bytes(ivec4(v));
     if ({{ name }}_dtype == SL_BFLOAT16) {{ name }}_pairs[t] = sl_pack_bfloat16(v);
-    if ({{ name }}_dtype == SL_FLOAT16) {{ name }}_pairs[t] = uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw));
+    if ({{ name }}_dtype == SL_FLOAT16) {
+        {{ name }}_pairs[t] = uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw));
+    }
 }
 {% endmacro %}
