@@ -180,6 +180,22 @@ def test_a_reduction_at_a_fixed_size(build, device, size):
     assert_reduces(device, build(layout + REDUCTIONS), math.prod(size))
 
 
+def test_a_reduction_of_structs(build, device):
+    kernel = build("""
+        layout(local_size_x = 50) in;
+        struct Best { float value; uint index; };
+        {{ sl.input("x", dtype) }}
+        {{ sl.output("out", dtype) }}
+        {{ sl.reduction("best", "Best", "a.value > b.value ? a : b") }}
+        void main() {
+            uint i = gl_LocalInvocationID.x;
+            out_store(i, float(best(Best(x_load(i), i)).index));
+        }
+        """)
+    x = np.random.default_rng(0).permutation(50).astype("float32")
+    assert run(device, kernel, 50, x=device.tensor(x)).tolist() == [x.argmax()] * 50
+
+
 def test_a_reduction_before_the_workgroup_size_is_an_error(build, compiler):
     with pytest.raises(BuildError, match="gl_WorkGroupSize"):
         build(REDUCTIONS + "layout(local_size_x = 64) in;", compiler=compiler)
