@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from shaderloom.eager import Device, Tensor
     from shaderloom.graph.program import Program
     from shaderloom.graph.recorder import Graph
+    from shaderloom.library import load
+    from shaderloom.ops.planning.operator import operator
 
 __all__ = [
     "ArgumentError",
@@ -44,6 +46,8 @@ __all__ = [
     "SourceError",
     "Tensor",
     "UnsupportedError",
+    "load",
+    "operator",
     "ops",
 ]
 
@@ -53,6 +57,8 @@ _HOMES = {
     "Graph": "graph.recorder",
     "Program": "graph.program",
     "Tensor": "eager",
+    "load": "library",
+    "operator": "ops.planning.operator",
 }
 
 

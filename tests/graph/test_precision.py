@@ -5,8 +5,8 @@ import pytest
 from ml_dtypes import bfloat16
 
 import shaderloom as sl
+from shaderloom.graph.compiling import optimize
 from shaderloom.graph.ir import Options
-from shaderloom.graph.passes import optimize
 
 
 @pytest.mark.parametrize(("rounding", "wanted"), [("eager", 0), ("boundary", 1)])

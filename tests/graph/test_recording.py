@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import shaderloom as sl
+from shaderloom.core.sizes import evaluate
 from shaderloom.graph.passes import foldable, simplify
-from shaderloom.graph.sizes import evaluate
 
 
 def test_shapes_are_expressions_of_the_symbols(graph):

@@ -127,7 +127,7 @@ def test_a_failed_save_leaves_the_old_file(device, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda data: data.replace(b'"version":"1"', b'"version":"2"'), "format version 2"),
+        (lambda data: data.replace(b'"version":"1"', b'"version":"3"'), "format version 3"),
         (lambda data: b"\x80\x04 a pickle", "not a saved shaderloom program"),
         (lambda data: b"", "not a saved shaderloom program"),
         (lambda data: data[:-1], "checksum"),

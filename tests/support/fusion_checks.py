@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import shaderloom as sl
-from shaderloom.graph.ir import leaves
-from shaderloom.graph.sizes import evaluate
+from shaderloom.core.sizes import evaluate
+from shaderloom.ops.planning.arguments import leaves
 
 
 def first_by_default(cases, count=1):

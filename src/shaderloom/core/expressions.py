@@ -21,8 +21,9 @@ MAX_DEPTH = 48
 
 
 def gcd(first: int, *others: Any) -> int:
-    """For symbolic sizes, the guards are on the remainders alone."""
-    return reduce(lambda a, b: math.gcd(a, b % a if a and type(b) is Size else b), others, first)
+    """Of numbers and tuples of them. A symbolic size is guarded by its remainder alone."""
+    numbers = [n for each in others for n in (each if isinstance(each, tuple) else [each])]
+    return reduce(lambda a, b: math.gcd(a, b % a if a and type(b) is Size else b), numbers, first)
 
 
 def _shift(a: Any, bits: Any) -> Any:

@@ -294,7 +294,7 @@ class Evaluator(dict[Size, Any]):
     """The values of sizes at one binding of their symbols. Each is computed once."""
 
     def __init__(self, binding: Mapping[str, int]) -> None:
-        self.binding = binding
+        self.binding = dict(binding)
 
     def __missing__(self, size: Size) -> Any:
         if size.op == "symbol":

@@ -1,8 +1,8 @@
-"""Tensor specs: all that a launcher may know of a tensor, without its memory."""
+"""Tensor specs: all that an operator may know of a tensor, without its memory."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import DType
@@ -40,6 +40,11 @@ class TensorSpec(NamedTuple):
     def nbytes(self) -> int:
         """What its elements take on the device."""
         return self.size * self.physical.itemsize
+
+    def at(self, sizes: Callable[[Any], Any]) -> "TensorSpec":
+        """The spec with a value for each of its symbolic sizes."""
+        shape, dtype, physical, storage, strides, offset = self
+        return TensorSpec(sizes(shape), dtype, physical, storage, sizes(strides), sizes(offset))
 
     @property
     def is_contiguous(self) -> bool:

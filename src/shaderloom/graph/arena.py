@@ -1,13 +1,19 @@
-"""Where a schedule's slots lie, and the device memory that every binding of a program shares."""
+"""Where a schedule's slots lie, and the device memory that every size of a program shares.
 
-from collections.abc import Iterable
+Each slot gets the room that it needs at any size seen. So a new size moves nothing, and finds its
+memories and descriptors ready.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from shaderloom.core.sizes import Evaluator
 from shaderloom.core.specs import TensorSpec
 from shaderloom.graph import memory
+from shaderloom.graph.calls import Call, Region
 from shaderloom.graph.memory import Lifetime, aligned
-from shaderloom.graph.schedule import Schedule, Transfer
+from shaderloom.graph.schedule import Choices, Schedule
 from shaderloom.runtime import Device, Memory
 
 Texture = tuple[str, str, int]
@@ -45,40 +51,70 @@ def covering(demands: Iterable[Demand]) -> Demand:
 
 
 class Placement(NamedTuple):
-    places: dict[int, int | Texture]
-    """By slot: an offset in the buffer, or a texture."""
+    places: dict[Hashable, tuple[int | Texture, int]]
+    """By slot: an offset in the buffer or a texture, and its bytes."""
     demand: Demand
     live_bytes: int
 
 
-def lay_out(schedule: Schedule) -> Placement:
-    demand, first, last = Demand(), dict[int, int](), dict[int, int]()
-    for position, (action, slots, _) in enumerate(schedule.steps):
-        for slot in slots:
-            first.setdefault(slot, position)
-            last[slot] = position
-        if isinstance(action, Transfer):
-            nbytes = aligned(action.view.spec.nbytes)
-            demand.download += nbytes * action.to_host
-            demand.upload += nbytes * (not action.to_host)
+class Reservations:
+    """The largest tensor that each region of each call has been asked to hold."""
 
-    specs = {n: schedule.slots[n].spec for n in first if schedule.slots[n].persistent is None}
-    lives = {slot: Lifetime(spec.nbytes, first[slot], last[slot]) for slot, spec in specs.items()}
-    buffers = [slot for slot, spec in specs.items() if spec.storage == "buffer"]
-    offsets, demand.buffer = memory.place([lives[slot] for slot in buffers])
-    places: dict[int, int | Texture] = dict(zip(buffers, offsets, strict=True))
+    def __init__(self) -> None:
+        self._regions: dict[Call, dict[Region, tuple[int, TensorSpec]]] = {}
+        self._mapped = [0, 0]
 
-    kinds = {n: (s.storage, s.physical.image_format) for n, s in specs.items() if n not in places}
-    numbers = memory.share([lives[slot] for slot in kinds], list(kinds.values()))
-    for (slot, kind), number in zip(kinds.items(), numbers, strict=True):
-        places[slot] = texture = (*kind, number)
-        demand.need_texture(texture, specs[slot])
-    return Placement(places, demand, memory.largest_live_set(list(lives.values())))
+    def add(self, schedule: Schedule, choices: Choices, sizes: Evaluator) -> bool:
+        """Make room for these sizes. Return whether that took any more."""
+        grew, mapped = False, [0, 0]
+        for call, alternative in choices.items():
+            held = self._regions.setdefault(call, {})
+            for region, spec, nbytes in alternative.needs:
+                if region not in held or held[region][0] < sizes(nbytes):
+                    grew, held[region] = True, (sizes(nbytes), spec.at(sizes))
+        for view, to_host in schedule.transfers:
+            mapped[to_host] += aligned(view.spec.at(sizes).nbytes)
+        before, self._mapped = self._mapped, list(map(max, self._mapped, mapped))
+        return grew or before != self._mapped
+
+    def place(self, schedule: Schedule) -> Placement:
+        lives: dict[Hashable, Lifetime] = {}
+        specs: dict[Hashable, TensorSpec] = {}
+        for step, (action, slots, _) in enumerate(schedule.steps):
+            for slot in filter(lives.__contains__, slots):
+                lives[slot] = lives[slot]._replace(last=step)
+            for region, (nbytes, spec) in (
+                self._regions[action].items() if type(action) is Call else ()
+            ):
+                lives[step, region], specs[step, region] = Lifetime(nbytes, step, step), spec
+
+        demand = Demand(0, self._mapped[False], self._mapped[True])
+        buffers = [slot for slot, spec in specs.items() if spec.storage == "buffer"]
+        offsets, demand.buffer = memory.place([lives[slot] for slot in buffers])
+        found: dict[Hashable, int | Texture] = dict(zip(buffers, offsets, strict=True))
+        kinds = {
+            k: (s.storage, s.physical.image_format) for k, s in specs.items() if k not in found
+        }
+        numbers = memory.share([lives[slot] for slot in kinds], list(kinds.values()))
+        for (slot, kind), number in zip(kinds.items(), numbers, strict=True):
+            found[slot] = texture = (*kind, number)
+            demand.need_texture(texture, specs[slot])
+        places = {slot: (place, lives[slot].nbytes) for slot, place in found.items()}
+        return Placement(places, demand, memory.largest_live_set(list(lives.values())))
+
+
+class Bound(NamedTuple):
+    """A schedule in an arena."""
+
+    memories: list[list[Any]]
+    """For each step: those of its slots, then those of its call's regions."""
+    oversized: bool
+    """Whether some slot has more room than one binding can reach."""
 
 
 class Arena:
     def __init__(self, device: Device, demand: Demand) -> None:
-        self.demand = demand
+        self.demand, self._limit = demand, device.capabilities.limits["maxStorageBufferRange"]
         self.upload = device.host_memory(demand.upload)
         self.download = device.host_memory(demand.download, readback=True)
         self._buffer = device.device_memory(demand.buffer)
@@ -90,7 +126,22 @@ class Arena:
     def holds(self, demand: Demand) -> bool:
         return covering([self.demand, demand]) == self.demand
 
-    def memory(self, place: int | Texture, nbytes: int) -> Memory:
-        return (
-            self._buffer.window(place, nbytes) if isinstance(place, int) else self._textures[place]
-        )
+    def bind(
+        self, schedule: Schedule, placement: Placement, persistent: Mapping[Any, Memory]
+    ) -> Bound:
+        distinct = {
+            (place, nbytes): self._buffer.window(place, nbytes)
+            if isinstance(place, int)
+            else self._textures[place]
+            for place, nbytes in set(placement.places.values())
+        }
+        held: dict[Any, Any] = {
+            **persistent,
+            **{slot: distinct[each] for slot, each in placement.places.items()},
+        }
+        memories = [
+            [held[slot] for slot in slots]
+            + [held.get((step, region)) for region in getattr(action, "regions", ())]
+            for step, (action, slots, _) in enumerate(schedule.steps)
+        ]
+        return Bound(memories, any(nbytes > self._limit for _, nbytes in distinct))

@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 import random
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,13 +12,15 @@ import numpy as np
 
 from shaderloom.core.dtypes import bfloat16, find_dtype, float16, float32
 from shaderloom.core.errors import ArgumentError, did_you_mean
-from shaderloom.graph.ir import IR, Ref, leaves
-from shaderloom.graph.sizes import Size, Symbol, evaluate
+from shaderloom.core.sizes import Evaluator, Size, Symbol, evaluate, symbols_in
+from shaderloom.graph.ir import IR, Ref
+from shaderloom.ops.planning.arguments import leaves
 from shaderloom.runtime.host import Array, read_host
 
 SymbolValues = dict[str, int]
 
 _NESTS = (tuple, list, dict)
+_MAX_BINDINGS = 2048
 
 
 class Boundary:
@@ -39,7 +42,7 @@ class Boundary:
                 ]
             else:
                 self._sizes.append((f"'{name}'", value))
-        self._solutions = self._solve_order(ir)
+        self._guards, self._solutions = ir.guards, self._solve_order(ir)
 
     def arrange(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """Return one argument for each input. Tuples, lists and dicts of arrays are unpacked."""
@@ -84,7 +87,12 @@ class Boundary:
             if (wanted := evaluate(size, found)) != number:
                 rule = f"{size} = " if isinstance(size, Size) else ""
                 raise ArgumentError(f"{place} must be {rule}{wanted}, and is {number}.")
-        return self.completed(found)
+        found = self.completed(found)
+        for guard in itertools.filterfalse(Evaluator(found), self._guards):
+            given = ", ".join(f"{name} = {found[name]}" for name in sorted(_symbols_in(guard)))
+            rule = re.sub(r"^\((.*)\)$", r"\1", repr(guard))
+            raise ArgumentError(f"The model was traced for {rule}, and got {given}.")
+        return found
 
     def numbers(self, binding: SymbolValues) -> tuple[int, ...]:
         """The row that `read` gives for a call at these sizes."""
@@ -124,7 +132,7 @@ class Boundary:
                 if len(unknown) == 1 and (size.op == "symbol" if plain else _is_linear(size)):
                     solved[unknown.pop()] = index
         sizes = [size for _, size in self._sizes]
-        used = _symbols_in([sizes, [node.arguments for node in ir.nodes], ir.outputs])
+        used = _symbols_in([sizes, [node.arguments for node in ir.nodes], ir.outputs, ir.guards])
         if unsettled := sorted(used - solved.keys()):
             raise ArgumentError(
                 f"No input settles the symbol '{unsettled[0]}'. "
@@ -140,16 +148,13 @@ def _nests(argument: Any) -> bool:
 
 
 def _symbols_in(data: Any) -> set[str]:
-    sizes = [each for leaf in leaves(data) if isinstance(leaf, Size) for each in leaf.leaves()]
-    return {size.operands[0] for size in sizes if size.op == "symbol"}
+    return {symbol.name for symbol in symbols_in(*leaves(data))}
 
 
-def _is_linear(size: Size | int) -> bool:
-    if isinstance(size, int) or size.op == "symbol":
-        return True
-    a, b = size.operands
-    apart = size.op == "*" and _symbols_in(a).isdisjoint(_symbols_in(b))
-    return (apart or size.op in ("+", "-")) and _is_linear(a) and _is_linear(b)
+def _is_linear(size: Size) -> bool:
+    atoms = [atom for monomial in size.polynomial for atom in monomial]
+    distinct = all(len(set(monomial)) == len(monomial) for monomial in size.polynomial)
+    return distinct and all(atom.op == "symbol" for atom in atoms)
 
 
 def _require_within(symbol: Symbol, value: int, lead: str) -> None:
@@ -159,25 +164,30 @@ def _require_within(symbol: Symbol, value: int, lead: str) -> None:
         raise ArgumentError(f"{lead}{symbol.name} = {value!r} is outside its bounds, {bounds}.")
 
 
-def demanding_bindings(symbols: Sequence[Symbol], most: int) -> Iterator[SymbolValues]:
-    """Every binding, if there are at most `most`; or else those likeliest to need most memory.
+def likely_bindings(symbols: Sequence[Symbol]) -> Iterator[SymbolValues]:
+    """First those likeliest to need the most memory; then all others, or a sample if they are many.
 
     Scratch memory is not monotonic: an odd size may need a copy that a round one does not, and a
     small one may split a sum that a large one does not.
     """
+    if not symbols:
+        return
     spans = [range(s.min, (s.example if s.max is None else s.max) + 1) for s in symbols]
-    if math.prod(span.stop - span.start for span in spans) <= most:
-        rows: Any = itertools.product(*spans)
-    else:
-        near_top = [tuple(max(span[-1] - n, span[0]) for span in spans) for n in range(4)]
-        tops = [{span[-1], max(span[-1] - 1, span[0]), span[0]} for span in spans]
-        corners = itertools.islice(itertools.product(*[sorted(t)[::-1] for t in tops]), most // 2)
-        ladder = [
-            tuple(min(max(2**power + step, span[0]), span[-1]) for span in spans)
-            for power in range(max(span[-1] for span in spans).bit_length(), -1, -1)
-            for step in (0, -1, 1)
+    near_top = [tuple(max(span[-1] - n, span[0]) for span in spans) for n in range(4)]
+    tops = [sorted({span[-1], max(span[-1] - 1, span[0]), span[0]})[::-1] for span in spans]
+    corners = itertools.islice(itertools.product(*tops), 32)
+    ladder = [
+        tuple(min(max(2**power + step, span[0]), span[-1]) for span in spans)
+        for step in (0, -1, 1, 2, 4)
+        for power in range(max(span[-1] for span in spans).bit_length(), -1, -1)
+    ]
+    others: Any = itertools.product(*spans)
+    if math.prod(span.stop - span.start for span in spans) > _MAX_BINDINGS:
+        # Kernels are chosen by thresholds, which lie closer together among small sizes.
+        draw = random.Random(0).random
+        count = range(_MAX_BINDINGS)
+        others = [
+            tuple(s.start + int((s.stop - s.start) ** draw()) - 1 for s in spans) for _ in count
         ]
-        chance = random.Random(0)
-        others = [tuple(chance.randint(span[0], span[-1]) for span in spans) for _ in range(most)]
-        rows = list(dict.fromkeys([*near_top, *corners, *ladder, *others]))[:most]
-    return ({s.name: value for s, value in zip(symbols, row, strict=True)} for row in rows)
+    for row in dict.fromkeys([*near_top, *corners, *ladder, *others]):
+        yield {symbol.name: value for symbol, value in zip(symbols, row, strict=True)}

@@ -18,7 +18,7 @@ from shaderloom.core.files import replacing
 from shaderloom.runtime.host import Array, convert_into
 
 FORMAT = "shaderloom-program"
-VERSION = 1
+VERSION = 2
 
 _CODES = {
     dtype: {"bool": "BOOL", "bfloat16": "BF16"}.get(name, f"{name[0].upper()}{8 * dtype.itemsize}")
@@ -74,10 +74,10 @@ def read(path: Path) -> tuple[Any, dict[str, Array]]:
             raise LibraryError(f"{path} is not a saved shaderloom program, or is cut short.")
         header = json.loads(head[8:])
         metadata = header.pop("__metadata__")
-        if metadata["version"] != str(VERSION):
+        if metadata["version"] not in map(str, range(1, VERSION + 1)):
             raise LibraryError(
                 f"{path} has format version {metadata['version']}, and this release reads "
-                f"version {VERSION}. Upgrade shaderloom, or save the program again."
+                f"versions up to {VERSION}. Upgrade shaderloom, or save the program again."
             )
         data = np.fromfile(file, np.uint8)
     checksum = hashlib.sha256(head.replace(metadata["checksum"].encode(), _UNSIGNED, 1))

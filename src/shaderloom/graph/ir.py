@@ -7,23 +7,22 @@ or slice of arguments. Outputs nest in lists and dicts too.
 from __future__ import annotations
 
 import itertools
-import struct
+import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import ArgumentError, did_you_mean
-from shaderloom.graph.sizes import Size, Symbol
-from shaderloom.registry import Kernel
+from shaderloom.core.sizes import Size, Symbol
+from shaderloom.ops.planning.arguments import exact_key, leaves, map_leaves
+from shaderloom.ops.planning.operator import Operator, Trait, operator
+from shaderloom.ops.planning.plan import Value
 
-Dimension = int | Size | None
-"""None is a size that varies by a rule which recording could not spell."""
-
-EMPTY = "empty"
-"""The node that makes a tensor for a user's kernel to write. It takes `size` and `storage`."""
+Dimension = int | Size
 
 _numbers = itertools.count()
 
@@ -40,13 +39,17 @@ class Ref:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def size(self) -> Dimension:
+        return math.prod(self.shape)
+
     def __repr__(self) -> str:
         return f"%{self.number}"
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A call of the operator `op`, with its arguments by name; or else of a kernel or a callback.
+    """A call of an operator, with its arguments by name; or else of a callback.
 
     Recording fills in the defaults, except those of `device` and `storage`.
     """
@@ -54,21 +57,34 @@ class Node:
     op: str
     arguments: Mapping[str, Any]
     outputs: tuple[Ref, ...]
-    kernel: Kernel | None = None
-    """A user's kernel. It takes `groups` and its GLSL names, and has one output for each binding
-    that it writes, in the order of its interface."""
+    operator: Operator | None = None
     callback: Callable[..., Any] | None = None
     """A host function of the argument `args`, with NumPy arrays for tensors."""
     label: str = ""
     """Where it came from, for errors and `explain()`."""
 
-    @property
+    @cached_property
     def is_operator(self) -> bool:
-        return self.kernel is None and self.callback is None and self.op != EMPTY
+        """Whether passes may merge it with an equal node, fold it and rewrite it."""
+        return self.operator is not None and Trait.RAW not in self.operator.traits
 
-    @property
+    @cached_property
     def inputs(self) -> list[Ref]:
         return refs_in(self.arguments)
+
+    def matches(self, *kinds: str | Trait) -> bool:
+        """Whether it calls an operator that has one of these names or traits."""
+        if self.operator is None:
+            return False
+        own = self.operator.traits
+        return any(kind & own if isinstance(kind, Trait) else kind == self.op for kind in kinds)
+
+
+@operator(_traits=Trait.INTERNAL | Trait.RAW | Trait.FIXED_DTYPES)
+def empty(size: Any, dtype: DType, storage: str, device: Any) -> Value:
+    """A tensor for a user's kernel to write."""
+    made: Value = device.empty(size, dtype, storage)
+    return made
 
 
 class Input(NamedTuple):
@@ -128,6 +144,8 @@ class IR:
     states: tuple[State, ...]
     nodes: tuple[Node, ...]
     outputs: Any
+    guards: tuple[Size, ...] = ()
+    """Conditions on the sizes, outside which the graph is not the model that it was made from."""
 
     @property
     def results(self) -> list[Ref]:
@@ -157,54 +175,28 @@ class IR:
         )
 
 
-def map_leaves(data: Any, change: Callable[[Any], Any]) -> Any:
-    """Rebuild nested tuples, lists, dicts and slices around changed leaves. A size is a leaf."""
-    if isinstance(data, tuple | list):
-        items = [map_leaves(each, change) for each in data]
-        return items if isinstance(data, list) else tuple(items)
-    if isinstance(data, dict):
-        return {key: map_leaves(each, change) for key, each in data.items()}
-    if isinstance(data, slice):
-        return slice(*map_leaves((data.start, data.stop, data.step), change))
-    return change(data)
-
-
-def leaves(data: Any) -> list[Any]:
-    found: list[Any] = []
-    map_leaves(data, found.append)
-    return found
-
-
 def map_refs(data: Any, change: Callable[[Ref], Any]) -> Any:
-    """Replace each reference, even one whose shape alone is read."""
-
-    def visit(leaf: Any) -> Any:
-        if isinstance(leaf, Size):
-            return Size(leaf.op, tuple(map(visit, leaf.operands)))
-        return change(leaf) if isinstance(leaf, Ref) else leaf
-
-    return map_leaves(data, visit)
+    return map_leaves(data, lambda leaf: change(leaf) if type(leaf) is Ref else leaf)
 
 
 def refs_in(data: Any) -> list[Ref]:
-    found: list[Ref] = []
-    map_refs(data, found.append)
-    return found
+    return [leaf for leaf in leaves(data) if type(leaf) is Ref]
 
 
 def rename(data: Any, names: Mapping[Ref, Ref]) -> Any:
     return map_refs(data, lambda ref: names.get(ref, ref))
 
 
-def exact_key(data: Any) -> Hashable:
-    """Stand for arguments exactly, so that 0, 0.0, -0.0 and False differ and NaN equals itself."""
-    if isinstance(data, dict):
-        return dict, *[(key, exact_key(each)) for key, each in data.items()]
-    if isinstance(data, tuple | list):
-        return tuple([exact_key(each) for each in data])
-    if isinstance(data, slice):
-        return slice, exact_key((data.start, data.stop, data.step))
-    if isinstance(data, float):
-        return struct.pack("d", data)
-    kind: Any = type(data)
-    return kind, getattr(data, "spec", data)
+def arguments_key(arguments: Mapping[str, Any]) -> Hashable:
+    """Equal for calls that differ only in which tensors they take."""
+    return exact_key(map_refs(arguments, lambda _: Ref))
+
+
+def split_listed(op: Operator, arguments: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return a node's arguments as a call takes them: `zeros(*sizes)` has no name for its sizes."""
+    named, listed = dict(arguments), list[Any]()
+    for name, each in op.signature.parameters.items():
+        if each.kind > each.VAR_POSITIONAL or name not in named:
+            break
+        listed += named.pop(name) if each.kind is each.VAR_POSITIONAL else [named.pop(name)]
+    return listed, named

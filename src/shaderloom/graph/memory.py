@@ -1,11 +1,17 @@
 """The memory planner: gives tensors whose lifetimes do not meet the same bytes. It is pure."""
 
+import heapq
+from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from shaderloom.runtime.ranges import FreeRanges
+
 ALIGNMENT = 256
 _GOOD_ENOUGH = 1.02
+_MAX_WORK_EACH = 2000
 
 
 class Lifetime(NamedTuple):
@@ -22,11 +28,15 @@ def aligned(nbytes: int) -> int:
 
 def largest_live_set(lifetimes: Sequence[Lifetime]) -> int:
     """The most bytes in use at any one step, which no placement can go below."""
+    return max(_live_totals(lifetimes, [aligned(each.nbytes) for each in lifetimes]))
+
+
+def _live_totals(lifetimes: Sequence[Lifetime], weights: Sequence[int]) -> list[int]:
     changes = [0] * (max((each.last for each in lifetimes), default=0) + 2)
-    for nbytes, first, last in lifetimes:
-        changes[first] += aligned(nbytes)
-        changes[last + 1] -= aligned(nbytes)
-    return max(accumulate(changes))
+    for (_, first, last), weight in zip(lifetimes, weights, strict=True):
+        changes[first] += weight
+        changes[last + 1] -= weight
+    return list(accumulate(changes))
 
 
 _ORDERS: tuple[Callable[[Lifetime], tuple[int, ...]], ...] = (
@@ -43,12 +53,31 @@ def place(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
 
     The problem is NP-hard, so a few greedy orders are tried until one is near the live set.
     """
+    live = _live_totals(lifetimes, [1] * len(lifetimes))
+    # First fit looks at every tensor that is live beside each, at every step that they share.
+    affordable = sum(count * count for count in live) <= _MAX_WORK_EACH * len(lifetimes)
     floor, tries = largest_live_set(lifetimes), []
-    for order in _ORDERS:
+    for order in _ORDERS if affordable else ():
         tries.append(_first_fit(lifetimes, order))
         if tries[-1][1] <= floor * _GOOD_ENOUGH:
-            break
-    return min(tries, key=lambda each: each[1])
+            return tries[-1]
+    return min([*tries, _in_order(lifetimes)], key=lambda each: each[1])
+
+
+def _in_order(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
+    """Allocate and free as time goes, as a heap does. It packs less well, in O(n log n)."""
+    free, offsets, peak = FreeRanges(), [0] * len(lifetimes), 0
+    free.give(0, room := sum(aligned(each.nbytes) for each in lifetimes) + 1)
+    events = [(x.first, False, -x.nbytes, n) for n, x in enumerate(lifetimes) if x.nbytes]
+    events += [(x.last, True, 0, n) for n, x in enumerate(lifetimes) if x.nbytes]
+    for _, ends, _, index in sorted(events):
+        size = aligned(lifetimes[index].nbytes)
+        if ends:
+            free.give(offsets[index], offsets[index] + size)
+        else:
+            offsets[index] = free.take(size, ALIGNMENT, room) or 0
+            peak = max(peak, offsets[index] + size)
+    return offsets, peak
 
 
 def _first_fit(
@@ -71,17 +100,22 @@ def _first_fit(
 
 
 def share(lifetimes: Sequence[Lifetime], kinds: Sequence[Hashable]) -> list[int]:
-    """Number the textures of each kind, which are shared whole. Number 0 is the largest."""
-    users: dict[Hashable, list[list[Lifetime]]] = {}
-    numbers = [0] * len(lifetimes)
-    for index in sorted(range(len(lifetimes)), key=lambda index: _ORDERS[0](lifetimes[index])):
-        new, textures = lifetimes[index], users.setdefault(kinds[index], [[]])
-        numbers[index] = number = next(
-            number
-            for number, others in enumerate(textures)
-            if all(other.last < new.first or new.last < other.first for other in others)
-        )
-        textures[number].append(new)
-        if textures[-1]:
-            textures.append([])
+    """Number memories that are shared whole, such as textures, apart for each kind.
+
+    Each tensor takes the free one that is nearest in size, and a larger one before a smaller.
+    """
+    numbers, counts = [0] * len(lifetimes), Counter[Hashable]()
+    free: dict[Hashable, list[tuple[int, int]]] = {}
+    busy: list[tuple[int, int, int]] = []
+    for index in sorted(range(len(lifetimes)), key=lambda index: _ORDERS[-1](lifetimes[index])):
+        (nbytes, first, last), kind = lifetimes[index], kinds[index]
+        while busy and busy[0][0] < first:
+            _, ended, room = heapq.heappop(busy)
+            insort(free.setdefault(kinds[ended], []), (room, numbers[ended]))
+        if spare := free.get(kind):
+            room, numbers[index] = spare.pop(min(bisect_left(spare, (nbytes,)), len(spare) - 1))
+        else:
+            room, numbers[index] = 0, counts[kind]
+            counts[kind] += 1
+        heapq.heappush(busy, (last, index, max(room, nbytes)))
     return numbers

@@ -1,31 +1,15 @@
-"""The rewrites between recording and planning. Each takes an `IR` and returns another."""
+"""The general rewrites between recording and planning. Each takes an `IR` and returns another."""
 
-import math
 from collections.abc import Hashable
 from dataclasses import replace
-from importlib import import_module, util
 
-from shaderloom.graph.ir import IR, Node, Options, Ref, exact_key, leaves, refs_in, rename
-from shaderloom.graph.operators import find_operator
-from shaderloom.graph.precision import apply_precision
-from shaderloom.graph.sizes import Size
-from shaderloom.ops.planning.plan import Plan
+from shaderloom.core.sizes import Size
+from shaderloom.graph.ir import IR, Node, Options, Ref, rename
+from shaderloom.ops.planning.arguments import exact_key, leaves
+from shaderloom.ops.planning.operator import Trait
 
 # The most elements of a 16-bit constant that are kept widened, as a norm's weight may be.
 _SMALL = 1 << 14
-
-
-def optimize(ir: IR, options: Options, plan: Plan) -> IR:
-    """Run every pass. `plan` gives the device's capabilities and the registry.
-
-    Fusion is `graph.fusion.fuse(ir, options, plan) -> IR`. It sees the final dtypes, with no dead
-    or repeated nodes, and may leave dead ones. Nodes that it adds on constants alone are folded.
-    """
-    ir = _with_options(simplify(apply_precision(simplify(ir), options, plan)), options, plan)
-    if options.fuse and util.find_spec("shaderloom.graph.fusion"):
-        ir = import_module("shaderloom.graph.fusion").fuse(ir, options, plan)
-        ir = _with_options(simplify(ir), options, plan)
-    return ir
 
 
 def simplify(ir: IR) -> IR:
@@ -52,7 +36,7 @@ def merge_common_subexpressions(ir: IR) -> IR:
         names[ref] = first.setdefault(place, (ref,))[0]
     for node in ir.nodes:
         if node.is_operator:
-            key = (node.op, exact_key(rename(node.arguments, names)))
+            key = (node.operator, exact_key(rename(node.arguments, names)))
             names.update(zip(node.outputs, first.setdefault(key, node.outputs), strict=True))
     return ir.renamed(names)
 
@@ -63,7 +47,7 @@ def foldable(ir: IR) -> list[Node]:
     for node in ir.nodes:
         if (
             node.is_operator
-            and known.issuperset(refs_in(node.arguments))
+            and known.issuperset(node.inputs)
             and not any(isinstance(leaf, Size) for leaf in leaves(node.arguments))
             and not _widens_a_weight(node)
         ):
@@ -76,10 +60,10 @@ def _widens_a_weight(node: Node) -> bool:
     if node.op not in ("to", "dequantize"):
         return False
     x, out = node.arguments["input"], node.outputs[0]
-    return bool(out.dtype.itemsize > x.dtype.itemsize and math.prod(x.shape) > _SMALL)
+    return bool(out.dtype.itemsize > x.dtype.itemsize and x.size > _SMALL)
 
 
-def _with_options(ir: IR, options: Options, plan: Plan) -> IR:
+def with_options(ir: IR, options: Options) -> IR:
     """Hand the options that are not at their defaults to each operator that takes them."""
     chosen = {
         name: getattr(options, name)
@@ -88,8 +72,8 @@ def _with_options(ir: IR, options: Options, plan: Plan) -> IR:
     }
 
     def passed(node: Node) -> Node:
-        takes = find_operator(node.op, plan.registry).signature.parameters
-        taken = {name: value for name, value in chosen.items() if name in takes}
+        taken = {name: value for name, value in chosen.items() if name in node.arguments}
         return replace(node, arguments={**node.arguments, **taken})
 
-    return replace(ir, nodes=tuple(passed(n) if chosen and n.is_operator else n for n in ir.nodes))
+    nodes = (n if not chosen or n.matches(Trait.FIXED_DTYPES) else passed(n) for n in ir.nodes)
+    return replace(ir, nodes=tuple(nodes))

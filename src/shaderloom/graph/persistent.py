@@ -1,16 +1,16 @@
 """Puts on the device what stays there: constants, what is folded from them, and states."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from shaderloom.core.errors import Error
+from shaderloom.core.sizes import Evaluator
 from shaderloom.eager import Device, PreparedCall, Tensor
-from shaderloom.graph.ir import IR, Node, Ref, State, map_leaves
-from shaderloom.graph.operators import blank, call_operator, find_operator
+from shaderloom.graph.calls import View, trace
+from shaderloom.graph.ir import IR, Ref, State, map_refs
 from shaderloom.graph.passes import foldable
-from shaderloom.graph.schedule import blamed_on
+from shaderloom.graph.schedule import located
 from shaderloom.ops.planning.plan import Plan
 
 
@@ -35,8 +35,14 @@ def fold_constants(
         return tensors[ref]
 
     for node in folded:
-        with blamed_on(node, {}):
-            results = _run(node, {ref: fetch(ref) for ref in node.inputs}, device, plan, storage)
+        assert node.operator
+        try:
+            views = map_refs(node.arguments, lambda ref: view_of(ref, fetch(ref)))
+            traced = trace(plan, node.operator, views, Evaluator({}), storage)
+            call = PreparedCall.of(device, traced.plan, traced.results)
+            results = call.run(device, list(map(fetch, node.inputs)), device.allocate)
+        except Error as error:
+            raise located(error, node, {}) from None
         tensors.update(zip(node.outputs, results, strict=True))
         for ref in {*node.inputs, *node.outputs}:
             if ref not in kept and last_user.get(ref, node) is node:
@@ -48,21 +54,8 @@ def fold_constants(
     return replace(rest, constants={}), tensors
 
 
-def _run(
-    node: Node, tensors: Mapping[Ref, Tensor], device: Device, like: Plan, storage: str
-) -> tuple[Tensor, ...]:
-    plan, inputs = blank(like), []
-
-    def as_input(leaf: Any) -> Any:
-        if not isinstance(leaf, Ref):
-            return leaf
-        inputs.append(tensor := tensors[leaf])
-        return plan.input(tensor.spec, tensor.memory.nbytes)
-
-    op = find_operator(node.op, plan.registry)
-    result = call_operator(plan, op, map_leaves(node.arguments, as_input), storage)
-    results = PreparedCall.of(device, plan, result).run(device, inputs, device.allocate)
-    return results if isinstance(results, tuple) else (results,)
+def view_of(ref: Ref, tensor: Tensor) -> View:
+    return View(ref, tensor.spec, tensor.memory.nbytes)
 
 
 def reset_state(state: State, tensor: Tensor) -> None:

@@ -9,23 +9,18 @@ import numpy as np
 
 from shaderloom.core.dtypes import DType, bfloat16, float16, float32, int32, int64
 from shaderloom.core.errors import Error
-from shaderloom.graph.inference import Inference
-from shaderloom.graph.ir import EMPTY, IR, Node, Options, Ref, leaves, map_leaves, refs_in, rename
-from shaderloom.graph.operators import find_operator
-from shaderloom.graph.sizes import Size
+from shaderloom.core.sizes import Size
+from shaderloom.graph.ir import IR, Node, Options, Ref, map_refs, refs_in, rename
+from shaderloom.graph.nodes import NodeMaker
+from shaderloom.ops.catalog import defined
+from shaderloom.ops.planning.arguments import leaves, map_leaves
+from shaderloom.ops.planning.operator import Trait
 from shaderloom.ops.planning.plan import Plan
 from shaderloom.ops.planning.promotion import cast_scalar
 
 _NARROW = (float16, bfloat16)
 _WEIGHTS = ("weight", "mat2", "scales")
-_MOVE_ONLY = frozenset(
-    {"reshape", "permute", "transpose", "expand", "squeeze", "unsqueeze", "slice", "select"}
-    | {"split", "getitem", "embedding", "index_select", "gather", "index", "cat", "repeat"}
-    | {"flip", "clone", "contiguous", "index_copy", "pack_weight"}
-)
-_FILLS = frozenset(
-    {"full", "full_like", "scalar_tensor", "masked_fill", "where", "pad", "clamp", "hardtanh"}
-)
+_MOVES = Trait.MOVES | Trait.RESHAPE | Trait.STRIDED_VIEW
 
 
 def apply_precision(ir: IR, options: Options, plan: Plan) -> IR:
@@ -40,7 +35,7 @@ class _Rewrite:
     """Records a graph again, so that each dtype follows from the operators' own rules."""
 
     def __init__(self, ir: IR, plan: Plan) -> None:
-        self.ir, self._inference = ir, Inference(plan)
+        self.ir, self._maker = ir, NodeMaker(plan, ir.symbols)
         self._names: dict[Ref, Ref] = {}
         self._nodes: list[Node] = []
         self._label = ""
@@ -54,17 +49,15 @@ class _Rewrite:
 
     def rewritten(self) -> IR:
         ir, names = self.ir, self._names
-        for symbol in ir.symbols:
-            self._inference.add_symbol(symbol)
         given = [each.value for each in ir.inputs if isinstance(each.value, Ref)]
         for ref in (*given, *ir.constants, *(state.ref for state in ir.states)):
-            names[ref] = self._declare(ref.shape, self.outer_dtype(ref.dtype))
+            names[ref] = self._maker.declare(ref.shape, self.outer_dtype(ref.dtype))
         for node in ir.nodes:
             self._label = node.label
-            if node.is_operator:
-                outputs = self.operator(node, rename(node.arguments, names))
+            if node.callback or node.matches(Trait.FIXED_DTYPES):
+                outputs = self._as_recorded(node)
             else:
-                outputs = self._opaque(node)
+                outputs = self.operator(node, rename(node.arguments, names))
             names.update(zip(node.outputs, outputs, strict=True))
         self._label = ""
         outputs = self._restored(ir.outputs, outer=True)
@@ -79,42 +72,31 @@ class _Rewrite:
             states,
             tuple(self._nodes),
             outputs,
+            ir.guards,
         )
 
-    def call(self, name: str, arguments: Mapping[str, Any]) -> tuple[Ref, ...]:
-        op = find_operator(name, self._inference.plan.registry)
-        result = self._inference.call(op, arguments)
-        outputs = (result,) if isinstance(result, Ref) else result
-        self._nodes.append(Node(name, arguments, outputs, label=self._label))
-        return outputs
+    def call(self, op: Any, arguments: Mapping[str, Any]) -> tuple[Ref, ...]:
+        self._nodes.append(self._maker.node(op, arguments, self._label)[0])
+        return self._nodes[-1].outputs
 
     def cast(self, ref: Ref, dtype: DType) -> Ref:
         if ref.dtype is dtype:
             return ref
         arguments = {"input": ref, "dtype": dtype, "non_blocking": False, "copy": False}
-        return self.call("to", arguments)[0]
-
-    def _declare(self, shape: Any, dtype: DType) -> Ref:
-        return self._inference.declare(shape, dtype)
+        return self.call(defined()["to"], arguments)[0]
 
     def _restored(self, data: Any, outer: bool = False) -> Any:
-        def restore(leaf: Any) -> Any:
-            if not isinstance(leaf, Ref):
-                return rename(leaf, self._names)
-            dtype = self.outer_dtype(leaf.dtype) if outer else leaf.dtype
-            return self.cast(self._names[leaf], dtype)
+        def restore(ref: Ref) -> Ref:
+            return self.cast(self._names[ref], self.outer_dtype(ref.dtype) if outer else ref.dtype)
 
-        return map_leaves(data, restore)
+        return map_refs(data, restore)
 
-    def _opaque(self, node: Node) -> tuple[Ref, ...]:
-        """Kernels and callbacks keep the dtypes that they were written for."""
+    def _as_recorded(self, node: Node) -> tuple[Ref, ...]:
+        """Users' kernels and callbacks keep the dtypes that they were written for."""
         arguments = self._restored(node.arguments)
-        if node.kernel:
-            outputs = self._inference.written_by(node.kernel, arguments)
-        else:
-            shapes = [arguments["size"]] if node.op == EMPTY else arguments["shapes"]
-            pairs = zip(shapes, node.outputs, strict=True)
-            outputs = tuple(self._declare(shape, ref.dtype) for shape, ref in pairs)
+        if node.operator:
+            return self.call(node.operator, arguments)
+        outputs = tuple(self._maker.declare(ref.shape, ref.dtype) for ref in node.outputs)
         self._nodes.append(replace(node, arguments=arguments, outputs=outputs))
         return outputs
 
@@ -131,15 +113,15 @@ class _Halving(_Rewrite):
         def halved(leaf: Any) -> Any:
             if isinstance(leaf, Ref):
                 return self.cast(leaf, self.outer_dtype(leaf.dtype))
-            return _as_half(leaf) if halves and node.op in _FILLS else leaf
+            return _as_half(leaf) if halves and node.matches(Trait.FILLS) else leaf
 
         if node in self._exact:
-            return self.call(node.op, arguments)
+            return self.call(node.operator, arguments)
         halves = any(ref.dtype is float32 for ref in node.outputs)
         arguments = map_leaves(arguments, halved)
         if halves and "dtype" in arguments:
             arguments["dtype"] = float16
-        pairs = zip(self.call(node.op, arguments), node.outputs, strict=True)
+        pairs = zip(self.call(node.operator, arguments), node.outputs, strict=True)
         return tuple(self.cast(new, self.outer_dtype(old.dtype)) for new, old in pairs)
 
 
@@ -201,14 +183,14 @@ class _Widening(_Rewrite):
             # A state is a boundary: what is written to it is rounded.
             arguments["source"] = self.cast(arguments["source"], arguments["input"].dtype)
         floats = {ref.dtype for ref in refs_in(arguments) if ref.dtype.is_floating_point}
-        if node.op in _MOVE_ONLY and len(floats) < 2:
-            return self.call(node.op, arguments)
+        if node.matches(_MOVES) and len(floats) < 2:
+            return self.call(node.operator, arguments)
 
         narrow = any(ref.dtype in _NARROW for ref in node.outputs)
         if node.op == "to":
             if narrow and arguments["input"].dtype is not node.outputs[0].dtype:
                 arguments["dtype"] = float32
-            return self.call(node.op, arguments)
+            return self.call(node.operator, arguments)
         if narrow and "dtype" in arguments:
             arguments["dtype"] = float32
 
@@ -217,8 +199,8 @@ class _Widening(_Rewrite):
         if kept:
             mixed = {"mixed": True} if "mixed" in wide else {}
             with suppress(Error):
-                return self.call(node.op, wide | kept | mixed)
-        return self.call(node.op, wide | self._widened(kept))
+                return self.call(node.operator, wide | kept | mixed)
+        return self.call(node.operator, wide | self._widened(kept))
 
     def _widened(self, data: Any) -> Any:
         def widen(leaf: Any) -> Any:

@@ -5,33 +5,31 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping
-from contextlib import suppress
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from shaderloom.core.dtypes import DType
-from shaderloom.core.errors import ArgumentError, Error, did_you_mean
-from shaderloom.eager import Device, Tensor
+from shaderloom.core.errors import ArgumentError, did_you_mean
+from shaderloom.core.sizes import Evaluator, evaluate
+from shaderloom.eager import Device, Tensor, open_device
 from shaderloom.graph import saving
-from shaderloom.graph.arena import Arena, Demand, covering, lay_out
-from shaderloom.graph.boundary import Boundary, SymbolValues, demanding_bindings
-from shaderloom.graph.ir import IR, Dimension, Options, Ref, map_leaves
+from shaderloom.graph.arena import Arena, Bound, Placement, Reservations, covering
+from shaderloom.graph.boundary import Boundary, SymbolValues
+from shaderloom.graph.compiling import families_used, optimize
+from shaderloom.graph.ir import IR, Dimension, Options, Ref, map_refs
 from shaderloom.graph.memory import aligned
-from shaderloom.graph.operators import concrete, new_plan
-from shaderloom.graph.passes import optimize, simplify
-from shaderloom.graph.persistent import fold_constants, reset_state
-from shaderloom.graph.recorder import open_device
+from shaderloom.graph.passes import simplify
+from shaderloom.graph.persistent import fold_constants, reset_state, view_of
 from shaderloom.graph.replay import Replay
 from shaderloom.graph.reports import MemoryUse, Profile, explain, timed_launches
-from shaderloom.graph.schedule import Scheduler
+from shaderloom.graph.schedule import Schedule, Scheduler
+from shaderloom.ops.planning.operator import Trait
 from shaderloom.registry import Registry
 from shaderloom.runtime.host import Array
 
 _MAX_REPLAYS = 64
-# Sizing the memory plans about this many nodes in all, over a number of bindings in this range.
-_NODES_TRIED, _BINDINGS_TRIED = 4000, (8, 66)
 # For bindings that were not tried, where the planner may do a little worse.
 _HEADROOM = 1 / 16
 
@@ -57,7 +55,7 @@ class Program:
         self._last: Replay | None = None
         self._interrupted = self._closed = False
 
-        plan = new_plan(device, registry)
+        plan = device.new_plan(registry)
         self._optimized = optimize(self._source, options, plan)
         self._boundary = Boundary(self._optimized, options.force_fp16, device.float64_as_float32)
         self._binding = self._boundary.completed({})
@@ -67,10 +65,13 @@ class Program:
             tensor = device.empty(shape, state.ref.dtype, state.storage or options.storage)
             self._persistent[state.ref] = tensor
         self.reset()
-        self._scheduler = Scheduler(self._ir, plan, options.storage, self._persistent)
-        self._arena = Arena(device, self._demand_of_bounds())
-        # Only recording checks a kernel's arguments.
-        if not ir.symbols or any(node.kernel for node in self._ir.nodes):
+        views = {ref: view_of(ref, tensor) for ref, tensor in self._persistent.items()}
+        self._scheduler = Scheduler(self._ir, plan, options.storage, views)
+        self._reserved, self._bound = Reservations(), dict[Schedule, Bound]()
+        self._arena: Arena
+        self._plan_ahead()
+        # Only recording checks the arguments of users' kernels.
+        if not ir.symbols or any(node.matches(Trait.FIXED_DTYPES) for node in self._ir.nodes):
             self._replay(self._boundary.numbers(self._binding))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -87,7 +88,7 @@ class Program:
     @property
     def outputs(self) -> Any:
         """Each result's shape and dtype, nested as a call returns them."""
-        return map_leaves(self._ir.outputs, _described)
+        return map_refs(self._ir.outputs, _described)
 
     @property
     def states(self) -> dict[str, Tensor]:
@@ -109,22 +110,13 @@ class Program:
     def memory(self, /, **sizes: int) -> MemoryUse:
         """The device memory at these sizes; by default, at those of the last call."""
         with self._lock:
-            layout = lay_out(self._scheduler.schedule(self._binding_with(sizes)))
-            held = {id(each.memory): each.memory.nbytes for each in self._persistent.values()}
-            states = sum(each.nbytes for each in self.states.values())
-            return MemoryUse(
-                layout.demand.device_bytes,
-                layout.live_bytes,
-                self._arena.demand.device_bytes,
-                sum(held.values()) - states,
-                states,
-            )
+            use: MemoryUse = self._report(sizes)[-1]
+            return use
 
     def explain(self, /, **sizes: int) -> str:
         """A table of each node's variants, storage and memory, at sizes as for `memory`."""
         with self._lock:
-            schedule = self._scheduler.schedule(self._binding_with(sizes))
-            return explain(self._optimized, schedule, lay_out(schedule), self.memory(**sizes))
+            return explain(self._optimized, *self._report(sizes))
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Time each kernel on these arguments, or else on the last call's, or else on zeros.
@@ -150,9 +142,11 @@ class Program:
             return Profile(self.device.name, timed_launches(replay))
 
     def save(self, path: str | PathLike[str], *, kernels: bool = True) -> None:
-        """Write one file. Without `kernels` it leaves out the standard library, and is smaller."""
+        """Write one file. Without `kernels` it leaves the standard ones out, and is smaller."""
         self._require_open()
-        saving.save(_checked(path), self._source, self.options, self._registry, kernels)
+        plan = self.device.new_plan(self._registry)
+        used = families_used(self._source, self.options, plan) if kernels else None
+        saving.save(_checked(path), self._source, self.options, self._registry, used)
 
     @classmethod
     def load(cls, path: str | PathLike[str], device: Device | None = None) -> Self:
@@ -168,6 +162,7 @@ class Program:
                 self._closed, self._last = True, None
                 self._replays.clear()
                 self._persistent.clear()
+                self._bound.clear()
                 del self._arena
 
     def __enter__(self) -> Self:
@@ -183,15 +178,28 @@ class Program:
         if self._closed:
             raise ArgumentError("The program is closed.")
 
-    def _binding_with(self, sizes: Mapping[str, int]) -> SymbolValues:
+    def _report(self, given: Mapping[str, int]) -> tuple[Any, ...]:
+        """Place the tensors as if for these sizes alone."""
         self._require_open()
-        return self._boundary.completed({**self._binding, **sizes})
+        sizes = Evaluator(self._boundary.completed({**self._binding, **given}))
+        (schedule, choices), needs = self._scheduler.schedule(sizes), Reservations()
+        needs.add(schedule, choices, sizes)
+        placement = needs.place(schedule)
+        held = {id(each.memory): each.memory.nbytes for each in self._persistent.values()}
+        states = sum(each.nbytes for each in self.states.values())
+        totals = (
+            placement.demand.device_bytes,
+            placement.live_bytes,
+            self._arena.demand.device_bytes,
+        )
+        use = MemoryUse(*totals, sum(held.values()) - states, states)
+        return schedule, choices, sizes, placement, use
 
     def _last_arrays(self) -> list[Array]:
         if self._last:
             return [port.read() for port in self._last.inputs]
         refs = [each.value for each in self._ir.inputs if isinstance(each.value, Ref)]
-        return [np.zeros(concrete(ref.shape, self._binding, {}), ref.dtype.numpy) for ref in refs]
+        return [np.zeros(evaluate(ref.shape, self._binding), ref.dtype.numpy) for ref in refs]
 
     def _run(self, replay: Replay, arrays: list[Array]) -> Any:
         if self._interrupted:
@@ -215,26 +223,34 @@ class Program:
 
     def _record(self, binding: SymbolValues, profile: bool = False) -> Replay:
         self._require_open()
-        schedule = self._scheduler.schedule(binding)
-        layout = lay_out(schedule)
-        if not self._arena.holds(layout.demand):
-            self._arena = Arena(self.device, covering([self._arena.demand, layout.demand]))
-            self._replays.clear()
-        return Replay(self.device, schedule, layout, self._arena, self._persistent, profile)
+        sizes = Evaluator(binding)
+        schedule, choices = self._scheduler.schedule(sizes)
+        if self._reserved.add(schedule, choices, sizes) or len(self._bound) > _MAX_REPLAYS:
+            self._bound.clear()
+        if schedule not in self._bound:
+            placement = self._reserved.place(schedule)
+            if not self._arena.holds(placement.demand):
+                self._arena = Arena(self.device, covering([self._arena.demand, placement.demand]))
+                self._replays.clear()
+                self._bound.clear()
+            self._bind(schedule, placement)
+        bound = self._bound[schedule]
+        return Replay(self.device, schedule, choices, sizes, self._arena, bound, profile)
 
-    def _demand_of_bounds(self) -> Demand:
-        demands = [lay_out(self._scheduler.schedule(self._binding)).demand]
-        if not self._ir.symbols:
-            return demands[0]
-        fewest, most = _BINDINGS_TRIED
-        count = min(max(_NODES_TRIED // (len(self._ir.nodes) + 1), fewest), most)
-        for binding in demanding_bindings(self._ir.symbols, count):
-            # A graph need not work at every size. A call at such a size gets the error.
-            with suppress(Error):
-                demands.append(lay_out(self._scheduler.schedule(binding)).demand)
-        demand = covering(demands)
-        demand.buffer = aligned(int(demand.buffer * (1 + _HEADROOM)))
-        return demand
+    def _bind(self, schedule: Schedule, placement: Placement) -> None:
+        persistent = {ref: tensor.memory for ref, tensor in self._persistent.items()}
+        self._bound[schedule] = self._arena.bind(schedule, placement, persistent)
+
+    def _plan_ahead(self) -> None:
+        """Find the alternatives within the bounds, and allocate memory that serves them all."""
+        for found in self._scheduler.explore():
+            self._reserved.add(*found)
+        placements = {each: self._reserved.place(each) for each in self._scheduler.schedules}
+        demand = covering(each.demand for each in placements.values())
+        demand.buffer = aligned(int(demand.buffer * (1 + _HEADROOM * bool(self._ir.symbols))))
+        self._arena = Arena(self.device, demand)
+        for schedule, placement in placements.items():
+            self._bind(schedule, placement)
 
 
 def _described(leaf: Any) -> Any:

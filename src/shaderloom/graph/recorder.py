@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
 from shaderloom import eager
-from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import ArgumentError
+from shaderloom.core.sizes import Size, Symbol, symbols_in, tracing
 from shaderloom.core.specs import dense_spec
-from shaderloom.graph.inference import Inference
-from shaderloom.graph.ir import EMPTY, IR, Constant, Input, Node, Options, Ref, State, map_leaves
-from shaderloom.graph.kernels import by_binding_names, written_names
-from shaderloom.graph.operators import named_arguments, new_plan
-from shaderloom.graph.sizes import Size, Symbol
-from shaderloom.ops.planning.calls import substitute
+from shaderloom.graph.aliases import Derivation, Variable
+from shaderloom.graph.calls import Traced
+from shaderloom.graph.ir import IR, Constant, Input, Node, Options, Ref, State, empty, split_listed
+from shaderloom.graph.nodes import NodeMaker, named_arguments
+from shaderloom.ops.kernels import FamilyOperator, variant_operator
+from shaderloom.ops.planning import current
+from shaderloom.ops.planning.arguments import leaves, map_leaves, normalized
 from shaderloom.ops.planning.operand import Operand
-from shaderloom.ops.planning.operator import Operator, default_executors
-from shaderloom.registry import Kernel, Registry
+from shaderloom.ops.planning.operator import Operator, Trait
+from shaderloom.registry import Kernel, Registry, bindings
 from shaderloom.runtime.host import choose_dtype, read_host
 
 if TYPE_CHECKING:
@@ -34,25 +36,19 @@ Sizes = int | Size | Sequence[int | Size]
 class GraphTensor(Operand):
     """A tensor of a graph. It has a dtype and a shape, and takes operators as any tensor does."""
 
-    __slots__ = ("device", "ref")
+    __slots__ = ("device", "dtype", "shape", "variable")
 
-    def __init__(self, graph: Graph, ref: Ref) -> None:
-        self.device, self.ref = graph, ref
-
-    @property
-    def dtype(self) -> DType:
-        return self.ref.dtype
+    def __init__(self, graph: Graph, ref: Ref, derivation: Derivation | None = None) -> None:
+        self.device, self.dtype, self.shape = graph, ref.dtype, ref.shape
+        self.variable = Variable(ref, derivation)
 
     @property
-    def shape(self) -> tuple[int | Size, ...]:
-        return tuple(
-            Size("dim", (self.ref, axis)) if size is None else size
-            for axis, size in enumerate(self.ref.shape)
-        )
+    def ref(self) -> Ref:
+        return self.variable.read(self.device._record)
 
     @property
     def ndim(self) -> int:
-        return self.ref.ndim
+        return len(self.shape)
 
     @property
     def size(self) -> int | Size:
@@ -74,16 +70,20 @@ class Graph:
     """
 
     def __init__(self, device: eager.Device | None = None, *, registry: Registry | None = None):
-        self.target = open_device(device)
-        self.registry = self.target.registry if registry is None else registry
+        self.target = eager.open_device(device)
         self.label = ""
         """Noted on the nodes recorded from now on, for errors and `explain()`."""
-        self._inference = Inference(new_plan(self.target, self.registry))
+        self._maker = NodeMaker(self.target.new_plan(registry))
+        self._guards: dict[Size, None] = {}
         self._symbols: dict[str, Symbol] = {}
         self._inputs: list[Input] = []
         self._constants: dict[Ref, Constant] = {}
         self._states: dict[int, tuple[GraphTensor, State]] = {}
         self._nodes: list[Node] = []
+
+    @property
+    def registry(self) -> Registry:
+        return self._maker.plan.registry
 
     def symbol(
         self, name: str, min: int = 0, max: int | None = None, example: int | None = None
@@ -100,7 +100,13 @@ class Graph:
                 f"and got min={min!r}, example={example!r}, max={max!r}."
             )
         self._symbols[name] = Symbol(name, min, max, bounds[2])
-        return self._inference.add_symbol(self._symbols[name])
+        self._maker.examples.binding[name] = bounds[2]
+        return self._symbols[name].size
+
+    def require(self, condition: Size | bool) -> None:
+        """Make the program refuse the sizes for which an expression of the symbols is 0."""
+        if isinstance(condition, Size):
+            self._guards[self._own(condition)] = None
 
     def input(
         self, name: str, shape: Sizes, dtype: object = "float32", storage: str | None = None
@@ -154,25 +160,23 @@ class Graph:
         if (value.dtype, value.shape) != (state.dtype, state.shape):
             name = self._states[id(state)][1].name
             raise ArgumentError(f"The state '{name}' is {state!r}, and cannot become {value!r}.")
-        state.ref = self._own(value)
+        # Views of the state keep its old value.
+        state.variable = Variable(self._own(value))
 
     def empty(
         self, shape: Sizes, dtype: object = "float32", storage: str = "buffer"
     ) -> GraphTensor:
         """A tensor for a kernel to write."""
-        tensor = self._declare(shape, dtype, storage)
-        arguments = {"size": self._sizes(shape), "storage": storage}
-        self._nodes.append(Node(EMPTY, arguments, (tensor.ref,), label=self.label))
+        checked, op = self._declare(shape, dtype, storage), empty
+        arguments = {"size": checked.shape, "dtype": checked.dtype, "storage": storage}
+        tensor: GraphTensor = self._call(op, arguments)
         return tensor
 
     def dispatch(self, kernel: Kernel, /, groups: Sizes, **arguments: Any) -> None:
-        """Record a kernel, as `Device.dispatch` runs it. Earlier views do not see its writes."""
-        given = by_binding_names(kernel, arguments, GraphTensor)
-        named = self._own(map_leaves({"groups": self._sizes(groups), **given}, _listed))
-        outputs = self._inference.written_by(kernel, named)
-        self._nodes.append(Node(kernel.name, named, outputs, kernel=kernel, label=self.label))
-        for name, ref in zip(written_names(kernel), outputs, strict=True):
-            given[name].ref = ref
+        """Record a kernel, as `Device.dispatch` runs it."""
+        given = bindings.by_own_names(kernel, arguments, GraphTensor)
+        named = map_leaves({"groups": self._sizes(groups), **given}, _listed)
+        self._call(variant_operator(kernel), named)
 
     def callback(
         self,
@@ -186,26 +190,21 @@ class Graph:
         It returns one array for each (shape, dtype) of `results`. The program cannot be saved.
         """
         arguments = {"args": self._own(tuple(args))}
-        declared = [(self._sizes(shape), dtype) for shape, dtype in results]
-        tensors = tuple(self._declare(shape, dtype, None) for shape, dtype in declared)
-        named = arguments | {"shapes": tuple(shape for shape, _ in declared)}
+        tensors = tuple(self._declare(shape, dtype, None) for shape, dtype in results)
         outputs = tuple(tensor.ref for tensor in tensors)
-        self._nodes.append(Node(name, named, outputs, callback=function, label=self.label))
+        self._nodes.append(Node(name, arguments, outputs, callback=function, label=self.label))
         return tensors
 
     def run_operator(self, op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        def own(argument: Any) -> Any:
-            return self._own(substitute(argument, lambda tensor: tensor))
-
-        named = {name: own(each) for name, each in kwargs.items() if name != "device"}
-        arguments = named_arguments(self._inference.plan, op, own(args), named)
-        result = self._inference.call(op, arguments)
-        outputs = (result,) if isinstance(result, Ref) else result
-        self._nodes.append(Node(op.name, arguments, outputs, label=self.label))
-        return map_leaves(result, lambda ref: GraphTensor(self, ref))
+        args, kwargs = normalized((args, dict(kwargs)), lambda tensor: tensor)
+        with tracing(None):
+            if self._inlines(op, args, kwargs):
+                return self._inlined(op, args, kwargs)[0]
+            return self._call(op, named_arguments(self._maker.plan, op, args, kwargs))
 
     def finish(self, outputs: Any) -> IR:
         """Return the graph as plain data."""
+        own_outputs = self._own(outputs)
         states = tuple(state._replace(final=each.ref) for each, state in self._states.values())
         return IR(
             tuple(self._symbols.values()),
@@ -213,7 +212,8 @@ class Graph:
             dict(self._constants),
             states,
             tuple(self._nodes),
-            self._own(outputs),
+            own_outputs,
+            tuple(self._guards),
         )
 
     def compile(
@@ -233,14 +233,67 @@ class Graph:
         return Program(self.finish(outputs), options, self.target, self.registry)
 
     def __enter__(self) -> Self:
-        _entered.graphs = (*getattr(_entered, "graphs", ()), self)
+        current.entered.recorders.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _entered.graphs = _entered.graphs[:-1]
+        current.entered.recorders.pop()
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self._nodes)} nodes>"
+
+    def _inlines(self, op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Whether a user's definition can run on this graph's tensors, which takes no guard.
+
+        Its calls are then nodes like any others, which fuse and which a saved program can hold.
+        """
+        if op.traits != Trait.FIXED_DTYPES or isinstance(op, FamilyOperator):
+            return False
+        op.bind(args, kwargs)
+        rehearsal = copy.copy(self)
+        rehearsal._nodes, rehearsal._constants = [], {}
+
+        def moved(leaf: Any) -> Any:
+            return GraphTensor(rehearsal, self._own(leaf)) if isinstance(leaf, Operand) else leaf
+
+        given = map_leaves((args, kwargs), lambda leaf: rehearsal if leaf is self else moved(leaf))
+        # It may read what only a planned tensor has. A real mistake is raised again by planning.
+        with suppress(Exception):
+            return not rehearsal._inlined(op, *given)[1]
+        return False
+
+    def _inlined(self, op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        with self, tracing(self._maker.examples) as guards:
+            return op.definition(*args, **kwargs), guards
+
+    def _call(self, op: Any, arguments: Mapping[str, Any]) -> Any:
+        """Record a call on tensors. Return its results, and apply its writes to its arguments."""
+        node, traced = self._add(op, self._own(arguments))
+        given = [leaf for leaf in leaves(arguments) if isinstance(leaf, GraphTensor)]
+        tensors = []
+        for number, (ref, value) in enumerate(zip(node.outputs, traced.results, strict=True)):
+            derivation = None
+            if value.slot < len(given):
+                base, base_ref = given[value.slot], node.inputs[value.slot]
+                is_whole = Trait.RESHAPE in op.traits or value.spec == self._maker.spec(base_ref)
+                derivation = Derivation(
+                    base.variable, base_ref, op, node.arguments, number, is_whole
+                )
+            tensors.append(GraphTensor(self, ref, derivation))
+        for name, number in traced.written.items():
+            tensors[number] = arguments[name]
+            arguments[name].variable.write(self._record, node.outputs[number])
+        return map_leaves(traced.result, lambda value: value if value is None else tensors.pop(0))
+
+    def _record(self, op: Operator, arguments: Mapping[str, Any]) -> tuple[Ref, ...]:
+        named = named_arguments(self._maker.plan, op, *split_listed(op, arguments))
+        return self._add(op, named)[0].outputs
+
+    def _add(self, op: Operator, arguments: Mapping[str, Any]) -> tuple[Node, Traced]:
+        with tracing(None):
+            node, traced = self._maker.node(op, arguments, self.label)
+        self._nodes.append(node)
+        return node, traced
 
     def _require_new(self, name: str) -> None:
         taken = [each.name for each in self._inputs] + [s.name for _, s in self._states.values()]
@@ -257,16 +310,16 @@ class Graph:
     def _declare(self, shape: Any, dtype: object, storage: str | None) -> GraphTensor:
         logical = choose_dtype(dtype, self.target.float64_as_float32)
         dense_spec((), logical, storage or "buffer", self.target.capabilities)
-        return GraphTensor(self, self._inference.declare(self._sizes(shape), logical))
+        return GraphTensor(self, self._maker.declare(self._sizes(shape), logical))
 
     def _own(self, data: Any) -> Any:
         """Put references in place of tensors, and refuse what belongs elsewhere."""
 
         def own(leaf: Any) -> Any:
             if isinstance(leaf, Size):
-                for each in leaf.leaves():
-                    if each.op == "symbol" and each.operands[0] not in self._symbols:
-                        raise ArgumentError(f"The symbol {each} belongs to another graph.")
+                for each in symbols_in(leaf):
+                    if self._symbols.get(each.name) != each:
+                        raise ArgumentError(f"The symbol {each.name} belongs to another graph.")
             if not isinstance(leaf, Operand):
                 return leaf.item() if isinstance(leaf, np.generic) else leaf
             if leaf.device is not self:
@@ -280,15 +333,3 @@ class Graph:
 
 def _listed(leaf: Any) -> Any:
     return leaf.tolist() if isinstance(leaf, np.ndarray) else leaf
-
-
-def open_device(device: object) -> eager.Device:
-    """The device that is named, or else the current one."""
-    found = eager.current_device() if device is None else device
-    if not isinstance(found, eager.Device) or found.closed:
-        raise ArgumentError(f"A graph or a program needs an open Device, and got {found!r}.")
-    return found
-
-
-_entered = threading.local()
-default_executors.insert(0, lambda: (None, *getattr(_entered, "graphs", ()))[-1])

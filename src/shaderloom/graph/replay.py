@@ -1,27 +1,20 @@
 """A schedule as recorded commands, from mapped memory to mapped memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from shaderloom.core.errors import ArgumentError, Error
+from shaderloom.core.sizes import Evaluator
 from shaderloom.core.specs import TensorSpec
-from shaderloom.eager import Device, Tensor
-from shaderloom.graph.arena import Arena, Placement
-from shaderloom.graph.ir import Node, Ref, map_leaves
+from shaderloom.eager import Device
+from shaderloom.eager.running import prepare
+from shaderloom.graph.arena import Arena, Bound
+from shaderloom.graph.calls import Call, View
+from shaderloom.graph.ir import Node
 from shaderloom.graph.memory import aligned
-from shaderloom.graph.schedule import (
-    HostCall,
-    KernelDispatch,
-    OperatorDispatch,
-    Schedule,
-    StateUpdate,
-    Step,
-    Transfer,
-    View,
-    located,
-)
+from shaderloom.graph.schedule import Choices, HostCall, Schedule, StateUpdate, Transfer, located
 from shaderloom.runtime import HostMemory, Memory, Recording
 from shaderloom.runtime.host import Array, check_fits, convert_into, read_host, storage_type
 
@@ -56,31 +49,35 @@ class Replay:
         self,
         device: Device,
         schedule: Schedule,
-        layout: Placement,
+        choices: Choices,
+        sizes: Evaluator,
         arena: Arena,
-        persistent: Mapping[Ref, Tensor],
+        bound: Bound,
         profile: bool = False,
     ) -> None:
-        self.binding = schedule.binding
+        self.binding = sizes.binding
         self.inputs: list[Port] = []
         self.recordings: list[Recording] = [device.recording(profile)]
         self.launchers: list[Node | None] = []
         """The node of each launch."""
-        self._device, self._arena, self._profile = device, arena, profile
+        self._device, self._arena, self._profile, self._sizes = device, arena, profile, sizes
         self._calls: list[tuple[Node, HostCall]] = []
         self._ports: dict[tuple[View, bool], Port] = {}
         self._mapped = {False: 0, True: 0}
-        self._memories = {
-            slot: arena.memory(place, schedule.slots[slot].nbytes)
-            for slot, place in layout.places.items()
-        } | {
-            n: persistent[s.persistent].memory for n, s in enumerate(schedule.slots) if s.persistent
-        }
-        for step in schedule.steps:
-            try:
-                self._record(step)
-            except Error as error:
-                raise located(error, step.node, self.binding) from None
+        node, launches = None, {}
+        try:
+            for call, each in choices.items():
+                node = schedule.calls[call][1]
+                launches[call] = prepare(device, each.plan, sizes, each.slots, bound.oversized)
+            for (action, _, node), memories in zip(schedule.steps, bound.memories, strict=True):
+                if not isinstance(action, Call):
+                    self._record(action, memories, node)
+                    continue
+                for launch, pick in launches[action]:
+                    self.recordings[-1].launch(launch, pick(memories))
+                    self.launchers.append(node)
+        except Error as error:
+            raise located(error, node, self.binding) from None
         self.recordings[-1].finish()
         self._outputs = self._reader(schedule.outputs)
 
@@ -96,50 +93,27 @@ class Replay:
         self._device.wait()
         return self._outputs()
 
-    def _record(self, step: Step) -> None:
-        action, recording = step.action, self.recordings[-1]
-        memories = [self._memories[slot] for slot in step.slots]
+    def _record(self, action: Any, memories: Sequence[Memory], node: Node | None) -> None:
+        recording = self.recordings[-1]
         match action:
-            case OperatorDispatch(dispatch):
-                if action.launch is None:
-                    action.launch = self._device.prepare(
-                        dispatch.kernel, dispatch.groups, dispatch.values
-                    )
-                bound: dict[str, Memory] = {
-                    name: memory.window(*value.window) if value.window else memory
-                    for (name, value), memory in zip(
-                        dispatch.tensors.items(), memories, strict=True
-                    )
-                }
-                recording.launch(action.launch, [bound[n] for n in action.launch.binding_names])
-                self.launchers.append(step.node)
-            case KernelDispatch(kernel, arguments):
-                named = map_leaves(arguments, self._as_tensor)
-                launch, memories = self._device._signature(kernel).bind(named.pop("groups"), named)
-                recording.launch(launch, memories)
-                self.launchers += [step.node] * bool(launch.pieces)
             case Transfer(view, to_host):
+                spec = view.spec.at(self._sizes)
                 mapped = self._arena.download if to_host else self._arena.upload
-                window = mapped.window(self._mapped[to_host], view.spec.nbytes)
+                window = mapped.window(self._mapped[to_host], spec.nbytes)
                 assert isinstance(window, HostMemory)
-                self._mapped[to_host] += aligned(view.spec.nbytes)
-                self._ports[view, to_host] = port = Port(window, view.spec)
+                self._mapped[to_host] += aligned(spec.nbytes)
+                self._ports[view, to_host] = port = Port(window, spec)
                 source, target = (memories[0], window) if to_host else (window, memories[0])
-                recording.copy(source, target, view.spec.nbytes)
-                if not to_host and step.node is None:
+                recording.copy(source, target, spec.nbytes)
+                if not to_host and node is None:
                     self.inputs.append(port)
             case StateUpdate(nbytes):
                 recording.copy(memories[0], memories[1], nbytes)
             case HostCall(args):
-                assert step.node is not None
+                assert node is not None
                 recording.finish()
-                self._calls.append((step.node, action._replace(args=self._reader(args))))
+                self._calls.append((node, action._replace(args=self._reader(args))))
                 self.recordings.append(self._device.recording(self._profile))
-
-    def _as_tensor(self, leaf: Any) -> Any:
-        if not isinstance(leaf, View):
-            return leaf
-        return Tensor(self._device, leaf.spec, self._memories[leaf.slot])
 
     def _reader(self, data: Any) -> Callable[[], Any]:
         """Return what builds nested data anew, with copies of the tensors last brought back."""
@@ -151,14 +125,15 @@ class Replay:
         if isinstance(data, tuple | list):
             kind, readers = type(data), [self._reader(each) for each in data]
             return lambda: kind([read() for read in readers])
-        return lambda: data
+        value = self._sizes(data)
+        return lambda: value
 
     def _call_host(self, node: Node, call: HostCall) -> None:
         assert node.callback is not None
         returned = node.callback(*call.args())
         listed = returned if isinstance(returned, tuple | list) else [returned]
         arrays = [read_host(each)[0] for each in listed] if call.results else []
-        got, wanted = ([each.shape for each in side] for side in (arrays, call.results))
+        got, wanted = [x.shape for x in arrays], [self._sizes(x.spec.shape) for x in call.results]
         if got != wanted:
             raise ArgumentError(f"The callback {node.op} must return shapes {wanted}, not {got}.")
         for view, array in zip(call.results, arrays, strict=True):

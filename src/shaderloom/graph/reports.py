@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shaderloom.core.errors import ArgumentError
+from shaderloom.core.sizes import Evaluator
 from shaderloom.core.tables import aligned
 from shaderloom.graph.arena import Placement
-from shaderloom.graph.ir import IR, Node, Ref, refs_in
+from shaderloom.graph.calls import Call
+from shaderloom.graph.ir import IR, Node, Ref
 from shaderloom.graph.replay import Replay
-from shaderloom.graph.schedule import KernelDispatch, OperatorDispatch, Schedule
+from shaderloom.graph.schedule import Choices, Schedule
+from shaderloom.ops.planning.arguments import leaves
 
 
 class MemoryUse(NamedTuple):
@@ -95,12 +98,19 @@ def _title(node: Node | None) -> str:
     return f"{node.op} [{node.label}]" if node.label else node.op
 
 
-def explain(ir: IR, schedule: Schedule, layout: Placement, use: MemoryUse) -> str:
+def explain(
+    ir: IR,
+    schedule: Schedule,
+    choices: Choices,
+    sizes: Evaluator,
+    placement: Placement,
+    use: MemoryUse,
+) -> str:
     variants: dict[Node | None, list[str]] = {}
     for action, _, node in schedule.steps:
-        if isinstance(action, OperatorDispatch | KernelDispatch):
-            kernel = (action.dispatch if isinstance(action, OperatorDispatch) else action).kernel
-            variants.setdefault(node, []).append(kernel.name)
+        for each in choices[action].plan.dispatches if isinstance(action, Call) else ():
+            if all(leaves(sizes(each.groups))):
+                variants.setdefault(node, []).append(each.kernel.name)
     names = {each.value: each.name for each in ir.inputs} | {s.ref: s.name for s in ir.states}
     states = {state.ref for state in ir.states}
 
@@ -111,31 +121,30 @@ def explain(ir: IR, schedule: Schedule, layout: Placement, use: MemoryUse) -> st
 
     def row(ref: Ref, what: str, work: str) -> tuple[str, ...]:
         view = schedule.views[ref]
-        spec, slot, place = view.spec, schedule.slots[view.slot], layout.places.get(view.slot)
+        spec = view.spec.at(sizes)
         held = f" as {spec.physical}" if spec.physical is not spec.dtype else ""
-        if slot.persistent:
-            where = f"state {name(slot.persistent)}" if slot.persistent in states else "constant"
-        elif place is None:
-            where = "unused"
+        if isinstance(view.slot, Ref):
+            where = f"state {name(view.slot)}" if view.slot in states else "constant"
         else:
+            place = placement.places[view.slot][0]
             where = f"at {place}" if isinstance(place, int) else f"in {place[1]} {place[2]}"
         tensor = f"{spec.dtype}{held} {list(spec.shape)}"
-        return name(ref), what, tensor, spec.storage, f"{slot.nbytes} B {where}", work
+        return name(ref), what, tensor, spec.storage, f"{sizes(view.nbytes)} B {where}", work
 
     rows = [row(each.value, "input", "") for each in ir.inputs if isinstance(each.value, Ref)]
     for node in ir.nodes:
-        what = f"{_title(node)}({', '.join(map(name, refs_in(node.arguments)))})"
+        what = f"{_title(node)}({', '.join(map(name, node.inputs))})"
         for ref in node.outputs:
             if view := schedule.views.get(ref):
-                idle = "folded" if schedule.slots[view.slot].persistent is ref else "no kernel"
+                idle = "folded" if view.slot is ref else "no kernel"
                 work = ", ".join(variants.get(node, ())) or ("host" if node.callback else idle)
                 rows.append(row(ref, what, work))
     if None in variants:
         rows.append(("", "results", "", "", "", ", ".join(variants[None])))
-    sizes = "".join(f", {key}={value}" for key, value in schedule.binding.items())
+    binding = "".join(f", {key}={value}" for key, value in sizes.binding.items())
     return (
         f"{_table(('value', 'node', 'tensor', 'storage', 'memory', 'variants'), rows)}\n\n"
-        f"{sum(map(len, variants.values()))} launches{sizes}. Peak {use.peak_bytes} B, "
+        f"{sum(map(len, variants.values()))} launches{binding}. Peak {use.peak_bytes} B, "
         f"largest live set {use.live_bytes} B, reserved {use.reserved_bytes} B, "
         f"constants {use.constant_bytes} B, states {use.state_bytes} B."
     )

@@ -8,6 +8,7 @@ import lzma
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, astuple
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,14 +17,14 @@ import numpy as np
 
 from shaderloom.core.dtypes import DType, uint8
 from shaderloom.core.errors import ArgumentError, Error, LibraryError, UnsupportedError
+from shaderloom.core.sizes import OPERATIONS, Size, combine
 from shaderloom.eager import Device
 from shaderloom.graph import container, embedded
-from shaderloom.graph.ir import EMPTY, IR, Options, Ref
-from shaderloom.graph.operators import find_operator, split_listed
+from shaderloom.graph.ir import IR, Node, Options, Ref
 from shaderloom.graph.recorder import Graph, GraphTensor
-from shaderloom.graph.sizes import ARITHMETIC, Size, combine
-from shaderloom.ops.catalog import adopt_standard
-from shaderloom.registry import Kernel, Registry, encoding
+from shaderloom.ops.catalog import adopt_standard, find_operator
+from shaderloom.ops.kernels import FamilyOperator, VariantOperator
+from shaderloom.registry import Registry, encoding
 from shaderloom.runtime.host import Array
 
 _MALFORMED = (
@@ -39,8 +40,9 @@ _MALFORMED = (
 
 
 def save(
-    path: str | PathLike[str], ir: IR, options: Options, registry: Registry, kernels: bool
+    path: str | PathLike[str], ir: IR, options: Options, registry: Registry, used: set[str] | None
 ) -> None:
+    """`used` are the families whose kernels it runs. None leaves the standard library out."""
     if callbacks := sorted({node.op for node in ir.nodes if node.callback}):
         raise UnsupportedError(
             f"A program that calls the host cannot be saved, and this calls {', '.join(callbacks)}."
@@ -54,7 +56,9 @@ def save(
     libraries = []
     for library in registry.manifests:
         standard = embedded.is_standard(library)
-        packed = embedded.pack_library(library) if kernels or not standard else None
+        # A user's library may be nowhere else, and only rows and overrides of it can be reached.
+        families = used if standard else set(registry.manifests[0].families)
+        packed = None if families is None else embedded.pack_library(library, registry, families)
         libraries.append({"standard": standard, "data": writer.store_bytes(packed)})
     description: dict[str, Any] = {"options": asdict(options), "release": embedded.release_digest()}
     description |= {"libraries": libraries, **writer.describe(ir)}
@@ -68,7 +72,7 @@ class _Writer:
     def __init__(self) -> None:
         self.tensors: dict[str, tuple[Array, DType]] = {}
         self._numbers: dict[Ref, int] = {}
-        self._kernels: dict[Kernel, str | None] = {}
+        self._families: dict[tuple[Any, ...], str | None] = {}
 
     def store(self, name: str, array: Array | None, dtype: DType) -> str | None:
         if array is None:
@@ -106,24 +110,35 @@ class _Writer:
             | {"initial": self.store(name, initial, ref.dtype), "final": final}
             for name, ref, final, initial, storage in ir.states
         ]
-        for kernel in dict.fromkeys(node.kernel for node in ir.nodes if node.kernel):
-            self._kernels[kernel] = self.store_bytes(embedded.pack([(kernel, 0)]))
         nodes = [
-            {"op": node.op, "arguments": node.arguments}
+            {"op": node.op, "arguments": node.arguments, **self._kernels_of(node)}
             | ({"label": node.label} if node.label else {})
-            | ({"kernel": self._kernels[node.kernel]} if node.kernel else {})
-            | ({"dtype": node.outputs[0].dtype} if node.op == EMPTY and not node.kernel else {})
             for node in ir.nodes
         ]
         parts = {"symbols": [list(astuple(symbol)) for symbol in ir.symbols], "inputs": inputs}
         parts |= {"constants": constants, "states": states, "nodes": nodes, "outputs": ir.outputs}
+        parts |= {"guards": list(ir.guards)}
         return {name: self._encode(part) for name, part in parts.items()}
+
+    def _kernels_of(self, node: Node) -> dict[str, Any]:
+        """A user's kernel brings its whole family, so that another device can pick again."""
+        if isinstance(op := node.operator, FamilyOperator):
+            key, registry, family = "family", op.registry, op.family
+        elif isinstance(op, VariantOperator):
+            key, registry, family = "kernel", Registry([op.kernel.library]), op.kernel.family
+        else:
+            return {}
+        if (source := (family, *registry.manifests)) not in self._families:
+            packed = embedded.pack(registry.kernels(family), registry, [family])
+            self._families[source] = self.store_bytes(packed)
+        return {key: self._families[source]}
 
     def _encode(self, data: Any) -> Any:
         if isinstance(data, Ref):
             return {"$tensor": self._numbers[data]}
         if isinstance(data, Size):
-            return {"$size": self._encode([data.op, *data.operands])}
+            operands = [repr(data)] if data.op == "symbol" else data.operands
+            return {"$size": self._encode([data.op, *operands])}
         if isinstance(data, list):
             return [self._encode(each) for each in data]
         if isinstance(data, tuple):
@@ -177,12 +192,18 @@ class _Reader:
     def __init__(self, path: Path, graph: Graph, arrays: Mapping[str, Array]) -> None:
         self._path, self._graph, self._arrays = path, graph, arrays
         self._refs: list[Ref] = []
-        self._kernels: dict[str, Kernel] = {}
+        self._symbols: dict[str, Size] = {}
+        self._library = cache(self._opened)
+        self._family = cache(
+            lambda name: FamilyOperator(self._library(name), *self._library(name).families)
+        )
 
     def record(self, description: Any) -> IR:
         graph, arrays, refs = self._graph, self._arrays, self._refs
         for symbol in description["symbols"]:
-            graph.symbol(*symbol)
+            self._symbols[symbol[0]] = graph.symbol(*symbol)
+        for guard in self._decode(description.get("guards", [])):
+            graph.require(guard)
         for entry in self._decode(description["inputs"]):
             if "size" in entry:
                 graph.size_input(**entry)
@@ -198,24 +219,28 @@ class _Reader:
             refs.append(states[-1][0].ref)
         for entry in description["nodes"]:
             graph.label = str(entry.get("label", ""))
-            self._node(self._decode(entry))
-            refs += graph._nodes[-1].outputs
+            refs += self._node(self._decode(entry))
         for state, final in states:
             graph.assign(state, self._decode(final))
         return graph.finish(self._decode(description["outputs"]))
 
-    def _node(self, entry: Mapping[str, Any]) -> None:
+    def _node(self, entry: Mapping[str, Any]) -> tuple[Ref, ...]:
         graph, arguments = self._graph, entry["arguments"]
         if name := entry.get("kernel"):
-            if name not in self._kernels:
-                library = embedded.EmbeddedLibrary(self._path, self._arrays[name].tobytes())
-                (self._kernels[name],) = Registry([library])
-            graph.dispatch(self._kernels[name], **arguments)
-        elif entry["op"] == EMPTY:
-            graph.empty(arguments["size"], entry["dtype"], arguments["storage"])
+            graph.dispatch(self._library(name).lookup(entry["op"]), **arguments)
+        elif entry["op"] == "empty":
+            # Version 1 has the dtype beside the arguments.
+            graph.empty(
+                arguments["size"], arguments.get("dtype") or entry["dtype"], arguments["storage"]
+            )
         else:
-            op = find_operator(entry["op"], graph.registry)
-            graph.run_operator(op, *split_listed(op, arguments))
+            name = entry.get("family")
+            op = self._family(name) if name else find_operator(entry["op"], graph.registry)
+            return graph._record(op, graph._own(arguments))
+        return graph._nodes[-1].outputs
+
+    def _opened(self, name: str) -> Registry:
+        return Registry([embedded.EmbeddedLibrary(self._path, self._arrays[name].tobytes())])
 
     def _decode(self, data: Any) -> Any:
         match data:
@@ -224,11 +249,14 @@ class _Reader:
             case {"$tensor": int(number)} if number >= 0:
                 return GraphTensor(self._graph, self._refs[number])
             case {"$size": ["symbol", str(name)]}:
-                return Size("symbol", (name,))
-            case {"$size": ["dim", tensor, int(axis)]}:
+                return self._symbols[name]
+            case {"$size": ["dim", tensor, int(axis)]}:  # Version 1 alone has these.
                 return self._decode(tensor).shape[axis]
-            case {"$size": [op, a, b]} if op in ARITHMETIC:
-                return combine(op, *self._graph._sizes(self._decode([a, b])))
+            case {"$size": [op, *operands]} if op in OPERATIONS:
+                numbers = self._decode(operands)
+                if not all(isinstance(each, Size | int | float) for each in numbers):
+                    raise TypeError(f"{numbers} are not sizes")
+                return combine(op, *numbers)
             case {"$tuple": list(items)}:
                 return tuple(self._decode(items))
             case {"$slice": list(items)}:

@@ -13,12 +13,9 @@ def __getattr__(name: str) -> Any:
     catalog = import_module(f"{__name__}.catalog")
     if op := catalog.operators().get(name):
         globals()[name] = op
-        return op
-    for find in import_module(f"{__name__}.planning.operator").registry_finders:
-        for registry in find():
-            if op := catalog.operators_of(registry).get(name):
-                return op
-    raise AttributeError(f"There is no operator '{name}'.{catalog.explain_unknown(name)}")
+    elif not (op := catalog.users_row(name)):
+        raise AttributeError(f"There is no operator '{name}'.{catalog.explain_unknown(name)}")
+    return op
 
 
 def __dir__() -> list[str]:

@@ -2,35 +2,22 @@
 
 from functools import cache, lru_cache
 from importlib import import_module
+from pkgutil import iter_modules
 
-from shaderloom.core.errors import did_you_mean
-from shaderloom.ops.families.rows import row_operator, rows_of
-from shaderloom.ops.planning.operator import NO_WRITES, OPERATORS, Operator
+from shaderloom.core.errors import UnsupportedError, did_you_mean
+from shaderloom.ops import families
+from shaderloom.ops.families.rows import ROW_FAMILIES, row_operator, rows_of
+from shaderloom.ops.planning import current
+from shaderloom.ops.planning.operator import NO_WRITES, OPERATORS, UNLISTED, Operator
 from shaderloom.registry import Registry
-
-_MODULES = (
-    "attention",
-    "convolution",
-    "creation",
-    "elementwise",
-    "indexing",
-    "movement",
-    "normalization",
-    "matmul",
-    "pooling",
-    "quantization",
-    "quantized_matmul",
-    "reductions",
-    "slices",
-    "views",
-)
+from shaderloom.registry.manifest import Excerpt
 
 
 @cache
 def defined() -> dict[str, Operator]:
     """The table, which may lack the standard rows: those can take a build."""
-    for module in _MODULES:
-        import_module(f"shaderloom.ops.families.{module}")
+    for module in iter_modules(families.__path__):
+        import_module(f"{families.__name__}.{module.name}")
     return OPERATORS
 
 
@@ -55,10 +42,35 @@ def operators_of(registry: Registry) -> dict[str, Operator]:
 def row_operators(registry: Registry) -> dict[str, Operator]:
     return {
         name: row_operator(family, name, row)
-        for family in ("unary", "binary")
+        for family in ROW_FAMILIES
         for name, row in rows_of(registry, family).items()
-        if name not in OPERATORS and not row.parameters["internal"]
+        if name not in defined() and not row.parameters["internal"]
     }
+
+
+def library_rows(library: Registry) -> dict[str, Operator]:
+    """The rows that a library adds to the standard ones, as operators that bring their kernels."""
+    found = {}
+    for family in ROW_FAMILIES:
+        for name, row in rows_of(library, family).items():
+            if name not in rows_of(Registry.standard(), family) and not row.parameters["internal"]:
+                kernels = [each for each in library.kernels(family) if each.axes["op"] == name]
+                found[name] = row_operator(family, name, row, Registry([Excerpt(kernels)]))
+    return found
+
+
+def users_row(name: str) -> Operator | None:
+    """A row that the registry of some open device adds."""
+    found = (operators_of(device.registry).get(name) for device in current.devices())
+    return next(filter(None, found), None)
+
+
+def find_operator(name: str, registry: Registry) -> Operator:
+    if op := UNLISTED.get(name) or defined().get(name) or row_operators(registry).get(name):
+        return op
+    if "::" in name:
+        raise UnsupportedError(f"There is no operator '{name}'. Import the module that defines it.")
+    raise UnsupportedError(f"There is no operator '{name}'.{explain_unknown(name)}")
 
 
 def explain_unknown(name: str) -> str:

@@ -41,7 +41,7 @@ def supports(new_plan: Callable[[], Plan], op: object, dtype: object, storage: s
     # A misspelt storage is the caller's mistake, not a gap in support.
     dense_spec((), chosen, storage, plan.capabilities)
     try:
-        found.checked_call((), _sample(plan, found, chosen, storage))
+        found.plan(plan, (), _sample(plan, found, chosen, storage))
     except Error:
         return False
     return True

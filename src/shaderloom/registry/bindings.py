@@ -1,5 +1,8 @@
 """What a kernel's reflected interface says about the tensors and the values that it takes."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from shaderloom.core.dtypes import DTYPES, DType, find_dtype
 from shaderloom.core.errors import ArgumentError
 from shaderloom.registry.interface import Binding, Member
@@ -29,6 +32,24 @@ def scalar_members(kernel: Kernel) -> list[Member]:
     interface = kernel.interface
     members = [*interface.push_constants, *(m for b in interface.bindings for m in b.members)]
     return [member for member in members if member.name != FIRST_GROUP]
+
+
+def written_names(kernel: Kernel) -> list[str]:
+    return [binding.name for binding in tensor_bindings(kernel) if binding.writes]
+
+
+def by_own_names(kernel: Kernel, arguments: Mapping[str, Any], tensor: type) -> dict[str, Any]:
+    """Spell each tensor by its binding's own name, and refuse a dispatch that lacks one."""
+    if not isinstance(kernel, Kernel):
+        raise ArgumentError(f"{kernel!r} is not a kernel. Get one from registry.lookup().")
+    named, needed = dict(arguments), tensor_bindings(kernel)
+    for binding in kernel.interface.bindings:
+        names = (binding.name, *binding.aliases)
+        if given := next((name for name in names if isinstance(named.get(name), tensor)), None):
+            named[binding.name] = named.pop(given)
+        elif binding in needed:
+            raise ArgumentError(f"'{binding.name}' of {kernel.name} takes a tensor of the graph.")
+    return named
 
 
 def storage_of(binding: Binding) -> str:

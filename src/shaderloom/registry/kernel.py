@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +31,21 @@ class Kernel:
     digest: str = field(repr=False)
     """The SHA-256 of the SPIR-V."""
     path: Path = field(repr=False)
+    priority: int = field(default=0, repr=False)
     launch: LaunchBlock | None = field(default=None, repr=False)
     """How it is launched, if its family says."""
     standard_template: bool = field(default=False, repr=False)
     """Whether it was built from a template of the standard library."""
     library: Any = field(default=None, repr=False)
     """The manifest that lists it."""
+
+    @cached_property
+    def has_uniform_blocks(self) -> bool:
+        return any(each.kind == "uniform_buffer" for each in self.interface.bindings)
+
+    @cached_property
+    def measures_buffers(self) -> bool:
+        return any(each.measured for each in self.interface.bindings)
 
     def spirv(self) -> bytes:
         """Read the module, and check it so that a damaged one never reaches a driver."""

@@ -9,6 +9,7 @@ from typing import Any
 from shaderloom.core.dtypes import DTYPES, DType, find_dtype
 from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.core.expressions import Evaluation, Expression, compiled, names_in
+from shaderloom.core.specs import TensorSpec, contiguous_strides
 from shaderloom.registry import bindings
 from shaderloom.registry.interface import Binding
 from shaderloom.registry.kernel import Kernel
@@ -38,10 +39,20 @@ class Launcher:
         """What the variant settles."""
         self.bindings = self._bindings()
         self.storages = {name: bindings.storage_of(each) for name, each in self.bindings.items()}
-        self.dtypes = {name: self._dtype(name) for name in self.operands}
+        self.dtypes = {
+            name: None if rule.dtype in self.fixed else find_dtype(rule.dtype)
+            for name, rule in self.operands.items()
+        }
         """The logical dtype of each operand whose rule names one."""
         self.physical = {name: self._physical(name) for name in self.operands}
         """What each operand's memory holds. None takes any dtype."""
+        self.logical = find_dtype(kernel.constants.get(LOGICAL_DTYPE))
+        self.typed = [
+            name
+            for name in dict.fromkeys((*block.outputs, *block.inputs))
+            if not self.dtypes[name] and self.physical[name] == self.fixed.get("dtype", "")
+        ]
+        """The operands that the `dtype` axis is about, outputs first."""
 
         shapes = [size for rule in block.inputs.values() for size in rule.shape or ()]
         named = {name for size in shapes if not isinstance(size, str) for name in names_in(size)}
@@ -101,6 +112,30 @@ class Launcher:
             None if id is None else names.get(id) for id in self.kernel.interface.workgroup_size_ids
         ]
 
+    def fits(self, operands: Mapping[str, TensorSpec]) -> bool:
+        """Whether it has these operands, in their dtypes, and needs no other input."""
+        for name, spec in operands.items():
+            if name not in self.operands or self.physical[name] not in (None, spec.physical):
+                return False
+            if self.dtypes[name] not in (None, spec.dtype):
+                return False
+        lead = next((operands[name].dtype for name in self.typed if name in operands), None)
+        return (not lead or self.logical in (None, lead)) and all(
+            name in operands or rule.optional for name, rule in self.block.inputs.items()
+        )
+
+    def logical_dtype(self, name: str) -> str:
+        """The dtype that a caller gives an operand."""
+        typed = self.logical if name in self.typed else None
+        return self.dtypes[name] or typed or self.physical[name] or ANY_DTYPE
+
+    def as_bound(self, name: str, spec: TensorSpec) -> TensorSpec:
+        """The same spec, if the shader can take it; or else that of a dense copy."""
+        storage = self.storages[name]
+        if spec.storage == storage and (self.takes_view(name, spec.ndim) or spec.is_dense):
+            return spec
+        return spec._replace(storage=storage, strides=contiguous_strides(spec.shape), offset=0)
+
     def takes_view(self, name: str, ndim: int) -> bool:
         """Whether the shader can follow the strides of an operand of this rank."""
         if self.operands[name].view:
@@ -141,33 +176,27 @@ class Launcher:
                 )
         return found
 
-    def _dtype(self, name: str) -> DType | None:
-        stated = self.operands[name].dtype
-        if stated is None or stated == ANY_DTYPE or self.fixed.get(stated, "") is None:
-            return None
-        if dtype := find_dtype(self.fixed.get(stated, stated)):
-            return dtype
-        choices = [*DTYPES, *(key for key, value in self.fixed.items() if type(value) is DType)]
-        raise LaunchError(
-            self.keys_of(name),
-            f"'{stated}' is not a dtype, or an axis that gives one.{did_you_mean(stated, choices)}",
-        )
-
     def _physical(self, name: str) -> DType | None:
-        binding, stated = self.bindings[name], self.dtypes[name]
+        binding, named = self.bindings[name], self.operands[name].dtype
         varies = f"{name}_dtype" in self.constants and f"{name}_dtype" not in self.fixed
-        if self.operands[name].dtype == ANY_DTYPE or varies:
+        if named == ANY_DTYPE or varies:
             return None
+        value = self.fixed.get(named or "", named)
+        if not (stated := find_dtype(value)) and value is not None:
+            choices = [*DTYPES, *(key for key, each in self.fixed.items() if type(each) is DType)]
+            hint = did_you_mean(named, choices)
+            problem = f"'{named}' is not a dtype, or an axis that gives one.{hint}"
+            raise LaunchError(self.keys_of(name), problem)
+        for each in (stated, stated.widened) if stated else ():
+            if bindings.holds(binding, each):
+                return each
         try:
-            choices = (stated, stated.widened) if stated else ()
-            held = next((each for each in choices if bindings.holds(binding, each)), None)
-            declared = held or bindings.declared_dtype(self.kernel, binding)
+            declared = bindings.declared_dtype(self.kernel, binding)
         except ArgumentError as error:
             raise LaunchError(self.keys_of(name), str(error)) from None
-        if stated and not held:
-            raise LaunchError(
-                self.keys_of(name), f"'{name}' is {stated} here, and {declared} in the shader."
-            )
+        if stated:
+            problem = f"'{name}' is {stated} here, and {declared} in the shader."
+            raise LaunchError(self.keys_of(name), problem)
         return declared
 
     def keys_of(self, operand: str) -> tuple[str, str]:
@@ -189,13 +218,12 @@ class Launcher:
     def has_leading(self, names: Iterable[str]) -> bool:
         return any(LEADING in (self.operands[name].shape or ()) for name in names)
 
-    def refusal(self, arguments: Mapping[str, Any]) -> str:
-        """Say why these are not the arguments that it takes; or nothing, if they are."""
+    def check_arguments(self, arguments: Mapping[str, Any]) -> None:
         for name in arguments:
             if name not in self.accepted:
-                return f"{self.kernel.name} does not take '{name}'."
-        missing = [f"'{name}'" for name in self.required if name not in arguments]
-        return f"{self.kernel.name} is missing {', '.join(missing)}." if missing else ""
+                raise ArgumentError(f"{self.kernel.name} does not take '{name}'.")
+        if missing := [f"'{name}'" for name in self.required if name not in arguments]:
+            raise ArgumentError(f"{self.kernel.name} is missing {', '.join(missing)}.")
 
 
 def _itself(value: Any, _: object) -> Any:

@@ -9,7 +9,7 @@ import gc
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,9 +53,13 @@ class Record:
     launch: LaunchBlock | None = None
     standard_template: bool = False
 
+    @classmethod
+    def of(cls, kernel: Kernel) -> "Record":
+        return cls(**{k: v for k, v in vars(kernel).items() if k in cls.__dataclass_fields__})
+
     def kernel(self) -> Kernel:
         """The kernel that it describes, with no file yet."""
-        own: Any = {k: v for k, v in vars(self).items() if k not in ("priority", "skipped")}
+        own: Any = {k: v for k, v in vars(self).items() if k != "skipped"}
         return Kernel(**own, path=Path())
 
 
@@ -255,6 +259,7 @@ class Manifest:
                 interface=self._item("interfaces", interface, decode_interface),
                 digest=self.digests[module],
                 path=module_path(self.folder, self.digests[module]),
+                priority=entry.priority,
                 launch=None if launch is None else self._item("launches", launch, _decode_launch),
                 standard_template=bool(standard_template),
                 library=self,
@@ -264,6 +269,18 @@ class Manifest:
     def _located(self, kernel: Kernel) -> Kernel:
         """A library whose modules are not files says here where they are."""
         return kernel
+
+
+class Excerpt(Manifest):
+    """Some kernels of one library, as a library of their own."""
+
+    def __init__(self, kernels: Sequence[Kernel]) -> None:
+        self._originals, source = {each.name: each for each in kernels}, kernels[0].library
+        super().__init__(source.folder, write_manifest(map(Record.of, kernels)))
+        self.version = source.version
+
+    def _located(self, kernel: Kernel) -> Kernel:
+        return self._originals[kernel.name]
 
 
 def _decode_launch(data: Any) -> LaunchBlock:

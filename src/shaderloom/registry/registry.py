@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import ArgumentError, KernelLookupError, did_you_mean
+from shaderloom.core.specs import TensorSpec
 from shaderloom.registry import overrides, selection, winners
 from shaderloom.registry.kernel import AxisValue, Kernel
 from shaderloom.registry.launch import LaunchBlock
@@ -74,6 +75,15 @@ class Registry:
             return NotImplemented
         return Registry(self.manifests + other.manifests)
 
+    def including(self, other: Registry | None) -> Registry:
+        """This registry if it has `other`'s libraries already, or else the two combined."""
+        if other is None or all(each in self.manifests for each in other.manifests):
+            return self
+        if other not in self._found:
+            self._found[other] = self | other
+        combined: Registry = self._found[other]
+        return combined
+
     def lookup(
         self,
         name: str,
@@ -113,9 +123,16 @@ class Registry:
         return kernel
 
     def launchers(
-        self, family: str, device: Capabilities, selectors: Mapping[str, Any]
+        self,
+        family: str,
+        device: Capabilities,
+        selectors: Mapping[str, Any],
+        operands: Mapping[str, TensorSpec],
     ) -> list[Launcher]:
-        """The matching variants with a launch block that the device can run, best first."""
+        """The variants that take operands of these dtypes and that the device can run, best first.
+
+        Those that take them in the storages that they have come before all others.
+        """
         found, key = self._found_on.setdefault(device, {}), (Launcher, family, repr(selectors))
         if key not in found:
             kernels: list[Kernel] = []
@@ -125,7 +142,13 @@ class Registry:
                     if not device.lacks(manifest.needs(entry)):
                         kernels += _tuned(manifest, entry, entries, device)
             found[key] = list(filter(None, map(self.launcher, dict.fromkeys(kernels))))
-        launchers: list[Launcher] = found[key]
+        held = (key, *[(name, *spec[1:4]) for name, spec in operands.items()])
+        if held not in found:
+            found[held] = sorted(
+                [each for each in found[key] if each.fits(operands)],
+                key=lambda each: [each.storages[k] != spec.storage for k, spec in operands.items()],
+            )
+        launchers: list[Launcher] = found[held]
         return launchers
 
     def launcher(self, kernel: Kernel) -> Launcher | None:
@@ -222,6 +245,11 @@ class Registry:
         """Every kernel, or those of one family, in declared order."""
         families = self.families if family is None else [self._family_of(family)]
         return [m.kernel(entry) for name in families for m, entry in self._entries(name)]
+
+    def first(self, family: str) -> Kernel:
+        """The first variant of a family in the earliest library that has it, before overrides."""
+        manifest = next((each for each in self.manifests if family in each.families), None)
+        return manifest.kernel(manifest.entries(family)[0]) if manifest else self.lookup(family)
 
     def values(self, family: str, axis: str) -> tuple[AxisValue, ...]:
         """The values that an axis or a constant takes, in declared order."""

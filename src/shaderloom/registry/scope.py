@@ -8,14 +8,21 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from shaderloom.core.capabilities import Capabilities
-from shaderloom.core.dtypes import DTYPES, DType, find_dtype, float32
+from shaderloom.core.dtypes import DTYPES, DType, uint8
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.expressions import Evaluation, Expression, names_in, spelled
-from shaderloom.core.specs import Shape, TensorSpec, ceil_div, contiguous_strides, dense_spec
+from shaderloom.core.specs import (
+    MAX_RANK,
+    Shape,
+    TensorSpec,
+    ceil_div,
+    contiguous_strides,
+    dense_spec,
+)
 from shaderloom.registry.launch import LEADING
-from shaderloom.registry.launcher import LOGICAL_DTYPE, Launcher
+from shaderloom.registry.launcher import Launcher
 
-_ABSENT = TensorSpec((0,), float32, float32, "buffer", (0,))
+_ABSENT = TensorSpec((0,) * MAX_RANK, uint8, uint8, "buffer", (0,) * MAX_RANK)
 OPERAND_PROPERTIES: dict[str, Callable[[TensorSpec], Any]] = {
     **{
         name: operator.attrgetter(name)
@@ -73,6 +80,8 @@ class Scope(dict[str, Any]):
         owner, _, aspect = name.partition(".")
         if name in launcher.sizes:
             value: Any = 0  # Only an absent operand has it.
+        elif name in launcher.derived:
+            value = self._geometry(name)
         elif definition := launcher.definitions.get(name):
             value = self._evaluated(
                 definition, "values" if name in launcher.values else "arguments", name
@@ -82,8 +91,6 @@ class Scope(dict[str, Any]):
             value = known(self._device) if known else self._device.limits[aspect]
         elif aspect:
             value = OPERAND_PROPERTIES[aspect](self.spec(owner))
-        elif name in launcher.derived:
-            value = self._geometry(name)
         elif name == WORKGROUP:
             value = self._workgroup()
         else:
@@ -92,9 +99,18 @@ class Scope(dict[str, Any]):
         return value
 
     def applies(self) -> bool:
-        """Whether `when` holds, and the device can run the workgroup that the constants make."""
+        """Whether `when` holds, and the device allows the outputs and the workgroup."""
         if not self._evaluated(self.launcher.condition, "when"):
             return False
+        for name in self.launcher.block.outputs:
+            # A tensor beyond the limits of a texture is made in a buffer.
+            storage = self.launcher.storages[name]
+            if (
+                storage != "buffer"
+                and (spec := self.spec(name)) is not _ABSENT
+                and spec.storage != storage
+            ):
+                return False
         size, limits = self[WORKGROUP], self._device.limits
         fits = all(map(operator.le, size, limits["maxComputeWorkGroupSize"]))
         return fits and bool(0 < math.prod(size) <= limits["maxComputeWorkGroupInvocations"])
@@ -151,8 +167,8 @@ class Scope(dict[str, Any]):
 
     def _constant(self, name: str) -> Any:
         """A specialization constant may be given as the name of another, as enums are."""
-        value, declared = self[name], self.launcher.constants
-        return self[value] if type(value) is str and value in declared else value
+        value = self[name]
+        return self[value] if type(value) is str and value in self.launcher.definitions else value
 
     def _evaluated(self, evaluation: Evaluation, *keys: str) -> Any:
         try:
@@ -214,14 +230,12 @@ class Scope(dict[str, Any]):
         return f"{name}, of shape {self.specs[name].shape}"
 
     def _output_dtype(self, name: str, first: TensorSpec) -> DType:
-        launcher = self.launcher
-        physical, logical = launcher.physical[name], find_dtype(launcher.fixed.get(LOGICAL_DTYPE))
-        if stated := launcher.dtypes[name]:
+        physical, logical = self.launcher.physical[name], self.launcher.logical
+        if stated := self.launcher.dtypes[name]:
             return stated
-        if logical and physical and logical in physical.holds:
+        if name in self.launcher.typed and logical:
             return logical
-        given = [spec for key, spec in self.specs.items() if key in launcher.block.inputs]
-        return first.dtype if not physical or (given and first.physical is physical) else physical
+        return first.dtype if physical in (None, first.physical) else physical or first.dtype
 
     def _geometry(self, name: str) -> Any:
         operand, aspect = self.launcher.derived[name]

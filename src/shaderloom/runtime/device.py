@@ -125,6 +125,14 @@ class Device:
             self._context.check()
             return self._signature(kernel).prepare(groups, values or {})
 
+    def bind(
+        self, kernel: Kernel, groups: Groups, arguments: Mapping[str, Any]
+    ) -> tuple[Launch, list[Memory]]:
+        """Check and settle all that `dispatch` takes, for `launch`."""
+        with self._lock:
+            self._context.check()
+            return self._signature(kernel).bind(groups, arguments)
+
     def launch(self, launch: Launch, memories: Sequence[Memory]) -> None:
         """Run with one memory for each of `launch.binding_names`. Dtypes are not checked."""
         with self._lock:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.fx.node import map_aggregate
 
+from shaderloom.core.sizes import Size
 from shaderloom.graph.recorder import Graph, GraphTensor
-from shaderloom.graph.sizes import Size
 from shaderloom.torch.arrays import to_numpy, to_torch
 
 

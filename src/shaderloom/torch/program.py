@@ -9,9 +9,10 @@ import torch
 
 from shaderloom.core.errors import ArgumentError
 from shaderloom.eager import Device
-from shaderloom.graph.ir import Options, exact_key
+from shaderloom.graph.ir import Options
 from shaderloom.graph.program import Program
 from shaderloom.graph.reports import Profile
+from shaderloom.ops.planning.arguments import exact_key
 from shaderloom.torch.arrays import to_numpy, to_torch
 from shaderloom.torch.fallback import HostValue, record_callback
 from shaderloom.torch.lowering import Lowering

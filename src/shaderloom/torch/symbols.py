@@ -10,9 +10,9 @@ import torch
 
 from shaderloom import ops
 from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.core.sizes import Size, combine
 from shaderloom.core.specs import MAX_ELEMENTS
 from shaderloom.graph.recorder import Graph
-from shaderloom.graph.sizes import Size, combine
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 

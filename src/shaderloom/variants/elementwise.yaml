@@ -20,6 +20,25 @@
   chains: true
   max_rank: 4
 
+# Operands are strided views. One that is left out is a scalar, NAME_scalar.
+.view: &view {view: true}
+.view_or_scalar: &view_or_scalar {view: true, optional: true}
+.values: &values
+  widest: max(x.itemsize, out.itemsize)
+  # From 2^20 elements on a GPU is full, and each invocation gains by loading 32 bytes.
+  texels_each: min(max(8 // widest, 1), 4) if count >= 1 << 20 else 1
+.launch: &launch
+  inputs: {x: *view}
+  outputs: {out: {view: true, dtype: result_dtype}}
+  arguments: {x_scalar: 0}
+  values: *values
+  threads: ceil_div(count, 4 * texels_each)
+.two_operands: &two_operands
+  <<: *launch
+  inputs: {a: *view_or_scalar, b: *view_or_scalar}
+  arguments: {a_scalar: 0, b_scalar: 0}
+  values: {<<: *values, widest: "max(a.itemsize, b.itemsize, out.itemsize)"}
+
 .family: &family
   template: elementwise/map.glsl
   constants:
@@ -100,6 +119,7 @@ unary:
         internal: true
     dtype: *floats
     storage: [buffer, texture]
+  launch: *launch
   test: {cases: "shaderloom.testing.standard.elementwise:unary"}
 
 binary:
@@ -154,6 +174,7 @@ binary:
         chains: false
     dtype: *floats
     storage: [buffer, texture]
+  launch: *two_operands
   test: {cases: "shaderloom.testing.standard.elementwise:binary"}
 
 where:
@@ -167,6 +188,9 @@ where:
     library: math/bits
     rounds: false
   axes: {dtype: *all, storage: [buffer, texture]}
+  launch:
+    <<: *two_operands
+    inputs: {condition: {view: true, dtype: bool}, a: *view_or_scalar, b: *view_or_scalar}
   test: {cases: "shaderloom.testing.standard.elementwise:where"}
 
 generate:
@@ -184,6 +208,7 @@ generate:
         dtype: *numbers
     dtype: *all
     storage: [buffer, texture]
+  launch: {<<: *launch, inputs: {}, arguments: {}, values: {<<: *values, widest: out.itemsize}}
   test: {cases: "shaderloom.testing.standard.movement:generate"}
 
 cast:
@@ -211,6 +236,7 @@ cast:
     - {dtype: int8, input_dtype: int8}
     - {dtype: uint8, input_dtype: uint8}
     - {dtype: bool, input_dtype: bool}
+  launch: {<<: *launch, inputs: {x: {view: true, dtype: input_dtype}}}
   test: {cases: "shaderloom.testing.standard.movement:cast"}
 
 copy:
@@ -223,6 +249,7 @@ copy:
     storage:
       follows: input_storage
       values: {buffer: [buffer, texture, texture2d], texture: [buffer, texture], texture2d: buffer}
+  launch: *launch
   test: {cases: "shaderloom.testing.standard.movement:copy"}
 
 chain:
@@ -236,4 +263,9 @@ chain:
       buffer: {dtype: float32}
       texture:
     dtype: [float32, float16, bfloat16]
+  launch:
+    inputs: {x0: *view, x1: &more {view: true, optional: true}, x2: *more, x3: *more}
+    outputs: {out: }
+    values: {zero: 0}
+    threads: ceil_div(count, 4)
   test: {cases: "shaderloom.testing.standard.chains:chain"}

@@ -1,15 +1,36 @@
-# Within a size class the first tile that the device can run is the default, and the others are
+# A GEMM takes the first tile whose `when` holds: that of its best size class, or else the path's
+# last, when that class was not built or does not fit the device. Further tiles of one class are
 # candidates for `shaderloom tune`.
 
 .floats: &floats [float32, float16, bfloat16]
 .epilogue: &epilogue {expression: x}
+.epilogue_inputs: &epilogue_inputs {bias: &step {view: true, optional: true}, mul: *step, add: *step}
 
-.size_classes: [&few_rows 0, &few_rows_across 1, &few_rows_shallow 2, &small 3, &medium 4, &large 5]
+.size_classes: &size_classes
+  FEW_ROWS: &few_rows 0
+  FEW_ROWS_ACROSS: &few_rows_across 1
+  FEW_ROWS_SHALLOW: &few_rows_shallow 2
+  SMALL: &small 3
+  MEDIUM: &medium 4
+  LARGE: &large 5
+
+# B may be a matrix, an image's patches or quantized codes. The `operands` axis gives the dtypes.
+.gemm_inputs: &gemm_inputs
+  a: {shape: [outer_batches, inner_batches, rows, depth], dtype: any, view: true}
+  b: {dtype: any, view: true}
+  <<: *epilogue_inputs
 
 gemm:
   template: gemm/gemm.glsl
-  description: Batched matrix products with a fused epilogue.
-  defaults: {<<: *epilogue, a_holds: null, b_holds: null, weight_bits: 0, native_dot: false}
+  description: Batched matrix multiplication with a fused epilogue.
+  defaults:
+    <<: *epilogue
+    a_holds: null
+    b_holds: null
+    weight_bits: 0
+    native_dot: false
+    needs_a_along_k: false
+    merged_by: gemm_merge
   axes:
     path:
       cooperative:
@@ -18,20 +39,37 @@ gemm:
         # Two workgroups with one stage each hide each other's barriers, and beat one with two.
         tile:
           - {size_class: *large, tile_m: 128, tile_n: 128, tile_k: 32, stages: 1, subgroups_m: 2, subgroups_n: 2, subgroups_k: 1}
-          - {size_class: *medium, tile_m: 64, tile_n: 64, tile_k: 64, stages: 1, subgroups_m: 2, subgroups_n: 2, subgroups_k: 1}
           - {size_class: *small, tile_m: 16, tile_n: 32, tile_k: 128, stages: 1, subgroups_m: 1, subgroups_n: 1, subgroups_k: 4}
           - {size_class: *small, tile_m: 32, tile_n: 32, tile_k: 32, stages: 2, subgroups_m: 2, subgroups_n: 2, subgroups_k: 1}
+          - {size_class: *medium, tile_m: 64, tile_n: 64, tile_k: 64, stages: 1, subgroups_m: 2, subgroups_n: 2, subgroups_k: 1}
+        launch:
+          values:
+            matrix: device.matrix[a_holds or dtype]
+            matrix_m: matrix[0]
+            matrix_n: matrix[1]
+            matrix_k: matrix[2]
+            group_size: subgroups_m * subgroups_n * subgroups_k * device.subgroup_size
+          when: matrix_m > 0 and not has_few_rows and (size_class == MEDIUM or size_class == best_class)
       tiled:
         tile:
           - {size_class: *large, tile_m: 128, tile_n: 128, tile_k: 8, stages: 2, group_size: 128, lanes_n: 8}
           - {size_class: *large, tile_m: 128, tile_n: 64, tile_k: 8, stages: 2, group_size: 128, lanes_n: 8}
-          - {size_class: *medium, tile_m: 64, tile_n: 64, tile_k: 8, stages: 2, group_size: 128, lanes_n: 16}
           - {size_class: *small, tile_m: 32, tile_n: 32, tile_k: 16, stages: 2, group_size: 64, lanes_n: 8}
+          - {size_class: *medium, tile_m: 64, tile_n: 64, tile_k: 8, stages: 2, group_size: 128, lanes_n: 16}
+        launch:
+          when: size_class == MEDIUM or size_class == best_class
       few_rows:
+        priority: 2
+        needs_a_along_k: true
         tile:
-          - {size_class: *few_rows, tile_n: 4, tile_k: 2048, group_size: 64}
           - {size_class: *few_rows_across, tile_n: 128, tile_k: 32, group_size: 128}
           - {size_class: *few_rows_shallow, tile_n: 8, tile_k: 512, group_size: 128}
+          - {size_class: *few_rows, tile_n: 4, tile_k: 2048, group_size: 64}
+        launch:
+          values:
+            tile_m: next_power_of_two(min(rows, 8))
+            b_run: gcd(b_alignment, tile_k * tile_n // 4 // group_size)
+          when: has_few_rows and (size_class == FEW_ROWS or size_class == best_class)
     operands:
       alike:
       # float32 activations with weights that stay 16 bits wide.
@@ -39,9 +77,21 @@ gemm:
       bfloat16_weights: {<<: *mixed, b_holds: bfloat16}
       # fp32_precision="bf16" on matrix hardware. The other paths round as they load.
       bfloat16_products: {<<: *mixed, a_holds: bfloat16, b_holds: bfloat16}
-      int8_weights: {weight_bits: 8, storage: buffer}
-      int4_weights: {weight_bits: 4, storage: buffer}
-      int8_dot: &int8 {a_holds: int32, b_holds: int32, native_dot: true, dtype: float32, storage: buffer, logical_dtype: float32}
+      int8_weights: &quantized
+        weight_bits: 8
+        storage: buffer
+        launch:
+          inputs: {<<: *gemm_inputs, scales: , zero_points: &optional {optional: true}}
+          values: {has_zero_points: zero_points.given}
+      int4_weights: {<<: *quantized, weight_bits: 4}
+      int8_dot: &int8
+        <<: *mixed
+        a_holds: int32
+        b_holds: int32
+        native_dot: true
+        launch:
+          inputs: {<<: *gemm_inputs, scales: , a_scales: , a_zero_points: *optional, b_sums: *optional}
+          values: {a_scaled_by_row: a_scales.size > 1, a_has_zero_points: a_zero_points.given}
       int8_unpacked: {<<: *int8, native_dot: false}
     dtype: *floats
     storage: [buffer, texture]
@@ -59,16 +109,60 @@ gemm:
     - {path: cooperative, operands: [int8_weights, int4_weights, bfloat16_products], stages: 2}
     - {path: tiled, tile_n: 64, size_class: *large, operands: [float16_weights, bfloat16_weights, int8_dot]}
     - {size_class: *few_rows_across, operands: [int8_weights, int4_weights, int8_dot, int8_unpacked]}
+  launch:
+    inputs: *gemm_inputs
+    outputs:
+      out:
+      partials: {shape: [splits * vectors if splits_k else 1, 4], dtype: float32}
+    arguments: {rows: , inner_batches: , a_alignment: , b_alignment: , image_sizes: [1, 1, 1]}
+    values:
+      <<: *size_classes
+      batches: outer_batches * inner_batches
+      has_few_rows: rows <= 8
+      # Vulkan does not say how many workgroups fill a device. This many fill a large GPU.
+      enough: 128
+      # A CPU gains nothing from larger tiles, and takes seconds to compile them.
+      best_class: >-
+        (FEW_ROWS_ACROSS if not b_along_k else FEW_ROWS if depth >= 2048 else FEW_ROWS_SHALLOW)
+        if has_few_rows else SMALL if device.kind == 'cpu'
+        else LARGE if min(rows, columns) > 64
+        and batches * ceil_div(rows, 128) * ceil_div(columns, 128) >= enough
+        else MEDIUM if min(rows, columns) > 32
+        and batches * ceil_div(rows, 64) * ceil_div(columns, 64) >= enough
+        else SMALL
+      tiles: batches * ceil_div(rows, tile_m) * ceil_div(columns, tile_n)
+      vectors: batches * rows * ceil_div(columns, 4)
+      steps: ceil_div(depth, tile_k)
+      # Split-K fills the device when there are few tiles, at the cost of a second dispatch.
+      wanted_splits: >-
+        min(enough * (8 if has_few_rows else 2) // tiles, steps // 4,
+        device.maxStorageBufferRange // (16 * vectors)) if steps >= 16 else 1
+      # lavapipe ends a shader's loops after 65,535 iterations in all.
+      depth_each: min(ceil_div(steps, max(wanted_splits, 1)) * tile_k, 1 << 15)
+      splits: ceil_div(depth, depth_each)
+      splits_k: splits > 1
+      ragged_k: depth % tile_k != 0
+      whole_texels: columns % 4 == 0
+      a_run: a_alignment
+      b_run: gcd(b_alignment, 8)
+      unrolls: device.kind != 'cpu'
+    groups: tiles * splits
   test: {cases: "shaderloom.testing.standard.products:gemm"}
   tune: {fixed: size_class, cases: "shaderloom.testing.standard.workloads:gemm"}
 
 gemm_merge:
   template: gemm/merge.glsl
-  description: Adds up the parts of a product whose k was split, and runs its epilogue.
+  description: Adds up the partial sums of a split-K GEMM, and runs its epilogue.
   defaults: *epilogue
   axes: &every_float {dtype: *floats, storage: [buffer, texture]}
   constants: &logical
     logical_dtype: {held_by: dtype}
+  launch:
+    inputs: {partials: {shape: [splits * texels, 4], dtype: float32}, <<: *epilogue_inputs}
+    outputs: {out: }
+    arguments: {splits: }
+    values: {whole_texels: columns % 4 == 0}
+    threads: texels
   test: {cases: "shaderloom.testing.standard.products:gemm_merge"}
 
 depthwise:
@@ -77,6 +171,15 @@ depthwise:
   defaults: *epilogue
   axes: *every_float
   constants: *logical
+  launch:
+    inputs: {x: [images, channels, height, width], weight: , <<: *epilogue_inputs}
+    outputs: {out: }
+    values:
+      texels: images * rows * ceil_div(columns, 4)
+      image_sizes: [height, width, "out.shape[-1]"]
+      multiplier: rows // channels
+      whole_texels: columns % 4 == 0
+    threads: texels
   test: {cases: "shaderloom.testing.standard.images:depthwise"}
 
 pool:
@@ -88,4 +191,10 @@ pool:
       mean: {start: "0.0", combine: a + b}
     <<: *every_float
   constants: *logical
+  launch:
+    inputs: {x: [..., height, width]}
+    outputs: {out: [..., out_height, out_width]}
+    arguments: {out_height: , out_width: }
+    values: {count: out.size, size: [width, height], out_size: [out_width, out_height]}
+    threads: ceil_div(count, 4)
   test: {cases: "shaderloom.testing.standard.images:pool"}

@@ -1,4 +1,4 @@
-"""Attention written out as two products and a softmax, and key heads repeated for it."""
+"""Attention decomposed into two matmuls and a softmax, and key heads repeated for it."""
 
 import math
 from collections.abc import Iterator
@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from shaderloom.core.dtypes import DType, bool_, float32
-from shaderloom.graph.fusion.editor import RESHAPES, Editor, same_shape
+from shaderloom.graph.fusion.editor import Editor
 from shaderloom.graph.fusion.epilogues import steps_of
 from shaderloom.graph.fusion.terms import ADD, DIV, MUL, Term, either_order
 from shaderloom.graph.ir import Dimension, Node, Ref
-from shaderloom.graph.operators import internal_operator
 from shaderloom.ops.families.attention import MAX_HEAD_SIZE, MAX_KEYS_EACH, attention
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
 
-_PRODUCTS = ("matmul", "bmm", "mm")
+_MATMULS = ("matmul", "bmm", "mm")
 _MAX_STEPS = 10
 # Adding a score to a float32 or bfloat16 fill this low leaves the fill as it is.
 _ABSORBING = -1e30
 
 
-@internal_operator
+@operator(_traits=Trait.INTERNAL)
 def decomposed_attention(
     query: Value,
     key: Value,
@@ -50,7 +50,7 @@ class _Mask(NamedTuple):
 
 @dataclass(frozen=True)
 class _Scores:
-    product: Node
+    matmul: Node
     scale: float = 1.0
     masks: tuple[_Mask, ...] = ()
     masked_shape: tuple[Dimension, ...] | None = None
@@ -58,23 +58,21 @@ class _Scores:
 
 
 def fuse_attention(graph: Editor, node: Node) -> Ref | None:
-    if node.op not in _PRODUCTS or steps_of(node.arguments):
+    if node.op not in _MATMULS or steps_of(node.arguments):
         return None
     (weights, value), (out,) = node.inputs, node.outputs
     softmax, zero_if_masked = _softmax_before(graph, weights, out.dtype)
     if not softmax or not (scores := _scores(graph, softmax.arguments["input"], out.dtype)):
         return None
-    (query, keys), (product,) = scores.product.inputs, scores.product.outputs
+    (query, keys), (raw,) = scores.matmul.inputs, scores.matmul.outputs
     if min(query.ndim, keys.ndim, value.ndim) < 2 or out.shape[:-1] != weights.shape[:-1]:
         return None
-    if None in out.shape or not _suits_kernel(query, value):
+    if not _suits_kernel(query, value):
         return None
     batch = (scores.masked_shape or softmax.outputs[0].shape)[:-2]
     # Operands may broadcast, unless their batches are to be cut up in another way.
-    owners = ((query, product), (keys, product), (value, weights))
+    owners = ((query, raw), (keys, raw), (value, weights))
     if not all(batch == own.shape[:-2] or x.shape[:-2] == own.shape[:-2] for x, own in owners):
-        return None
-    if any(None in x.shape for x, _ in owners):
         return None
     mask = _one_mask(graph, scores)
     if scores.masks and not mask:
@@ -109,11 +107,11 @@ def _suits_kernel(query: Ref, value: Ref) -> bool:
 
 def _same_matrices(node: Node | None, dtype: DType) -> Ref | None:
     """The input of a cast, or of a reshape of the batch dimensions alone."""
-    if not node or node.op not in ("to", *RESHAPES) or "storage" in node.arguments:
+    if not node or not node.matches("to", Trait.RESHAPE) or "storage" in node.arguments:
         return None
     x: Ref = node.arguments["input"]
     kept = x.dtype in (dtype, float32) and x.shape[-2:] == node.outputs[0].shape[-2:]
-    return x if kept and None not in x.shape else None
+    return x if kept else None
 
 
 def _softmax_before(graph: Editor, weights: Ref, dtype: DType) -> tuple[Node | None, bool]:
@@ -126,7 +124,7 @@ def _softmax_before(graph: Editor, weights: Ref, dtype: DType) -> tuple[Node | N
     if not softmax or weights.ndim < 2 or softmax.arguments["dim"] not in last:
         return None, False
     scores = softmax.arguments["input"]
-    if not same_shape(scores.shape, weights.shape) or graph.uses(scores) > 1 + bool(zeroing):
+    if scores.shape != weights.shape or graph.uses(scores) > 1 + bool(zeroing):
         return None, False
     if not zeroing:
         return softmax, False
@@ -139,11 +137,11 @@ def _softmax_before(graph: Editor, weights: Ref, dtype: DType) -> tuple[Node | N
 
 
 def _scores(graph: Editor, x: Ref, dtype: DType, steps: int = _MAX_STEPS) -> _Scores | None:
-    """Read a tensor as a product of `dtype` that was scaled and then masked."""
+    """Read a tensor as a matmul of `dtype` that was scaled and then masked."""
     node = graph.producer(x)
-    if not node or not steps or x.dtype not in (dtype, float32) or None in x.shape:
+    if not node or not steps or x.dtype not in (dtype, float32):
         return None
-    if node.op in _PRODUCTS:
+    if node.op in _MATMULS:
         return _Scores(node) if x.dtype is dtype and not steps_of(node.arguments) else None
     if source := _same_matrices(node, dtype):
         return _scores(graph, source, dtype, steps - 1) if graph.uses(source) == 1 else None
@@ -206,7 +204,7 @@ def share_heads(graph: Editor, node: Node) -> Ref | None:
     query, key, value = (given[name] for name in ("query", "key", "value"))
     if min(query.ndim, key.ndim, value.ndim) < 3:
         return None
-    if not same_shape([query.shape[-3]] * 2, (key.shape[-3], value.shape[-3])):
+    if not query.shape[-3] == key.shape[-3] == value.shape[-3]:
         return None
     shared = {name: x for name in ("key", "value") if (x := _unrepeated(graph, given[name]))}
     if not shared:
@@ -225,7 +223,7 @@ def _unrepeated(graph: Editor, x: Ref) -> Ref | None:
     before, after = x.shape[:-3], x.shape[-2:]
     if not isinstance(heads, int) or not heads or not isinstance(repeated.shape[-3], int):
         return None
-    if not same_shape(source.shape, (*before, heads, 1, *after)):
+    if source.shape != (*before, heads, 1, *after):
         return None
     if repeated.shape != (*before, heads, repeated.shape[-3], *after):
         return None

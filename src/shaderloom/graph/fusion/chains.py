@@ -1,6 +1,6 @@
 """Gathers elementwise nodes into chains, each of which is one dispatch."""
 
-from shaderloom.graph.fusion.chain_kernel import Chain, buffer_kernel, encode, suits_textures
+from shaderloom.graph.fusion.chain_kernel import Chain, encode, suits_textures
 from shaderloom.graph.fusion.editor import Editor, Rule
 from shaderloom.graph.fusion.terms import Term, substituted
 from shaderloom.graph.ir import Node, Ref
@@ -64,4 +64,4 @@ class _Finder:
             term = self._graph.term(ref)
             assert term
             terms[ref] = substituted(term, lambda read: terms.get(read, read))
-        return encode(terms[members[0]], buffer_kernel(self._graph.plan))
+        return encode(terms[members[0]], self._graph.plan)

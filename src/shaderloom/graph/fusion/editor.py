@@ -11,21 +11,17 @@ import numpy as np
 
 from shaderloom.core.dtypes import DType, float32
 from shaderloom.graph.fusion.terms import CAST, Term, Tracer
-from shaderloom.graph.ir import IR, Constant, Dimension, Node, Options, Ref, exact_key, rename
-from shaderloom.graph.operators import find_operator, named_arguments
+from shaderloom.graph.ir import IR, Constant, Dimension, Node, Options, Ref, rename
+from shaderloom.graph.nodes import named_arguments
 from shaderloom.graph.passes import foldable, remove_dead_code
+from shaderloom.ops.catalog import find_operator
+from shaderloom.ops.planning.arguments import exact_key
+from shaderloom.ops.planning.operator import Trait
 from shaderloom.ops.planning.plan import Plan
 from shaderloom.ops.planning.promotion import cast_scalar
 
-RESHAPES = ("reshape", "squeeze", "unsqueeze")
-STRIDED_VIEWS = ("permute", "transpose", "expand", "slice", "select", "split", "getitem")
-
 Rule = Callable[["Editor", Node], Ref | None]
 """Returns a tensor to stand for the node's only output, or None to leave the node."""
-
-
-def same_shape(a: Sequence[Dimension], b: Sequence[Dimension]) -> bool:
-    return tuple(a) == tuple(b) and None not in a
 
 
 class Editor:
@@ -41,10 +37,7 @@ class Editor:
     def _read(self, ir: IR) -> None:
         self.ir, self._constants = ir, dict(ir.constants)
         self._producers = ir.producers()
-        self._inputs = {node: node.inputs for node in ir.nodes}
-        self._uses = Counter(
-            [*ir.results, *(ref for each in self._inputs.values() for ref in each)]
-        )
+        self._uses = Counter([*ir.results, *(ref for node in ir.nodes for ref in node.inputs)])
         self._folded = {node: number for number, node in enumerate(foldable(ir))}
 
     def rewrite(self, *rules: Rule) -> None:
@@ -55,7 +48,7 @@ class Editor:
         for node in self.ir.nodes:
             if node in self._folded:
                 continue
-            if not names.keys().isdisjoint(self._inputs[node]):
+            if not names.keys().isdisjoint(node.inputs):
                 node = self._note(replace(node, arguments=rename(node.arguments, names)))
             self._label = node.label
             offered = rules if node.is_operator and len(node.outputs) == 1 else ()
@@ -70,12 +63,11 @@ class Editor:
             self._read(remove_dead_code(replace(ends, nodes=tuple(self._placed))))
 
     def _note(self, node: Node) -> Node:
-        self._inputs[node] = node.inputs
         self._producers.update(dict.fromkeys(node.outputs, node))
         return node
 
     def _place(self, node: Node) -> None:
-        self._place_constants(self._inputs[node])
+        self._place_constants(node.inputs)
         self._placed[node] = None
 
     def _place_constants(self, refs: Iterable[Ref]) -> None:
@@ -85,14 +77,14 @@ class Editor:
             node = self._producers.get(waiting.pop())
             if node and node in self._folded and node not in self._placed and node not in needed:
                 needed.add(node)
-                waiting += self._inputs[node]
+                waiting += node.inputs
         self._placed.update(dict.fromkeys(sorted(needed, key=self._folded.__getitem__)))
 
     def add(self, op: str, outputs: Sequence[Ref], /, **arguments: Any) -> None:
         operator = find_operator(op, self.plan.registry)
         named = named_arguments(self.plan, operator, (), arguments)
-        node = self._note(Node(op, named, tuple(outputs), label=self._label))
-        known: Any = dict.fromkeys(filter(self.is_constant, self._inputs[node]))
+        node = self._note(Node(op, named, tuple(outputs), operator, label=self._label))
+        known: Any = dict.fromkeys(filter(self.is_constant, node.inputs))
         if foldable(replace(self.ir, constants=known, nodes=(node,))):
             self._folded[node] = len(self._folded)
         else:
@@ -118,10 +110,10 @@ class Editor:
         return self.call("to", Ref(dtype, ref.shape), input=ref, dtype=dtype)
 
     def reshaped(self, ref: Ref, shape: Sequence[Dimension]) -> Ref:
-        """`ref` in a shape without unknown sizes: the tensor that it came from, if that has it."""
+        """`ref` in another shape: the tensor that it came from, if that has it."""
         source = ref
         while source.shape != tuple(shape):
-            if not (node := self.producer(source, *RESHAPES)):
+            if not (node := self.producer(source, Trait.RESHAPE)):
                 return self.call("reshape", Ref(ref.dtype, tuple(shape)), input=ref, shape=shape)
             source = node.arguments["input"]
         return source
@@ -139,12 +131,12 @@ class Editor:
     def is_constant(self, ref: Ref) -> bool:
         return ref in self._constants or self._producers.get(ref) in self._folded
 
-    def producer(self, ref: Any, *ops: str) -> Node | None:
-        """The call of an operator, of one of these if any are named, that gives a tensor."""
+    def producer(self, ref: Any, *ops: str | Trait) -> Node | None:
+        """The call that gives a tensor. It must have one of these names or traits, if any."""
         node = self._producers.get(ref) if isinstance(ref, Ref) else None
-        return node if node and node.is_operator and (node.op in ops or not ops) else None
+        return node if node and node.is_operator and (not ops or node.matches(*ops)) else None
 
-    def sole_producer(self, ref: Any, *ops: str) -> Node | None:
+    def sole_producer(self, ref: Any, *ops: str | Trait) -> Node | None:
         """As `producer`, if the tensor is read only once and is no result."""
         node = self.producer(ref, *ops)
         return node if node and self.uses(ref) == 1 else None
@@ -192,8 +184,8 @@ class Editor:
 
     def owns_memory(self, ref: Ref) -> bool:
         """Whether nothing else reads what a constant is a view of, so that a copy replaces it."""
-        while node := self.producer(ref, *RESHAPES, *STRIDED_VIEWS):
-            ref = self._inputs[node][0]
+        while node := self.producer(ref, Trait.RESHAPE | Trait.STRIDED_VIEW):
+            ref = node.inputs[0]
             if self.uses(ref) > 1 or len(node.outputs) > 1:
                 return False
         return True

@@ -1,41 +1,41 @@
-"""Moves an activation, a multiplication and an addition, in that order, into a product."""
+"""Moves an activation, a multiplication and an addition, in that order, into a GEMM."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shaderloom.core.dtypes import float32
-from shaderloom.graph.fusion.editor import RESHAPES, Editor, same_shape
+from shaderloom.graph.fusion.editor import Editor
 from shaderloom.graph.fusion.terms import ADD, MUL, Term
 from shaderloom.graph.ir import Node, Ref
 from shaderloom.ops.families.epilogue import activations
+from shaderloom.ops.planning.operator import Trait
 
-_PRODUCTS = ("linear", "quantized_linear", "matmul", "mm", "bmm", "addmm", "conv2d")
 _STEPS = ("activation", "mul", "add", "expression")
 
 
 def steps_of(arguments: Mapping[str, Any]) -> list[str]:
-    """The steps that a product's epilogue has."""
+    """The steps that a GEMM's epilogue has."""
     return [step for step in _STEPS if arguments[step] is not None]
 
 
 def fuse_epilogue(graph: Editor, node: Node) -> Ref | None:
     (out,) = node.outputs
     for x, step, given in _readings(graph, graph.term(out)):
-        if not isinstance(x, Ref) or x.dtype is not out.dtype or not same_shape(x.shape, out.shape):
+        if not isinstance(x, Ref) or x.dtype is not out.dtype or x.shape != out.shape:
             continue
         source = x
-        while view := graph.sole_producer(source, *RESHAPES):
+        while view := graph.sole_producer(source, Trait.RESHAPE):
             source = view.arguments["input"]
-        product = graph.sole_producer(source, *_PRODUCTS)
-        if not product or graph.is_constant(source) or None in source.shape:
+        gemm = graph.sole_producer(source, Trait.EPILOGUE)
+        if not gemm or graph.is_constant(source):
             continue
-        arguments = _with_room_for(product, step)
+        arguments = _with_room_for(gemm, step)
         if arguments is None:
             continue
         if step != "activation" and not isinstance(given[step], float):
             given[step] = _operand_for(graph, given[step], x, source)
         if given[step] is not None:
-            fused = graph.call(product.op, source, **arguments | given | {"rounding": "eager"})
+            fused = graph.call(gemm.op, source, **arguments | given | {"rounding": "eager"})
             return graph.reshaped(fused, out.shape)
     return None
 
@@ -56,11 +56,11 @@ def _readings(graph: Editor, term: Term | None) -> Iterator[tuple[Any, str, dict
         yield x, "activation", {"activation": name, "activation_args": tuple(others)}
 
 
-def _with_room_for(product: Node, step: str) -> dict[str, Any] | None:
-    """The product's arguments, if the step can follow those that it has and each still round."""
-    arguments = dict(product.arguments)
-    steps, wide = steps_of(arguments), product.outputs[0].dtype is float32
-    takes_bias = product.op in ("linear", "quantized_linear") and arguments["bias"] is None
+def _with_room_for(gemm: Node, step: str) -> dict[str, Any] | None:
+    """The GEMM's arguments, if the step can follow those that it has and each still round."""
+    arguments = dict(gemm.arguments)
+    steps, wide = steps_of(arguments), gemm.outputs[0].dtype is float32
+    takes_bias = gemm.op in ("linear", "quantized_linear") and arguments["bias"] is None
     # A bias is added before the sum is rounded, which only float32 cannot tell.
     if wide and takes_bias and steps == ["add"] and isinstance(arguments["add"], Ref):
         return arguments | {"bias": arguments["add"], "add": None}
@@ -80,6 +80,6 @@ def _operand_for(graph: Editor, operand: Any, x: Ref, source: Ref) -> Ref | None
     last = slice(-len(shape), None)
     if x.shape == source.shape:
         return operand
-    if None not in shape and (not shape or x.shape[last] == source.shape[last]):
+    if not shape or x.shape[last] == source.shape[last]:
         return graph.reshaped(operand, shape)
     return graph.reshaped(operand, source.shape) if operand.shape == x.shape else None

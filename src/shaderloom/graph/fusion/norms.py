@@ -1,23 +1,20 @@
-"""RMSNorm written out, and batch_norm with constant statistics."""
+"""Decomposed RMSNorm, and batch_norm with constant statistics."""
 
 import math
 from typing import Any
 
 from shaderloom.core.dtypes import float32
-from shaderloom.graph.fusion.editor import Editor, same_shape
+from shaderloom.graph.fusion.editor import Editor
 from shaderloom.graph.fusion.epilogues import steps_of
 from shaderloom.graph.fusion.terms import ADD, CAST, DIV, MUL, Term, either_order
 from shaderloom.graph.ir import Node, Ref
-from shaderloom.graph.operators import internal_operator
-from shaderloom.ops.families.convolution import scale_and_shift
 from shaderloom.ops.families.normalization import normalize_last
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.shapes import Dims, as_sizes
 
-internal_operator(scale_and_shift)
 
-
-@internal_operator
+@operator(_traits=Trait.INTERNAL)
 def rms_norm_then_mul(
     input: Value, normalized_shape: Dims, weight: Value, eps: float | None
 ) -> Value:
@@ -83,7 +80,7 @@ def _mean_square_shape(graph: Editor, mean: Any, x: Ref) -> tuple[Any, ...]:
         return ()
     dims = sorted(dim % x.ndim for dim in as_sizes(node.arguments["dim"]))
     shape: tuple[Any, ...] = x.shape[x.ndim - len(dims) :]
-    if dims != list(range(x.ndim - len(dims), x.ndim)) or None in shape:
+    if dims != list(range(x.ndim - len(dims), x.ndim)):
         return ()
     counted = not quotient or quotient.operands[1] == math.prod(shape)
     return shape if counted and square.dtype is node.outputs[0].dtype is float32 else ()
@@ -97,7 +94,7 @@ def _weighted(graph: Editor, term: Term, out: Ref) -> Ref | None:
             continue
         sizes = norm.arguments["normalized_shape"]
         shape = sizes if isinstance(sizes, tuple) else (sizes,)
-        if x.dtype is factor.dtype is out.dtype and same_shape(weight.shape, shape):
+        if x.dtype is factor.dtype is out.dtype and weight.shape == shape:
             given = {**norm.arguments, "weight": graph.cast(weight, out.dtype)}
             return graph.call(
                 "rms_norm" if x.dtype is float32 else "rms_norm_then_mul", out, **given

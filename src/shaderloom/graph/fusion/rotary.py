@@ -4,16 +4,16 @@ from itertools import product
 from typing import Any
 
 from shaderloom.graph.fusion.chain_kernel import run_term
-from shaderloom.graph.fusion.editor import Editor, same_shape
+from shaderloom.graph.fusion.editor import Editor
 from shaderloom.graph.fusion.terms import ADD, MUL, Term, either_order
 from shaderloom.graph.ir import Node, Ref
-from shaderloom.graph.operators import internal_operator
 from shaderloom.ops.families import views
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.shapes import broadcast_to
 
 
-@internal_operator
+@operator(_traits=Trait.INTERNAL)
 def rotary(input: Value, cos: Value, signed_sin: Value) -> Value:
     """input * cos + (input with its halves swapped) * signed_sin."""
     # As in torch the result is laid out as the input is, so that attention can join its heads.
@@ -48,7 +48,7 @@ def fuse_rotary(graph: Editor, node: Node) -> Ref | None:
         for (x, cos), (rotated, sin) in product(either_order(plain), either_order(turned)):
             if (
                 all(_spans_rows(each, out) for each in (x, cos, sin))
-                and same_shape(x.shape, out.shape)
+                and x.shape == out.shape
                 and _is_rotation(graph, rotated, x)
             ):
                 half = x.shape[-1] // 2

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from shaderloom.core.dtypes import DType, bool_
-from shaderloom.graph.ir import Node, Ref, exact_key, leaves, map_leaves
-from shaderloom.graph.operators import blank, call_operator, find_operator
-from shaderloom.graph.sizes import Size
-from shaderloom.ops.families import elementwise, rows
+from shaderloom.core.errors import Error
+from shaderloom.core.sizes import Evaluator, Size
+from shaderloom.core.specs import dense_spec
+from shaderloom.graph.calls import View, trace
+from shaderloom.graph.ir import Node, arguments_key, map_refs
+from shaderloom.ops.families.rows import ROW_FAMILIES, ElementwiseRow, rows_of, with_rows
+from shaderloom.ops.planning.arguments import leaves
+from shaderloom.ops.planning.operator import Trait
 from shaderloom.ops.planning.plan import Plan, Value
-from shaderloom.ops.planning.strided import SCALAR
 
 CAST = "cast"
 ADD, MUL, DIV = "binary_add", "binary_mul", "binary_div"
@@ -55,28 +58,45 @@ class Tracer:
 
     def term(self, node: Node) -> Term | None:
         """What a node computes, if it is elementwise on floats and booleans alone."""
-        if not node.is_operator or "storage" in node.arguments:
-            return None
-        op = find_operator(node.op, self._plan.registry)
-        if node.op != "to" and op.definition.__module__ not in (
-            elementwise.__name__,
-            rows.__name__,
-        ):
+        if not node.operator or not node.matches(Trait.ELEMENTWISE) or "storage" in node.arguments:
             return None
         if any(isinstance(leaf, Size) for leaf in leaves(node.arguments)):
             return None
-        refs = list(dict.fromkeys(node.inputs))
-        plan = blank(self._plan)
         # Only having dimensions or none matters to an elementwise operator's choice of rows.
-        values = {ref: plan.empty((4,) * bool(ref.ndim), ref.dtype, "buffer") for ref in refs}
-        arguments = map_leaves(node.arguments, lambda x: values[x] if isinstance(x, Ref) else x)
-        key = (node.op, exact_key(arguments), *[refs.index(ref) for ref in node.inputs])
+        device = self._plan.capabilities
+        specs = {x: dense_spec((4,) * bool(x.ndim), x.dtype, "buffer", device) for x in node.inputs}
+        key = (node.operator, arguments_key(node.arguments), *map(specs.get, node.inputs))
         if key not in self._traced:
-            result = call_operator(plan, op, arguments)
-            assert isinstance(result, Value)
-            self._traced[key] = _dispatched(plan, result)
-        traced = self._traced[key]
-        return traced and substituted(traced, refs.__getitem__)
+            views = map_refs(node.arguments, lambda x: View(None, specs[x], specs[x].nbytes))
+            traced = trace(self._plan, node.operator, views, Evaluator({}))
+            self._traced[key] = _dispatched(traced.plan, traced.result)
+        term = self._traced[key]
+        return term and substituted(term, node.inputs.__getitem__)
+
+
+def added_rows(plan: Plan, names: Collection[str]) -> dict[str, dict[str, ElementwiseRow]]:
+    """Those of these terms' rows that are users', by family and name."""
+    return {
+        family: {
+            k: row
+            for k, row in rows_of(plan.registry, family).items()
+            if row.added and f"{family}_{k}" in names
+        }
+        for family in ROW_FAMILIES
+    }
+
+
+def _may_fuse(plan: Plan, family: str, name: str) -> bool:
+    """A user's row needs a compiler, which must take its expression in a standard template."""
+    row = rows_of(plan.registry, family)[name]
+    if not (row.fusable and row.added):
+        return row.fusable
+    try:
+        return row.parameters["chains"] and bool(
+            with_rows(plan.registry.first("chain"), {family: {name: row}})
+        )
+    except (Error, ImportError):
+        return False
 
 
 def _dispatched(plan: Plan, result: Value) -> Term | None:
@@ -84,19 +104,20 @@ def _dispatched(plan: Plan, result: Value) -> Term | None:
     made: dict[int, Term] = {}
     for each in plan.dispatches:
         kernel, tensors, values = each.kernel, each.tensors, each.values
-        if kernel.family not in ("unary", "binary", "where", "cast", "copy") or not all(
-            x.dtype.is_floating_point or x.dtype is bool_ for x in tensors.values()
-        ):
+        if not all(x.dtype.is_floating_point or x.dtype is bool_ for x in tensors.values()):
+            return None
+        if kernel.family in ROW_FAMILIES and _may_fuse(plan, kernel.family, str(kernel.axes["op"])):
+            row = f"{kernel.family}_{kernel.axes['op']}"
+        elif kernel.family in ("where", "cast", "copy"):
+            row = "where" if kernel.family == "where" else CAST
+        else:
             return None
         operands = [
-            float(values[f"{name}_scalar"])
-            if values[f"{name}_access"] == SCALAR
-            else made.get(tensors[name].slot, tensors[name].slot)
+            made.get(tensors[name].slot, tensors[name].slot)
+            if name not in each.dummies
+            else float(values[f"{name}_scalar"])
             for name in kernel.parameters["operands"]
         ]
         operands += [float(values[name]) for name in kernel.parameters["scalars"]]
-        row = "where" if kernel.family == "where" else CAST
-        if "op" in kernel.axes:
-            row = f"{kernel.family}_{kernel.axes['op']}"
         made[tensors["out"].slot] = Term(row, tuple(operands), tensors["out"].dtype)
     return made.get(result.slot)

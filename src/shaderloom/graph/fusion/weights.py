@@ -1,16 +1,17 @@
-"""Products with constant weights: they become linears, join, and get their weights packed once."""
+"""GEMMs with constant weights: they become linears, join, and get their weights packed once."""
 
-import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from shaderloom.core.dtypes import bfloat16, float32
-from shaderloom.graph.fusion.editor import RESHAPES, Editor, Rule
-from shaderloom.graph.ir import Node, Ref, exact_key
-from shaderloom.graph.sizes import evaluate
+from shaderloom.core.sizes import evaluate
+from shaderloom.graph.fusion.editor import Editor, Rule
+from shaderloom.graph.ir import Node, Ref
+from shaderloom.ops.planning.arguments import exact_key
+from shaderloom.ops.planning.operator import Trait
 
-_SECOND_FACTOR = {"matmul": "other", "mm": "mat2", "addmm": "mat2", "linear": "weight"}
+_SECOND_OPERAND = {"matmul": "other", "mm": "mat2", "addmm": "mat2", "linear": "weight"}
 _LINEARS = ("linear", "quantized_linear")
 # The arguments that have a row for each column of the result.
 _BY_COLUMN = ("weight", "scales", "zero_points", "weight_sums", "bias")
@@ -18,10 +19,10 @@ _BY_COLUMN = ("weight", "scales", "zero_points", "weight_sums", "bias")
 
 def as_linear(graph: Editor, node: Node) -> Ref | None:
     """Also takes a weight that was widened to float32 as it was, 16 bits wide."""
-    if node.op not in _SECOND_FACTOR:
+    if node.op not in _SECOND_OPERAND:
         return None
     given = dict(node.arguments)
-    factor = weight = given.pop(_SECOND_FACTOR[node.op])
+    operand = weight = given.pop(_SECOND_OPERAND[node.op])
     by_rows = node.op == "linear"
     while True:
         if source := graph.untransposed(weight):
@@ -32,7 +33,7 @@ def as_linear(graph: Editor, node: Node) -> Ref | None:
             break
     if weight.ndim != 2 or not graph.is_constant(weight):
         return None
-    mixed = weight.dtype is not factor.dtype
+    mixed = weight.dtype is not operand.dtype
     if node.op == "linear" and not mixed:
         return None
     if node.op == "addmm":
@@ -46,10 +47,10 @@ def as_linear(graph: Editor, node: Node) -> Ref | None:
 def _bindable(graph: Editor, refs: Sequence[Ref]) -> bool:
     """Whether tensors fit one binding together, at the greatest sizes that are known."""
     sizes = {each.name: each.max or each.example for each in graph.ir.symbols}
-    count = sum(math.prod(evaluate(n, sizes) for n in ref.shape if n is not None) for ref in refs)
+    count = sum(evaluate(ref.size, sizes) for ref in refs)
     return (
         count * graph.plan.capabilities.physical_dtype(refs[0].dtype).itemsize
-        <= graph.plan.most_bytes
+        <= graph.plan.max_bytes
     )
 
 
@@ -108,7 +109,7 @@ def _epilogues_save_more(
             ref = user.outputs[0]
             if graph.term(ref):
                 last = ref
-            elif last or user.op not in RESHAPES:
+            elif last or not user.matches(Trait.RESHAPE):
                 break
         return last
 

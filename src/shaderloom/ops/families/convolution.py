@@ -1,34 +1,31 @@
-"""conv2d, on the matrix product or depthwise; and inference batch_norm."""
+"""conv2d, as an implicit GEMM or depthwise; and inference batch_norm."""
 
 import math
 from typing import Any
 
 from shaderloom.core.dtypes import float32
 from shaderloom.core.errors import ArgumentError, UnsupportedError
-from shaderloom.core.specs import Shape, ceil_div
+from shaderloom.core.specs import Shape
 from shaderloom.ops.families import views
 from shaderloom.ops.families.creation import filled
-from shaderloom.ops.families.epilogue import Epilogue, dummy_bindings, takes_epilogue
+from shaderloom.ops.families.epilogue import Epilogue, gemm_operator
 from shaderloom.ops.families.gemm import (
     in_storage_of,
     multiply,
-    output_selectors,
     require_floats,
     rounds_to_bfloat16,
 )
 from shaderloom.ops.families.gemm_operands import Matrices, Patches
 from shaderloom.ops.families.maps import convert, dense, storage_for_rows
 from shaderloom.ops.families.windows import Window, pair
-from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.shapes import Dims, broadcast_to
 
-_DEPTHWISE_GROUP = 128
 _MAX_DEPTHWISE_TAPS = 1 << 12
 
 
-@operator
-@takes_epilogue
+@gemm_operator
 def conv2d(
     input: Value,
     weight: Value,
@@ -107,20 +104,16 @@ def depthwise(
 ) -> Value:
     plan, channels, pixels = x.device, weight.shape[0], math.prod(shape[-2:])
     out = plan.empty(shape, x.dtype, storage_for_rows(shape, pixels, x, weight))
-    source = dense(x, out.storage)
-    texels = x.shape[0] * channels * ceil_div(pixels, 4)
-    plan.dispatch(
-        epilogue.kernel(plan.kernel("depthwise", **output_selectors(out))),
-        ceil_div(texels, _DEPTHWISE_GROUP),
-        x=source,
+    launched = plan.launch(
+        "depthwise",
+        {},
+        x=dense(x, out.storage),
         weight=dense(weight, out.storage),
-        texels=texels,
-        image_sizes=[*x.shape[2:], shape[-1]],
-        multiplier=channels // x.shape[1],
         rounds_operands=rounds,
         **window.arguments(),
-        **dummy_bindings(source) | epilogue.arguments(out, (x.shape[0], 1, channels, pixels)),
+        **epilogue.arguments(out, (x.shape[0], 1, channels, pixels)),
     )
+    epilogue.customize(launched.dispatch, plan)
     return out
 
 
@@ -159,6 +152,7 @@ def batch_norm(
     return in_storage_of(input, convert(views.reshape(out, input.shape), dtype))
 
 
+@operator(_traits=Trait.INTERNAL)
 def scale_and_shift(
     running_mean: Value, running_var: Value, weight: Value | None, bias: Value | None, eps: float
 ) -> tuple[Value, Value]:

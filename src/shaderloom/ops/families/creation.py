@@ -6,13 +6,15 @@ from typing import Any
 
 from shaderloom.core.dtypes import DType, bool_, float32, int64
 from shaderloom.core.errors import ArgumentError
+from shaderloom.core.sizes import combine, minimum
 from shaderloom.core.specs import STORAGES, Shape
 from shaderloom.ops.families.maps import convert, copy, fitting_storage, launch_map
-from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Number, Plan, Value
 from shaderloom.ops.planning.promotion import (
     cast_scalar,
     checked_scalar,
+    is_integer,
     require_held,
     require_operator_dtype,
     scalar_dtype,
@@ -25,11 +27,8 @@ def _generate(
 ) -> Value:
     require_operator_dtype(dtype)
     out = plan.empty(shape, dtype, fitting_storage(plan, shape, dtype, storage))
-    physical = out.spec.physical
-    kernel = plan.kernel(
-        "generate", op=op, dtype=physical, logical_dtype=dtype, storage=out.storage
-    )
-    launch_map(kernel, {}, out, {k: require_held(v, physical) for k, v in scalars.items()})
+    held = {name: require_held(each, out.spec.physical) for name, each in scalars.items()}
+    launch_map("generate", {"op": op}, {}, out, **held)
     return convert(out, dtype, storage) if storage == "texture2d" else out
 
 
@@ -44,7 +43,7 @@ def filled(plan: Plan, shape: Shape, value: Number, dtype: DType, storage: str) 
     return _generate(plan, "full", shape, dtype, storage, {"value": convert_scalar(value, dtype)})
 
 
-@operator
+@operator(_traits=Trait.FILLS)
 def full(
     size: Dims,
     fill_value: Number,
@@ -58,7 +57,7 @@ def full(
     return filled(device, as_sizes(size), fill_value, chosen, storage)
 
 
-@operator
+@operator(_traits=Trait.FILLS)
 def full_like(
     input: Value,
     fill_value: Number,
@@ -77,7 +76,7 @@ def _shape_of(listed: tuple[Any, ...], named: Dims | None) -> Shape:
         raise ArgumentError("It takes one size, as integers or as a list of them.")
     size = listed or (named,)
     shape = tuple(size[0]) if len(size) == 1 and isinstance(size[0], list | tuple) else size
-    if not all(isinstance(each, int) for each in shape):
+    if not all(map(is_integer, shape)):
         raise ArgumentError(f"A shape is made of integers, and this is {shape}.")
     return shape
 
@@ -106,7 +105,7 @@ def ones(
     return full(_shape_of(sizes, size), 1.0, dtype=dtype, device=device, storage=storage)
 
 
-@operator
+@operator(_traits=Trait.FILLS)
 def scalar_tensor(
     s: Number, *, dtype: Any = None, device: Any = None, storage: str = "buffer"
 ) -> Value:
@@ -127,21 +126,22 @@ def arange(
     """start, start + step, ... up to but not including end."""
     if end is None:
         start, end = 0, start
-    whole = all(isinstance(each, int) for each in (start, end, step))
+    whole = all(map(is_integer, (start, end, step)))
     chosen = (int64 if whole else float32) if dtype is None else device.dtype(dtype)
     if chosen is bool_:
         raise ArgumentError("It cannot make booleans.")
-    if not (math.isfinite(start) and math.isfinite(end)) or math.isnan(step):
+    if not (abs(start) < math.inf and abs(end) < math.inf and step == step):
         raise ArgumentError(f"The range from {start} to {end} by {step} is not finite.")
-    if not step or (end != start and (end > start) != (step > 0)):
+    if not step or (end < start if step > 0 else end > start):
         raise ArgumentError(f"A step of {step} does not lead from {start} to {end}.")
     if chosen is int64:
         # For this dtype alone, ATen drops the fractions before it counts.
         start, end, step = (checked_scalar(each, int64) for each in (start, end, step))
         if not step:
             raise ArgumentError("For int64 the step must be at least 1 in size.")
-    steps = -((start - end) // step) if chosen is int64 else (end - start) / step
-    count = math.ceil(min(steps, 2**63))
+    span = end - start if is_integer(end) and is_integer(start) else combine("real+", end, -start)
+    count: Any = -(-span // step) if whole or chosen is int64 else combine("real/", span, step)
+    count = count if whole or chosen is int64 else combine("ceil", minimum(count, 2**63))
 
     if chosen.is_floating_point:
         scalars = {"start": cast_scalar(start, float32), "step": cast_scalar(step, float32)}
@@ -149,12 +149,12 @@ def arange(
     else:
         first, stride = (cast_scalar(checked_scalar(v, int64), chosen) for v in (start, step))
         scalars = {"start": first, "step": stride, "start_tail": 0, "step_tail": 0}
-        if chosen is int64 and count:
+        if chosen is int64 and count > 0:
             require_held(first + (count - 1) * stride, device.capabilities.physical_dtype(int64))
     return _generate(device, "arange", (count,), chosen, storage, scalars)
 
 
-@operator
+@operator(_traits=Trait.ELEMENTWISE)
 def to(
     input: Value,
     dtype: Any = None,
@@ -172,13 +172,13 @@ def to(
     return clone(result) if copy and result is input else result
 
 
-@operator
+@operator(_traits=Trait.MOVES)
 def clone(input: Value) -> Value:
     """A contiguous copy."""
     return copy(input)
 
 
-@operator
+@operator(_traits=Trait.MOVES)
 def contiguous(input: Value) -> Value:
     """The tensor in row-major order from the start of its memory, as `dispatch` needs it."""
     return input if input.spec.is_dense else copy(input)

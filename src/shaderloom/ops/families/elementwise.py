@@ -7,19 +7,22 @@ from shaderloom.core.errors import ArgumentError
 from shaderloom.ops.families.creation import fill_scalar, filled
 from shaderloom.ops.families.maps import convert, copy, map_operands
 from shaderloom.ops.families.rows import binary, refuse_inplace, unary
-from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Number, Value
 from shaderloom.ops.planning.promotion import cast_scalar, checked_scalar, result_type
 
+_elementwise = operator(_traits=Trait.ELEMENTWISE)
+_filling = operator(_traits=Trait.ELEMENTWISE | Trait.FILLS)
 
-@operator
+
+@_elementwise
 def add(input: Value | Number, other: Value | Number, *, alpha: Number = 1) -> Value:
     """input + alpha * other."""
     _check_alpha(input, other, alpha)
     return binary("add", input, other, alpha=alpha)
 
 
-@operator
+@_elementwise
 def sub(input: Value | Number, other: Value | Number, *, alpha: Number = 1) -> Value:
     """input - alpha * other."""
     if bool_ in (result_type(input), result_type(other)):
@@ -41,7 +44,7 @@ def _check_alpha(a: Value | Number, b: Value | Number, alpha: Number) -> None:
         raise ArgumentError(f"For {dtype} operands alpha must be an integer, not {alpha}.")
 
 
-@operator
+@_elementwise
 def div(input: Value | Number, other: Value | Number, *, rounding_mode: str | None = None) -> Value:
     """input / other; with a rounding mode of "trunc" or "floor", a whole number."""
     rows = {None: "div", "trunc": "div_trunc", "floor": "floor_divide"}
@@ -57,13 +60,13 @@ def div(input: Value | Number, other: Value | Number, *, rounding_mode: str | No
     return binary(rows[rounding_mode], input, other)
 
 
-@operator
+@_elementwise
 def floor_divide(input: Value | Number, other: Value | Number) -> Value:
     """input / other, rounded down."""
     return div(input, other, rounding_mode="floor")
 
 
-@operator
+@_elementwise
 def pow(input: Value | Number, exponent: Value | Number) -> Value:
     """input to the power of exponent."""
     dtype = result_type(input, exponent)
@@ -92,13 +95,13 @@ def pow(input: Value | Number, exponent: Value | Number) -> Value:
     return binary("pow", x, exponent if dtype is float32 else checked_scalar(exponent, dtype))
 
 
-@operator
+@_elementwise
 def gt(input: Value | Number, other: Value | Number) -> Value:
     """input > other."""
     return binary("lt", other, input)
 
 
-@operator
+@_elementwise
 def ge(input: Value | Number, other: Value | Number) -> Value:
     """input >= other."""
     return binary("le", other, input)
@@ -109,37 +112,37 @@ def _logical(op: str, a: Value | Number, b: Value | Number) -> Value:
     return binary(op, *truths)
 
 
-@operator
+@_elementwise
 def logical_and(input: Value | Number, other: Value | Number) -> Value:
     """Whether both are not zero."""
     return _logical("bitwise_and", input, other)
 
 
-@operator
+@_elementwise
 def logical_or(input: Value | Number, other: Value | Number) -> Value:
     """Whether either is not zero."""
     return _logical("bitwise_or", input, other)
 
 
-@operator
+@_elementwise
 def logical_xor(input: Value | Number, other: Value | Number) -> Value:
     """Whether exactly one is not zero."""
     return _logical("bitwise_xor", input, other)
 
 
-@operator
+@_elementwise
 def logical_not(input: Value) -> Value:
     """Whether each element is zero."""
     return binary("eq", input, False)
 
 
-@operator
+@_elementwise
 def bitwise_not(input: Value) -> Value:
     """~input."""
     return logical_not(input) if input.dtype is bool_ else unary("bitwise_not", input)
 
 
-@operator
+@_elementwise
 def round(input: Value, *, decimals: int = 0) -> Value:
     """Round to the nearest multiple of 10 ** -decimals, ties to even."""
     if not decimals:
@@ -152,7 +155,7 @@ def round(input: Value, *, decimals: int = 0) -> Value:
     return convert(binary(back, whole, scale), input.dtype)
 
 
-@operator
+@_elementwise
 def gelu(input: Value, approximate: str = "none") -> Value:
     """The Gaussian error linear unit; with approximate="tanh", its tanh form."""
     if approximate not in ("none", "tanh"):
@@ -160,7 +163,7 @@ def gelu(input: Value, approximate: str = "none") -> Value:
     return unary("gelu" if approximate == "none" else "gelu_tanh", input)
 
 
-@operator
+@_filling
 def hardtanh(
     input: Value, min_val: Number = -1.0, max_val: Number = 1.0, inplace: bool = False
 ) -> Value:
@@ -175,7 +178,7 @@ def hardtanh(
     return unary("hardtanh", input, min_val=min_val, max_val=max_val)
 
 
-@operator
+@_filling
 def clamp(
     input: Value, min: Value | Number | None = None, max: Value | Number | None = None
 ) -> Value:
@@ -187,7 +190,7 @@ def clamp(
     if dtype is bool_ and not any(isinstance(each, Value) for each in limits.values()):
         raise ArgumentError("It does not take a boolean tensor with boolean limits.")
     x = convert(input, dtype)
-    if isinstance(min, Number) and isinstance(max, Number):
+    if not isinstance(min, Value | None) and not isinstance(max, Value | None):
         return unary("hardtanh", x, min_val=min, max_val=max)
     for op, limit in limits.items():
         x = binary(
@@ -198,7 +201,7 @@ def clamp(
     return x
 
 
-@operator
+@_filling
 def where(condition: Value, input: Value | Number, other: Value | Number) -> Value:
     """input where the condition holds, else other."""
     if condition.dtype is not bool_ and condition.dtype != "uint8":
@@ -210,7 +213,7 @@ def where(condition: Value, input: Value | Number, other: Value | Number) -> Val
     return map_operands("where", {"condition": convert(condition, bool_), "a": a, "b": b}, dtype)
 
 
-@operator
+@_filling
 def masked_fill(input: Value, mask: Value, value: Value | Number) -> Value:
     """input, with value where the mask holds."""
     if mask.dtype is not bool_:

@@ -1,4 +1,4 @@
-"""What is fused after a product, and the arguments with which gemm/epilogue.glsl does it."""
+"""What is fused after a GEMM, and the arguments with which gemm/epilogue.glsl does it."""
 
 import inspect
 import math
@@ -13,29 +13,25 @@ from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.core.specs import Shape
 from shaderloom.ops.families import views
 from shaderloom.ops.families.maps import convert, copy, in_storage
-from shaderloom.ops.families.rows import ElementwiseRow, rows_of, unary_scalars
-from shaderloom.ops.planning.operator import Definition
-from shaderloom.ops.planning.plan import Number, Plan, Value
+from shaderloom.ops.families.rows import ElementwiseRow, rows_of, unary_scalars, with_rows
+from shaderloom.ops.planning.operator import Definition, Trait, operator
+from shaderloom.ops.planning.plan import Dispatch, Number, Plan, Value
 from shaderloom.ops.planning.promotion import cast_scalar, promote_types
 from shaderloom.ops.planning.shapes import broadcast_to
-from shaderloom.registry import Kernel
-from shaderloom.standard import rebuilt
 
-_ABSENT, _SCALAR, _BY_TEXEL, _BY_ELEMENT, _BY_CHANNEL = range(5)
 _OPERANDS = ("bias", "mul", "add")
 
 
 def activations(plan: Plan) -> dict[str, ElementwiseRow]:
-    """The rows of the `unary` family that the products were built with."""
-    kernel = plan.kernel("gemm_merge", dtype=float32, storage="buffer")
-    built = {constant.name for constant in kernel.interface.constants}
-    rows = rows_of(plan.registry, "unary")
-    return {name: row for name, row in rows.items() if f"applies_{name}" in built}
+    """The rows of the `unary` family that an epilogue can apply."""
+    rows = rows_of(plan.registry, "unary").items()
+    floats = {k: r for k, r in rows if r.parameters["float"] and not r.parameters["result_dtype"]}
+    return {name: row for name, row in floats.items() if len(row.parameters["scalars"]) <= 2}
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    """expression(activation(alpha * product + beta * bias) * mul + add)."""
+    """expression(activation(alpha * A B + beta * bias) * mul + add)."""
 
     activation: str | None = None
     activation_args: Sequence[Number] = ()
@@ -66,16 +62,20 @@ class Epilogue:
         return replace(self, **spread)
 
     def columns(self, start: int, end: int) -> Self:
-        """The epilogue of a product that makes only these columns of the result."""
+        """The epilogue of a GEMM that makes only these columns of the result."""
         cut: dict[str, Any] = {k: views.slice(v, -1, start, end) for k, v in self.tensors.items()}
         if self.expression is not None and start:
             cut["expression"] = re.sub(r"\bcolumn\b", f"(column + {start}u)", self.expression)
         return replace(self, **cut)
 
-    def kernel(self, kernel: Kernel) -> Kernel:
-        if self.expression is None:
-            return kernel
-        return rebuilt(kernel.name, {"expression": self.expression}, {})
+    def customize(self, dispatch: Dispatch, plan: Plan) -> None:
+        """Build a dispatch's kernel again, if the epilogue has GLSL that it lacks."""
+        name = self.activation or ""
+        variables = {} if self.expression is None else {"expression": self.expression}
+        row = activations(plan)[name] if name else None
+        added = {name: row} if row and (row.added or not row.fusable) else {}
+        dispatch.kernel = with_rows(dispatch.kernel, {"unary": added}, **variables)
+        dispatch.values |= {f"applies_{name}": True} if name else {}
 
     def arguments(self, out: Value, sizes: Shape) -> dict[str, Any]:
         """`sizes` reads the result as (outer batches, inner batches, rows, columns)."""
@@ -85,31 +85,26 @@ class Epilogue:
             "rows": rows,
             "columns": columns,
             "inner_batches": inner,
-            "whole_texels": columns % 4 == 0,
             "rounds_steps": self.rounding == "eager" and out.dtype is not float32,
             "alpha": cast_scalar(self.alpha, float32),
             "beta": cast_scalar(self.beta, float32),
-            **self._activation(out.device, out.dtype),
+            "activation_scalars": self._activation_scalars(out.device, out.dtype),
         }
         for name in _OPERANDS:
-            operand, access, offset, stride = getattr(self, name), _ABSENT, 0, 0
+            operand, access, stride = getattr(self, name), "ABSENT", 0
             if isinstance(operand, Value):
-                arguments[name], access, stride = _reach(operand, out.storage, sizes)
-                offset = arguments[name].spec.offset
+                arguments[name], access, stride = _access(operand, out.storage, sizes)
             elif operand is not None:
-                # As in ATen, a factor keeps float32's precision and a term is rounded first.
-                number = cast_scalar(operand, float32 if name == "mul" else out.dtype)
-                access, (offset,) = _SCALAR, struct.unpack("I", struct.pack("f", number))
-            arguments |= {
-                f"{name}_access": access,
-                f"{name}_offset": offset,
-                f"{name}_stride": stride,
-            }
+                # As in ATen, a multiplier keeps float32's precision and an addend is rounded first.
+                number = float(cast_scalar(operand, float32 if name == "mul" else out.dtype))
+                (arguments[f"{name}_offset"],) = struct.unpack("I", struct.pack("f", number))
+                access = "SCALAR"
+            arguments |= {f"{name}_access": access, f"{name}_stride": stride}
         return arguments
 
-    def _activation(self, plan: Plan, dtype: DType) -> dict[str, Any]:
+    def _activation_scalars(self, plan: Plan, dtype: DType) -> list[Number]:
         if self.activation is None:
-            return {"activation_scalars": [0.0, 0.0]}
+            return [0.0, 0.0]
         rows = activations(plan)
         if not (row := rows.get(self.activation)):
             raise ArgumentError(
@@ -120,12 +115,11 @@ class Epilogue:
         if len(given) > len(names):
             raise ArgumentError(f"activation_args of {self.activation} are {names}, not {given}.")
         scalars = unary_scalars(row, dtype, dict(zip(names, given, strict=False)))
-        padded = [*scalars.values(), 0.0, 0.0][:2]
-        return {f"applies_{self.activation}": True, "activation_scalars": padded}
+        return [*scalars.values(), 0.0, 0.0][:2]
 
 
-def takes_epilogue(definition: Definition) -> Definition:
-    """Spell an operator's `**epilogue` out in its signature, which checks and documents them."""
+def gemm_operator(definition: Definition) -> Definition:
+    """Publish an operator with its `**epilogue` spelt out in its signature, for checks and docs."""
     signature = inspect.signature(definition)
     fused = [
         inspect.Parameter(
@@ -136,25 +130,20 @@ def takes_epilogue(definition: Definition) -> Definition:
     ]
     own = list(signature.parameters.values())[:-1]
     definition.__signature__ = signature.replace(parameters=own + fused)  # type: ignore[attr-defined]
-    return definition
+    return operator(_traits=Trait.EPILOGUE)(definition)
 
 
-def dummy_bindings(unread: Value) -> dict[str, Value]:
-    """Memory for the bindings of absent operands, which are never read."""
-    return dict.fromkeys(_OPERANDS, unread)
-
-
-def _reach(x: Value, storage: str, sizes: Shape) -> tuple[Value, int, int]:
+def _access(x: Value, storage: str, sizes: Shape) -> tuple[Value, str, int]:
     """Return the operand to bind, its access and its stride."""
     outer, inner, rows, columns = sizes
     x = in_storage(x, storage)
     by_channel = views.reshaped_strides(x, (outer, inner * rows, columns))
     if by_channel and (outer == 1 or not by_channel[0]) and (columns == 1 or not by_channel[2]):
-        return x.bindable(), _BY_CHANNEL, by_channel[1]
-    lines = math.prod(sizes[:3])
-    strides = views.reshaped_strides(x, (lines, columns))
+        return x.bindable(), "BY_CHANNEL", by_channel[1]
+    all_rows = math.prod(sizes[:3])
+    strides = views.reshaped_strides(x, (all_rows, columns))
     if strides is None or (columns > 1 and strides[1] != 1):
         x, strides = copy(x), [columns, 1]
-    stride = strides[0] if lines > 1 else 0
+    stride = strides[0] if all_rows > 1 else 0
     aligned = columns % 4 == stride % 4 == x.spec.offset % 4 == 0
-    return x.bindable(), _BY_TEXEL if aligned else _BY_ELEMENT, stride
+    return x.bindable(), "BY_VEC4" if aligned else "BY_ELEMENT", stride

@@ -8,21 +8,19 @@ import numpy as np
 
 from shaderloom.core.dtypes import bool_, int32, int64, uint8
 from shaderloom.core.errors import ArgumentError, IndexOutOfRangeError, UnsupportedError
-from shaderloom.core.specs import Shape, ceil_div, contiguous_strides
+from shaderloom.core.specs import Shape, contiguous_strides
 from shaderloom.ops.families import views
 from shaderloom.ops.families.creation import arange, filled
 from shaderloom.ops.families.elementwise import where
-from shaderloom.ops.families.maps import convert, fitting_storage
+from shaderloom.ops.families.maps import convert, fitting_storage, parameters_of
 from shaderloom.ops.families.movement import cat
 from shaderloom.ops.families.reductions import cumsum
 from shaderloom.ops.families.rows import binary
-from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
-from shaderloom.ops.planning.promotion import result_type
+from shaderloom.ops.planning.promotion import is_integer, result_type
 from shaderloom.ops.planning.shapes import wrap_dim
-from shaderloom.ops.planning.strided import BY_ELEMENT, BY_TEXEL, strided_arguments, strided_rank
-
-_GROUP = 128
+from shaderloom.ops.planning.strided import strided_arguments, strided_rank
 
 
 def require_index(index: Value) -> None:
@@ -40,33 +38,26 @@ def _pick(first: Value, index: Value, size: int, step: int, *, from_end: bool = 
     # Positions along a new first dimension: all that the kernel may read.
     reach = first.strided((size, *shape), (step, *first.spec.strides))
     pieces, slices = [reach.bindable()], size
-    if pieces[0].window and pieces[0].window[1] > plan.most_bytes:
-        slices = max(plan.most_bytes // 2 // max(abs(step) * first.spec.physical.itemsize, 1), 1)
+    if pieces[0].byte_range and pieces[0].byte_range[1] > plan.max_bytes:
+        slices = max(plan.max_bytes // 2 // max(abs(step) * first.spec.physical.itemsize, 1), 1)
         pieces = [piece.bindable() for piece in views.split(reach, slices)]
 
     out = plan.empty(shape, dtype, first.storage)
-    kernel = plan.kernel("gather", dtype=first.spec.physical, storage=first.storage)
-    index, max_rank = index.bindable(), kernel.parameters["max_rank"]
+    index, max_rank = index.bindable(), parameters_of(plan, "gather")["max_rank"]
     for number, piece in enumerate(pieces):
         operands = {"x": piece.strided(shape, first.spec.strides), "index": index}
         if strided_rank(shape, operands) > max_rank:
-            raise UnsupportedError(f"It cannot walk more than {max_rank} unmergeable dimensions.")
+            raise UnsupportedError(f"It cannot index more than {max_rank} unmergeable dimensions.")
         arguments = strided_arguments(shape, operands, max_rank)
-        one_index_a_texel = arguments["whole_rows"] and arguments["index_strides"][0] == 0
-        by_texel = one_index_a_texel and arguments["x_access"] != BY_ELEMENT and step % 4 == 0
-        arguments |= {"x_access": BY_TEXEL if by_texel else BY_ELEMENT, "index_access": BY_ELEMENT}
-        plan.dispatch(
-            kernel,
-            ceil_div(out.size, 4 * _GROUP),
-            out=out,
-            index_words=index.spec.physical.itemsize // 4,
-            step=step,
-            least=-size if from_end else 0,
-            size=size,
-            first_slice=number * slices,
-            slices=piece.shape[0],
-            **arguments,
-        )
+        one_index_a_vec4 = arguments["whole_rows"] and arguments["index_strides"][0] == 0
+        by_vec4 = one_index_a_vec4 and arguments["x_access"] != "BY_ELEMENT" and step % 4 == 0
+        arguments |= {
+            "x_access": "BY_VEC4" if by_vec4 else "BY_ELEMENT",
+            "index_access": "BY_ELEMENT",
+        }
+        arguments |= {"first_slice": number * slices, "slices": piece.shape[0]}
+        least = -size if from_end else 0
+        plan.launch("gather", {}, out=out, step=step, least=least, size=size, **arguments)
     return out
 
 
@@ -86,7 +77,7 @@ def _take(x: Value, dim: int, index: Value, *, from_end: bool = False) -> Value:
     return _pick(first, spread, x.shape[dim], own[dim], from_end=from_end)
 
 
-@operator
+@operator(_traits=Trait.MOVES)
 def embedding(
     input: Value,
     weight: Value,
@@ -106,7 +97,7 @@ def embedding(
     return _take(weight, 0, input)
 
 
-@operator
+@operator(_traits=Trait.MOVES)
 def index_select(input: Value, dim: int, index: Value) -> Value:
     """The slices along a dimension that a vector names."""
     dim = wrap_dim(dim, input.ndim)
@@ -117,7 +108,7 @@ def index_select(input: Value, dim: int, index: Value) -> Value:
     return _take(input, dim, views.reshape(index, index.size))
 
 
-@operator
+@operator(_traits=Trait.MOVES)
 def gather(input: Value, dim: int, index: Value, *, sparse_grad: bool = False) -> Value:
     """out[i][j] = input[index[i][j]][j] for dim 0, and likewise for the others."""
     dim = wrap_dim(dim, input.ndim)
@@ -135,7 +126,7 @@ def gather(input: Value, dim: int, index: Value, *, sparse_grad: bool = False) -
     return _pick(first, picks, x.shape[dim], x.spec.strides[dim]).strided(index.shape)
 
 
-@operator
+@operator(_traits=Trait.MOVES)
 def index(input: Value, indices: Sequence[Value | None]) -> Value:
     """Advanced indexing: an integer tensor, a mask or None for the leading dimensions."""
     if sum(map(_dims_used, indices)) > input.ndim or all(each is None for each in indices):
@@ -195,7 +186,7 @@ def _true_coordinates(mask: Value, sizes: Shape) -> list[Value]:
     return [found // step % size for step, size in zip(steps, mask.shape, strict=True)]
 
 
-@operator
+@operator(_traits=Trait.STRIDED_VIEW)
 def getitem(input: Value, key: Sequence[Any]) -> Value:
     """input[key], with integers, slices, None, an ellipsis, lists, integer tensors and masks."""
     parts = [_listed(input, p) if isinstance(p, bool | list | tuple) else p for p in key]
@@ -212,11 +203,11 @@ def getitem(input: Value, key: Sequence[Any]) -> Value:
             x = views.unsqueeze(x, dim)
             indices.append(None)
         elif isinstance(part, slice):
-            if not all(isinstance(n, int | None) for n in (part.start, part.stop, part.step)):
+            if not all(n is None or is_integer(n) for n in (part.start, part.stop, part.step)):
                 raise ArgumentError("The start, stop and step of a slice are Python integers.")
             x = views.slice(x, dim, part.start, part.stop, 1 if part.step is None else part.step)
             indices.append(None)
-        elif isinstance(part, int):
+        elif is_integer(part):
             x = views.select(x, dim, part)
         elif not isinstance(part, Value):
             raise ArgumentError(f"{part!r} is not an integer, a slice, a list or a tensor.")
@@ -231,7 +222,7 @@ def getitem(input: Value, key: Sequence[Any]) -> Value:
 def _listed(like: Value, positions: Any) -> Value:
     """Make an index or a mask of a short Python list, on the device."""
     plan, leaves = like.device, np.array(positions, object)
-    if not all(isinstance(each, int) for each in leaves.flat):
+    if not all(map(is_integer, leaves.flat)):
         raise ArgumentError("A list that indexes must hold integers or booleans, in equal rows.")
     if not leaves.size:
         return plan.empty(leaves.shape, int32, "buffer")

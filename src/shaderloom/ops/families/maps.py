@@ -1,28 +1,15 @@
 """Launchers of the elementwise template: maps, casts and copies."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from shaderloom.core.dtypes import OPERATOR_DTYPES, DType
-from shaderloom.core.specs import Shape, ceil_div, dense_spec
-from shaderloom.ops.planning.plan import Number, Plan, Value
+from shaderloom.core.errors import ArgumentError
+from shaderloom.core.specs import Shape, dense_spec
+from shaderloom.ops.planning.plan import Launched, Number, Plan, Value
 from shaderloom.ops.planning.promotion import require_held, require_operator_dtype
 from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to, coalesce, without_repeats
-from shaderloom.ops.planning.strided import (
-    BY_ELEMENT,
-    BY_TEXEL,
-    DENSE,
-    SCALAR,
-    strided_arguments,
-    strided_rank,
-)
-from shaderloom.registry import Kernel
-
-_GROUP = 128
-_TRANSPOSE_TILE = (8, 16)
-# From this many elements on a GPU is full, and each invocation gains by loading 32 bytes.
-_LARGE = 1 << 20
+from shaderloom.ops.planning.strided import strided_arguments, strided_rank
 
 
 def common_storage(plan: Plan, shape: Shape, dtype: DType, *operands: Value | Number) -> str:
@@ -42,7 +29,7 @@ def fitting_storage(plan: Plan, shape: Shape, dtype: DType, storage: str) -> str
 
 
 def storage_for_rows(shape: Shape, columns: int, *operands: Value) -> str:
-    """A texture if the first operand is one, rows are whole texels, and everything fits."""
+    """A texture if the first operand is one, rows are whole vec4s, and everything fits."""
     first = operands[0]
     if first.storage == "buffer" or columns % 4:
         return "buffer"
@@ -51,11 +38,17 @@ def storage_for_rows(shape: Shape, columns: int, *operands: Value) -> str:
     return "buffer" if "buffer" in fits else "texture"
 
 
+def parameters_of(plan: Plan, family: str) -> Mapping[str, Any]:
+    """The template parameters of a family, for those that all of its variants share."""
+    return plan.registry.first(family).parameters
+
+
 def map_operands(
     family: str,
     operands: Mapping[str, Value | Number],
     dtype: DType,
     scalars: Mapping[str, Number] | None = None,
+    result_dtype: DType | None = None,
     **selectors: Any,
 ) -> Value:
     """Broadcast the operands, convert the tensors to `dtype`, and run one row of a family."""
@@ -63,52 +56,38 @@ def map_operands(
     plan = next(iter(tensors.values())).device
     shape = broadcast_shapes(*(each.shape for each in tensors.values()))
     storage = common_storage(plan, shape, dtype, *tensors.values())
-    physical = plan.capabilities.physical_dtype(dtype)
-    if family != "where":
-        selectors["logical_dtype"] = dtype
-    kernel = plan.kernel(family, dtype=physical, storage=storage, **selectors)
-
     views = {
         name: broadcast_to(
             convert(each, each.dtype if name == "condition" else dtype, storage), shape
         )
         for name, each in tensors.items()
     }
-    values: dict[str, Any] = dict(scalars or {})
-    for name, each in operands.items():
-        if name != "condition":
-            values[f"{name}_scalar"] = 0 if isinstance(each, Value) else each
-    for each in values.values():
-        require_held(each, physical)
-    out = plan.empty(shape, kernel.parameters["result_dtype"] or dtype, storage)
-    for name in operands.keys() - tensors.keys():
-        # The binding is never read, but needs some memory of the right kind.
-        dummy = next((v for key, v in views.items() if key != "condition"), None)
-        values[name] = plan.empty((1,), dtype, storage) if dummy is None else dummy.bindable()
-        values |= {f"{name}_access": SCALAR, f"{name}_offset": 0, f"{name}_strides": [0] * 4}
-    launch_map(kernel, views, out, values)
+    numbers: dict[str, Any] = {f"{k}_scalar": x for k, x in operands.items() if k not in tensors}
+    numbers |= scalars or {}
+    for each in numbers.values():
+        require_held(each, plan.capabilities.physical_dtype(dtype))
+    accesses = {f"{name}_access": "SCALAR" for name in operands if name not in tensors}
+    out = plan.empty(shape, result_dtype or dtype, storage)
+    launch_map(family, selectors, views, out, **numbers, **accesses)
     return out
 
 
 def launch_map(
-    kernel: Kernel, views: Mapping[str, Value], out: Value, values: Mapping[str, Any]
-) -> None:
+    family: str,
+    selectors: Mapping[str, Any],
+    views: Mapping[str, Value],
+    out: Value,
+    /,
+    **values: Any,
+) -> Launched | None:
+    """Run a kernel over views that have the shape of `out`, which is dense."""
     if not out.size:
-        return
-    max_rank = kernel.parameters["max_rank"]
+        return None
+    max_rank = parameters_of(out.device, family)["max_rank"]
     if strided_rank(out.shape, views) > max_rank:
         views = {name: dense(view) for name, view in views.items()}
-    arguments = strided_arguments(
-        out.shape, {name: view.bindable() for name, view in views.items()}, max_rank
-    )
-    _dispatch(kernel, out, {**arguments, **values, "out": out})
-
-
-def _dispatch(kernel: Kernel, out: Value, arguments: Mapping[str, Any]) -> None:
-    width = max(each.spec.physical.itemsize for each in arguments.values() if type(each) is Value)
-    texels_each = min(max(8 // width, 1), 4) if out.size >= _LARGE else 1
-    groups = ceil_div(out.size, 4 * _GROUP * texels_each)
-    out.device.dispatch(kernel, groups, texels_each=texels_each, **arguments)
+    arguments = strided_arguments(out.shape, {k: x.bindable() for k, x in views.items()}, max_rank)
+    return out.device.launch(family, selectors, **arguments, **values, out=out)
 
 
 def convert(x: Value, dtype: DType, storage: str | None = None) -> Value:
@@ -121,14 +100,7 @@ def convert(x: Value, dtype: DType, storage: str | None = None) -> Value:
         working = fitting_storage(plan, x.shape, dtype, x.storage)
         x = x if x.storage == working else copy(x, working)
         out = plan.empty(x.shape, dtype, x.storage)
-        kernel = plan.kernel(
-            "cast",
-            input_dtype=x.spec.physical,
-            dtype=out.spec.physical,
-            logical_dtype=dtype,
-            storage=x.storage,
-        )
-        launch_map(kernel, {"x": x}, out, {"x_scalar": 0})
+        launch_map("cast", {}, {"x": x}, out)
         x = out
     if x.storage == storage:
         return x
@@ -163,14 +135,28 @@ def copy_into(target: Value, x: Value, *, owns_padding: bool = False) -> None:
     """Write x to a view of its shape and dtype. In a texture the view must be whole texels."""
     if not x.size:
         return
-    kernel = x.device.kernel(
-        "copy", dtype=x.spec.physical, input_storage=x.storage, storage=target.storage
-    )
     views = {"x": x.bindable(), "out": target.bindable()}
-    arguments = strided_arguments(x.shape, views, kernel.parameters["max_rank"])
-    if arguments["out_access"] == DENSE and not owns_padding:
-        arguments["out_access"] = BY_ELEMENT if x.size % 4 else BY_TEXEL
-    _dispatch(kernel, target, {**arguments, "x_scalar": 0})
+    arguments = strided_arguments(x.shape, views, parameters_of(x.device, "copy")["max_rank"])
+    if arguments["out_access"] == "DENSE" and not owns_padding:
+        arguments["out_access"] = "BY_ELEMENT" if x.size % 4 else "BY_VEC4"
+    x.device.launch("copy", {}, **arguments)
+
+
+def overwrite(target: Value, x: Value) -> None:
+    """Give any view the elements of x, unless x is that view."""
+    if x.slot == target.slot:
+        return None
+    if any(not step and n > 1 for n, step in zip(target.shape, target.spec.strides, strict=True)):
+        raise ArgumentError("An expanded tensor cannot be written in place. Clone it first.")
+    x = convert(x, x.dtype, "buffer" if x.storage == "texture2d" else None)
+    if target.storage == "buffer":
+        return copy_into(target, x)
+    # Part of a texel cannot be stored, so the whole texture passes through a buffer.
+    count = target.device.slot_bytes[target.slot] // target.spec.physical.itemsize
+    whole = target.strided((count,), shift=-target.spec.offset)
+    staged = copy(whole, "buffer")
+    copy_into(staged.strided(target.shape, target.spec.strides, target.spec.offset), x)
+    return copy_into(whole, staged, owns_padding=True)
 
 
 def _transposed(x: Value, out: Value) -> bool:
@@ -178,13 +164,11 @@ def _transposed(x: Value, out: Value) -> bool:
     if not x.size or x.spec.offset or x.storage != out.storage or x.dtype not in OPERATOR_DTYPES:
         return False
     sizes, (strides,) = coalesce(x.shape, [x.spec.strides])
-    if len(sizes) not in (2, 3) or sizes[0] % 4 or sizes[1] % 4:
+    if len(sizes) not in (2, 3) or x.storage == "texture2d":
         return False
-    rows, columns = sizes[:2]
-    if strides != [columns, 1, rows * columns][: len(sizes)]:
+    rows, columns, *batch = sizes
+    if strides != [columns, 1, rows * columns][: len(sizes)] or rows % 4 or columns % 4:
         return False
-    blocks = (columns // 4, rows // 4)
-    groups = math.prod(sizes[2:]) * math.prod(map(ceil_div, blocks, _TRANSPOSE_TILE))
-    kernel = x.device.kernel("transpose", dtype=x.spec.physical, storage=x.storage)
-    x.device.dispatch(kernel, groups, x=x.bindable(), out=out, blocks=blocks)
+    source, target = x.strided((*batch, rows, columns)), out.strided((*batch, columns, rows))
+    x.device.launch("transpose", {}, x=source.bindable(), out=target)
     return True

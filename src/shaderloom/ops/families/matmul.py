@@ -1,4 +1,4 @@
-"""Matrix products. Each takes the keywords of `epilogue.Epilogue`, and `fp32_precision`."""
+"""Matrix multiplication. Each takes the keywords of `epilogue.Epilogue`, and `fp32_precision`."""
 
 import math
 from typing import Any
@@ -8,17 +8,17 @@ from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import Shape
 from shaderloom.ops.families import views
 from shaderloom.ops.families.creation import filled
-from shaderloom.ops.families.epilogue import Epilogue, takes_epilogue
+from shaderloom.ops.families.epilogue import Epilogue, gemm_operator
 from shaderloom.ops.families.gemm import in_storage_of, multiply, require_floats, rounds_to_bfloat16
 from shaderloom.ops.families.gemm_operands import Matrices
 from shaderloom.ops.families.maps import convert, dense
 from shaderloom.ops.families.movement import cat
-from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Number, Value
 from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to, coalesce, without_repeats
 
 
-def _product(x: Value, y: Value, epilogue: Epilogue, fp32_precision: str) -> Value:
+def _matmul(x: Value, y: Value, epilogue: Epilogue, fp32_precision: str) -> Value:
     """torch's matmul, of operands whose dtypes have been checked."""
     rounds = rounds_to_bfloat16(fp32_precision, x.dtype)
     if not (x.ndim and y.ndim):
@@ -35,24 +35,24 @@ def _product(x: Value, y: Value, epilogue: Epilogue, fp32_precision: str) -> Val
     if not a.shape[-1]:
         a, b = (filled(x.device, (each.shape[-2], 1), 0, x.dtype, x.storage) for each in (a, b))
 
-    left, right = _factors(a, b, batch)
-    lines = _bindable_lines(right)
-    if lines >= right.lines:
+    left, right = _operands(a, b, batch)
+    step = _bindable_rows(right)
+    if step >= right.rows:
         return in_storage_of(x, multiply(left, right, shape, epilogue, rounds))
     parts = [
         multiply(
             left,
             Matrices(piece),
             (*shape[:-1], piece.shape[2]),
-            epilogue.columns(number * lines, (number + 1) * lines),
+            epilogue.columns(number * step, (number + 1) * step),
             rounds,
         )
-        for number, piece in enumerate(views.split(right.view, lines, 2))
+        for number, piece in enumerate(views.split(right.view, step, 2))
     ]
     return in_storage_of(x, cat(parts, -1))
 
 
-def _factors(a: Value, b: Value, batch: Shape) -> tuple[Matrices, Matrices]:
+def _operands(a: Value, b: Value, batch: Shape) -> tuple[Matrices, Matrices]:
     """Give both operands two batch dimensions, or none where they share one B."""
     a, b = (broadcast_to(each, (*batch, *each.shape[-2:])) for each in (a, b))
     sizes, strides = coalesce(batch, [a.spec.strides[:-2], b.spec.strides[:-2]])
@@ -65,13 +65,13 @@ def _factors(a: Value, b: Value, batch: Shape) -> tuple[Matrices, Matrices]:
     return left, right
 
 
-def _bindable_lines(b: Matrices) -> int:
-    """How many lines of a weight to take at a time, if it is beyond maxStorageBufferRange."""
-    x, most = b.view, b.view.device.most_bytes
-    if x.storage != "buffer" or without_repeats(x).spec.nbytes <= most or x.shape[:2] != (1, 1):
-        return b.lines
-    line_bytes = max(x.shape[3], x.spec.strides[2]) * x.spec.physical.itemsize
-    return max(most // 2 // line_bytes // 8 * 8, 1)
+def _bindable_rows(b: Matrices) -> int:
+    """How many rows of a weight to take at a time, if it is beyond maxStorageBufferRange."""
+    x, limit = b.view, b.view.device.max_bytes
+    if x.storage != "buffer" or without_repeats(x).spec.nbytes <= limit or x.shape[:2] != (1, 1):
+        return b.rows
+    row_bytes = max(x.shape[3], x.spec.strides[2]) * x.spec.physical.itemsize
+    return max(limit // 2 // row_bytes // 8 * 8, 1)
 
 
 def _require_ranks(rank: int, **tensors: Value) -> None:
@@ -82,24 +82,21 @@ def _require_ranks(rank: int, **tensors: Value) -> None:
             )
 
 
-@operator
-@takes_epilogue
+@gemm_operator
 def matmul(input: Value, other: Value, *, fp32_precision: str = "ieee", **epilogue: Any) -> Value:
     """The product of vectors, matrices or batches of matrices, which broadcast."""
     require_floats(input, other)
-    return _product(input, other, Epilogue(**epilogue), fp32_precision)
+    return _matmul(input, other, Epilogue(**epilogue), fp32_precision)
 
 
-@operator
-@takes_epilogue
+@gemm_operator
 def mm(input: Value, mat2: Value, *, fp32_precision: str = "ieee", **epilogue: Any) -> Value:
     """The product of two matrices."""
     _require_ranks(2, input=input, mat2=mat2)
     return matmul(input, mat2, fp32_precision=fp32_precision, **epilogue)
 
 
-@operator
-@takes_epilogue
+@gemm_operator
 def bmm(input: Value, mat2: Value, *, fp32_precision: str = "ieee", **epilogue: Any) -> Value:
     """The products of two equal batches of matrices."""
     _require_ranks(3, input=input, mat2=mat2)
@@ -108,8 +105,7 @@ def bmm(input: Value, mat2: Value, *, fp32_precision: str = "ieee", **epilogue: 
     return matmul(input, mat2, fp32_precision=fp32_precision, **epilogue)
 
 
-@operator
-@takes_epilogue
+@gemm_operator
 def addmm(
     input: Value,
     mat1: Value,
@@ -125,11 +121,10 @@ def addmm(
     require_floats(input, mat1, mat2)
     broadcast_to(input, (mat1.shape[0], mat2.shape[1]))
     fused = Epilogue(**epilogue, bias=input if beta else None, alpha=alpha, beta=beta)
-    return _product(mat1, mat2, fused, fp32_precision)
+    return _matmul(mat1, mat2, fused, fp32_precision)
 
 
-@operator
-@takes_epilogue
+@gemm_operator
 def linear(
     input: Value,
     weight: Value,
@@ -151,10 +146,10 @@ def linear(
     if weight.ndim not in (1, 2):
         raise ArgumentError(f"weight must be a matrix or a vector, not of shape {weight.shape}.")
     other = views.transpose(weight, 0, -1)
-    return _product(input, other, Epilogue(**epilogue, bias=bias), fp32_precision)
+    return _matmul(input, other, Epilogue(**epilogue, bias=bias), fp32_precision)
 
 
-@operator
+@operator(_traits=Trait.MOVES)
 def pack_weight(weight: Value, *, fp32_precision: str = "ieee") -> Value:
     """A weight laid out as `linear` reads it, so that no call copies or rounds it."""
     _require_ranks(2, weight=weight)

@@ -5,22 +5,20 @@ from typing import Any
 
 from shaderloom.core.dtypes import float32
 from shaderloom.core.errors import ArgumentError
-from shaderloom.core.specs import Shape, ceil_div
+from shaderloom.core.specs import Shape
 from shaderloom.ops.families import views
 from shaderloom.ops.families.maps import convert, dense, fitting_storage
-from shaderloom.ops.families.reduce_kernels import GROUP, thread_group_size
 from shaderloom.ops.planning.operator import operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.promotion import result_type
 from shaderloom.ops.planning.shapes import Dims, as_sizes, wrap_dim
 
-_HELD = (1, 2, 4, 8, 16)
-# lavapipe ends a shader's loops after 65,535 turns in all, and a longer row would need more.
+# lavapipe ends a shader's loops after 65,535 iterations in all, and a longer row would need more.
 _LONGEST_ROW = 1 << 23
 
 
 def normalize_rows(op: str, x: Value, size: int, **arguments: Any) -> Value:
-    """Normalize each run of `size` elements. Weights among the arguments may be None."""
+    """Normalize each row of `size` elements. Weights among the arguments may be None."""
     plan, dtype = x.device, result_type(x)
     if not dtype.is_floating_point:
         raise ArgumentError(f"It needs a floating-point input, not {dtype}.")
@@ -36,29 +34,12 @@ def normalize_rows(op: str, x: Value, size: int, **arguments: Any) -> Value:
     # Rows that share a texel are written to a buffer first.
     storage = "buffer" if size % 4 else fitting_storage(plan, x.shape, working, x.storage)
 
-    source = dense(convert(x, working), storage)
-    for name, each in weights.items():
-        arguments[f"has_{name}"] = each is not None
-        arguments[name] = source if each is None else dense(convert(each, working), storage)
-    texels, rows = ceil_div(size, 4), x.size // size
-    # With few rows, more lanes shorten the wait; with many, fewer lanes spend less on sharing.
-    lanes = thread_group_size(texels, 8 if rows >= 1024 else 2)
-    out = plan.empty(x.shape, working, storage)
-    plan.dispatch(
-        plan.kernel(
-            "normalize", op=op, dtype=out.spec.physical, logical_dtype=working, storage=storage
-        ),
-        ceil_div(rows * lanes, GROUP),
-        x=source,
-        out=out,
-        rows=rows,
-        size=size,
-        lanes=lanes,
-        held=next((held for held in _HELD if held * lanes >= texels), 0),
-        whole_texels=size % 4 == 0,
-        **arguments,
-    )
-    return convert(out, dtype, x.storage)
+    source = dense(convert(x, working), storage).strided((x.size // size, size))
+    arguments |= {
+        k: dense(convert(w, working), storage) for k, w in weights.items() if w is not None
+    }
+    out = plan.launch("normalize", {"op": op}, x=source, **arguments).outputs["out"]
+    return convert(out.strided(x.shape), dtype, x.storage)
 
 
 def _normalize_long_rows(
@@ -73,13 +54,13 @@ def _normalize_long_rows(
     """What the kernel does, in steps, for rows that are too long for one workgroup."""
     rows = views.reshape(convert(x, float32), (-1, size))
     if op in ("softmax", "log_softmax"):
-        peaks = rows.amax(1, True)
-        shifted = rows - peaks
+        row_max = rows.amax(1, True)
+        shifted = rows - row_max
         powers = shifted.exp()
-        totals = powers.sum(1, True)
-        rows = powers / totals if op == "softmax" else shifted - totals.log()
+        row_sum = powers.sum(1, True)
+        rows = powers / row_sum if op == "softmax" else shifted - row_sum.log()
         if options.get("zero_if_masked"):
-            rows = rows.masked_fill(peaks == -math.inf, 0)
+            rows = rows.masked_fill(row_max == -math.inf, 0)
     else:
         if op == "layer_norm":
             rows = rows - rows[:, :1]
@@ -87,8 +68,8 @@ def _normalize_long_rows(
         rows = rows * ((rows * rows).mean(1, True) + eps).rsqrt()
         if options.get("rounds_twice"):
             rows = convert(convert(rows, x.dtype), float32)
-        run = options.get("channel_size", 1)
-        rows = views.reshape(rows, (-1, options.get("channel_groups", 1) * size // run, run))
+        span = options.get("channel_size", 1)
+        rows = views.reshape(rows, (-1, options.get("channel_groups", 1) * size // span, span))
         rows = rows if weight is None else rows * views.reshape(weight, (-1, 1))
         rows = rows if bias is None else rows + views.reshape(bias, (-1, 1))
     return convert(views.reshape(rows, x.shape), x.dtype, x.storage)
@@ -128,7 +109,10 @@ def normalize_last(
     if not shape or x.shape[-len(shape) :] != shape:
         raise ArgumentError(f"normalized_shape, {shape}, must be the end of {x.shape}.")
     _require_shape(shape, weight=weight, bias=bias)
-    arguments |= {"weight": weight, "bias": bias, "channel_size": 1, "channel_groups": 1}
+    arguments |= {
+        "weight": weight,
+        "bias": bias,
+    }
     return normalize_rows(op, x, math.prod(shape), **arguments)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from shaderloom.core.dtypes import float32
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.specs import Shape, ceil_div
-from shaderloom.ops.families.gemm import output_selectors, require_floats
+from shaderloom.ops.families.gemm import require_floats
 from shaderloom.ops.families.maps import convert, dense, fitting_storage
 from shaderloom.ops.families.reductions import mean
 from shaderloom.ops.families.windows import Window, pair
@@ -14,12 +14,11 @@ from shaderloom.ops.planning.operator import operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.shapes import Dims
 
-_GROUP = 128
 # A larger window is pooled along rows and then down columns, which is quicker, and keeps within
-# the 65,535 turns after which lavapipe ends a shader's loops.
+# the 65,535 iterations after which lavapipe ends a shader's loops.
 _MAX_TAPS = 1 << 12
-# The turns left for each of an invocation's four results. Down a column, a tap takes three.
-_MAX_CPU_TURNS = 16_000
+# The iterations left for each of an invocation's four results. Down a column, a tap takes three.
+_MAX_CPU_ITERATIONS = 16_000
 _POINT = Window.of(1, 1, 0, 1)
 
 
@@ -33,30 +32,22 @@ def _require_image(x: Value) -> None:
 
 def _launch(op: str, x: Value, window: Window, size: Shape, divisor: int, **flags: Any) -> Value:
     plan, shape = x.device, (*x.shape[:-2], *size)
-    out = plan.empty(shape, x.dtype, fitting_storage(plan, shape, x.dtype, x.storage))
-    if out.size:
-        plan.dispatch(
-            plan.kernel("pool", op=op, **output_selectors(out)),
-            ceil_div(out.size, 4 * _GROUP),
-            x=dense(x, out.storage),
-            out=out,
-            count=out.size,
-            size=x.shape[:-3:-1],
-            out_size=size[::-1],
-            divisor=divisor,
-            **window.arguments(),
-            **flags,
-        )
-    return out
+    storage = fitting_storage(plan, shape, x.dtype, x.storage)
+    if not x.size:
+        return plan.empty(shape, x.dtype, storage)
+    arguments = {"out_height": size[0], "out_width": size[1], **window.arguments(), **flags}
+    return plan.launch("pool", {"op": op}, x=dense(x, storage), divisor=divisor, **arguments)[0][
+        "out"
+    ]
 
 
 def _pool(op: str, x: Value, window: Window, size: Shape, divisor: int = 0, **flags: Any) -> Value:
     height, width = map(ceil_div, x.shape[-2:], size) if flags.get("adaptive") else window.size
     if height * width <= _MAX_TAPS or not x.size:
         return _launch(op, x, window, size, divisor, **flags)
-    if x.device.capabilities.kind == "cpu" and max(3 * height, width) > _MAX_CPU_TURNS:
+    if x.device.capabilities.kind == "cpu" and max(3 * height, width) > _MAX_CPU_ITERATIONS:
         raise UnsupportedError(
-            f"On a CPU driver a window may be {_MAX_CPU_TURNS // 3} by {_MAX_CPU_TURNS}, "
+            f"On a CPU driver a window may be {_MAX_CPU_ITERATIONS // 3} by {_MAX_CPU_ITERATIONS}, "
             f"not {height} by {width}. Reshape the input, and use amax or mean."
         )
     along = Window(*((one[0], own[1]) for one, own in zip(_POINT, window, strict=True)))
@@ -116,7 +107,7 @@ def avg_pool2d(
 def adaptive_avg_pool2d(input: Value, output_size: int | Sequence[int | None]) -> Value:
     """The means of as many even windows as output_size asks. None keeps a size."""
     _require_image(input)
-    if not isinstance(output_size, int):
+    if isinstance(output_size, Sequence):
         if len(output_size) != 2:
             raise ArgumentError(f"output_size must be one size or a pair, not {output_size}.")
         pairs = zip(output_size, input.shape[-2:], strict=True)

@@ -5,7 +5,6 @@ from typing import Any
 
 from shaderloom.core.dtypes import DType, float32, int8, int16, int32, uint8
 from shaderloom.core.errors import ArgumentError
-from shaderloom.core.specs import ceil_div
 from shaderloom.ops.families import views
 from shaderloom.ops.families.gemm import in_storage_of, require_floats
 from shaderloom.ops.families.indexing import require_index
@@ -15,18 +14,10 @@ from shaderloom.ops.planning.operator import operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.promotion import cast_scalar, promote_types
 from shaderloom.ops.planning.shapes import wrap_dim
-from shaderloom.ops.planning.strided import BY_ELEMENT, BY_TEXEL
-from shaderloom.registry import Kernel
 
-_GROUP = 128
 _CODE_DTYPES = (int8, uint8, int16, int32)
 # The largest float32 that int32 holds.
 _MAX_CODE = 2.0**31 - 128
-
-
-def _kernel(family: str, floats: Value, **selectors: Any) -> Kernel:
-    physical = floats.spec.physical
-    return floats.device.kernel(family, dtype=physical, logical_dtype=floats.dtype, **selectors)
 
 
 def _require_codes(dtype: DType) -> DType:
@@ -35,8 +26,8 @@ def _require_codes(dtype: DType) -> DType:
     return dtype
 
 
-def _runs(x: Value, scales: Value | float, axis: int | None) -> tuple[int, int]:
-    """How many elements in a row share a scale, and after how many such runs the scales repeat."""
+def _scale_groups(x: Value, scales: Value | float, axis: int | None) -> tuple[int, int]:
+    """How many consecutive elements share a scale, and after how many groups the scales repeat."""
     if not isinstance(scales, Value) or (axis is None and not scales.ndim):
         return x.size, 1
     if axis is not None:
@@ -58,18 +49,16 @@ def _runs(x: Value, scales: Value | float, axis: int | None) -> tuple[int, int]:
 def _mapping(
     x: Value, scales: Value | float, zero_points: Value | int | None, axis: int | None
 ) -> dict[str, Any]:
-    """The arguments that quantize and dequantize share. x also fills the unread bindings."""
-    run, runs = _runs(x, scales, axis)
+    """The arguments that quantize and dequantize share."""
+    group_size, groups = _scale_groups(x, scales, axis)
     if isinstance(scales, Value):
         require_floats(scales)
     if isinstance(zero_points, Value) and zero_points.shape != getattr(scales, "shape", ()):
         raise ArgumentError(f"zero_points, {zero_points.shape}, must have the shape of scales.")
-    arguments: dict[str, Any] = {"count": x.size, "run": run, "runs": runs, "factor": 0.0}
-    arguments["zero"] = float(zero_points) if isinstance(zero_points, int) else 0.0
-    for name, each in (("scales", scales), ("zero_points", zero_points)):
-        arguments[f"has_{name}"] = isinstance(each, Value)
-        arguments |= any_dtype(name, each) if isinstance(each, Value) else {name: x}
-    return arguments
+    given = {"scales": scales, "zero_points": zero_points}
+    arguments: dict[str, Any] = {k: any_dtype(v) for k, v in given.items() if isinstance(v, Value)}
+    zero = 0 if isinstance(zero_points, Value | None) else zero_points
+    return arguments | {"run": group_size, "runs": groups, "factor": 0.0, "zero": zero}
 
 
 def _promoted(dtype: DType, operand: Value | float | None) -> DType:
@@ -114,12 +103,11 @@ def quantize(
     product_dtype = _promoted(input.dtype, scales) if along_rows else float32
     codes = plan.empty(x.shape, codes_dtype if codes_dtype.itemsize == 1 else int32, "buffer")
     if x.size:
-        plan.dispatch(
-            _kernel("affine", x, op="quantize"),
-            ceil_div(x.size, 4 * _GROUP),
+        plan.launch(
+            "affine",
+            {"op": "quantize"},
             x=x,
             codes=codes,
-            byte_codes=codes_dtype.itemsize == 1,
             least=float(least),
             most=min(float(most), _MAX_CODE),
             rounds_first=not along_rows,
@@ -144,17 +132,16 @@ def dequantize(
     _require_codes(input.dtype)
     out = input.device.empty(input.shape, input.device.dtype(dtype), "buffer")
     require_floats(out)
-    codes = any_dtype("codes", input)
-    arguments = _mapping(codes["codes"], scales, zero_points, axis)
+    arguments = _mapping(input, scales, zero_points, axis)
     if not isinstance(scales, Value):
         arguments["factor"] = cast_scalar(scales, float32)
     if out.size:
-        out.device.dispatch(
-            _kernel("affine", out, op="dequantize"),
-            ceil_div(out.size, 4 * _GROUP),
+        out.device.launch(
+            "affine",
+            {"op": "dequantize"},
+            codes=any_dtype(input),
             out=out,
             product_dtype=_promoted(_scale_dtype(scales), zero_points),
-            **codes,
             **arguments,
         )
     return in_storage_of(input, out)
@@ -169,14 +156,8 @@ def quantize_rows(input: Value) -> tuple[Value, Value]:
     require_floats(input)
     if not input.ndim or not input.shape[-1]:
         raise ArgumentError(f"It needs rows that are not empty, and the shape is {input.shape}.")
-    plan, x, width = input.device, dense(input, "buffer"), input.shape[-1]
-    codes = plan.empty(x.shape, int8, "buffer")
-    scales = plan.empty((*x.shape[:-1], 1), float32, "buffer")
-    if x.size:
-        kernel = _kernel("affine", x, op="quantize_rows")
-        sizes = {"width": width, "whole_texels": width % 4 == 0}
-        plan.dispatch(kernel, scales.size, x=x, codes=codes, scales=scales, **sizes)
-    return in_storage_of(input, codes), in_storage_of(input, scales)
+    outputs = input.device.launch("affine", {"op": "quantize_rows"}, x=dense(input, "buffer"))[0]
+    return in_storage_of(input, outputs["codes"]), in_storage_of(input, outputs["scales"])
 
 
 @operator
@@ -189,7 +170,7 @@ def quantized_embedding(
 ) -> Value:
     """embedding with a weight as `quantized_linear` takes it. The default dtype is the scales'."""
     require_index(input)
-    bits, width, run = code_layout(weight, scales, zero_points)
+    bits, width, group_size = code_layout(weight, scales, zero_points)
     plan = input.device
     chosen = scales.dtype if dtype is None else plan.dtype(dtype)
     out = plan.empty((*input.shape, width), chosen, "buffer")
@@ -197,32 +178,27 @@ def quantized_embedding(
     if not out.size:
         return in_storage_of(input, out)
 
-    index = dense(input, "buffer")
     if not weight.spec.is_contiguous or weight.storage != "buffer":
         weight = dense(weight, "buffer")
-    shared = any_dtype("scales", scales)
-    shared |= any_dtype("zero_points", scales if zero_points is None else zero_points)
-    shared |= {"has_zero_points": zero_points is not None, "scale_run": run}
-    shared |= {"count": out.size, "sizes": [width, index.size], "rank": 2, "x_strides": [1, 0]}
-    shared |= {"index": index, "index_offset": index.spec.offset, "index_strides": [0, 1]}
-    shared |= {"index_words": index.spec.physical.itemsize // 4, "size": weight.shape[0]}
+    shared = {"scales": any_dtype(scales), "zero_points": any_dtype(zero_points)}
+    shared["index"] = dense(input, "buffer")
     # A table that is too large to bind, or to count in int32, is read in pieces.
-    most_bytes = min(plan.most_bytes, 1 << 30)
-    rows = weight.shape[0] if weight.size < most_bytes else most_bytes // 2 // weight.shape[1]
+    limit = min(plan.max_bytes, 1 << 30)
+    rows = weight.shape[0] if weight.size < limit else limit // 2 // weight.shape[1]
     for number, piece in enumerate(views.split(weight, max(rows, 1))):
         x = piece.bindable()
         offset = x.spec.offset * 8 // bits
-        plan.dispatch(
-            _kernel("quantized_gather", out, bits=bits),
-            ceil_div(out.size, 4 * _GROUP),
-            out=out,
+        plan.launch(
+            "quantized_gather",
+            {"bits": bits},
             x=x,
+            out=out,
             x_offset=offset,
-            x_access=BY_ELEMENT if width % 4 or offset % 4 else BY_TEXEL,
+            x_access="BY_ELEMENT" if width % 4 or offset % 4 else "BY_VEC4",
             step=width,
-            least=0,
+            size=weight.shape[0],
+            scale_run=group_size,
             first_slice=number * max(rows, 1),
-            slices=x.shape[0],
             **shared,
         )
     return in_storage_of(input, out)

@@ -5,6 +5,7 @@ from typing import Any
 
 from shaderloom.core.dtypes import DType, bool_, float32, int32, int64, uint8
 from shaderloom.core.errors import ArgumentError
+from shaderloom.core.sizes import maximum
 from shaderloom.ops.families.maps import convert, dense
 from shaderloom.ops.families.reduce_kernels import as_three_dims, reduce_middle, scan_middle
 from shaderloom.ops.planning.operator import operator
@@ -85,9 +86,9 @@ def var(
     # About the first element, the mean is exact for equal values, however large.
     if count:
         x = convert(x, float32)
-        x = dense(x - x[:, :1])
+        x = dense(x - x.strided(x.shape, (x.spec.strides[0], 0, x.spec.strides[2])))
     means = reduce_middle("sum", x, divisor=count)
-    divisor = max(count - correction, 0) if count else 0
+    divisor = maximum(count - correction, 0) if count else 0
     totals = reduce_middle("squared_deviation", x, centres=means, divisor=divisor)
     return _finish(totals, input, dims, keepdim, input.dtype)
 

@@ -9,16 +9,23 @@ from typing import Any
 from shaderloom.core.dtypes import DType, as_dtype, bool_, float32
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.ops.families.maps import convert, copy, map_operands
-from shaderloom.ops.planning.operator import NO_WRITES, Operator
+from shaderloom.ops.planning.operator import NO_WRITES, Operator, Trait
 from shaderloom.ops.planning.plan import Number, Value
 from shaderloom.ops.planning.promotion import cast_scalar, checked_scalar, result_type
-from shaderloom.registry import Registry
+from shaderloom.registry import Kernel, Registry
+from shaderloom.standard import rebuilt
+
+ROW_FAMILIES = ("unary", "binary")
 
 
-@dataclass(frozen=True)
+@dataclass
 class ElementwiseRow:
     parameters: Mapping[str, Any]
     dtypes: list[DType]
+    fusable: bool
+    """Whether its expressions say all that its kernels compute, so that fused ones may use them."""
+    added: bool
+    """Whether it is a user's, which the standard fused kernels were built without."""
 
     def working_dtype(self, dtype: DType) -> DType:
         if dtype in self.dtypes:
@@ -31,11 +38,27 @@ class ElementwiseRow:
 @lru_cache(maxsize=16)
 def rows_of(registry: Registry, family: str) -> dict[str, ElementwiseRow]:
     rows: dict[str, ElementwiseRow] = {}
-    for kernel in registry.kernels(family) if family in registry else ():
-        row = rows.setdefault(str(kernel.axes["op"]), ElementwiseRow(kernel.parameters, []))
+    kernels = registry.kernels(family) if family in registry.families else []
+    first = registry.first(family).library.kernels(family) if kernels else []
+    standard = {each.axes.get("op"): each.parameters for each in first}
+    for kernel in kernels:
+        own, name = kernel.parameters, kernel.axes.get("op")
+        if name is None or "operands" not in own:
+            continue
+        row = rows.setdefault(str(name), ElementwiseRow(own, [], True, name not in standard))
+        is_stock = kernel.standard_template or kernel.library.version == 1
+        row.fusable &= is_stock and own == standard.get(name, row.parameters)
         if (dtype := as_dtype(kernel.axes["dtype"])) not in row.dtypes:
             row.dtypes.append(dtype)
     return rows
+
+
+def with_rows(kernel: Kernel, rows: Mapping[str, Any], **variables: str) -> Kernel:
+    """A standard kernel built again with users' rows, given by family and name."""
+    added = {
+        family: {k: row.parameters for k, row in each.items()} for family, each in rows.items()
+    }
+    return rebuilt(kernel.name, variables, added) if variables or any(added.values()) else kernel
 
 
 def _row(x: Value, family: str, op: str) -> ElementwiseRow:
@@ -53,7 +76,8 @@ def unary(op: str, x: Value, **scalars: Number) -> Value:
     if row.parameters["other_dtypes"] == "keep" and dtype.kind in ("int", "uint"):
         return copy(x)
     dtype = row.working_dtype(dtype)
-    return map_operands("unary", {"x": x}, dtype, unary_scalars(row, dtype, scalars), op=op)
+    given = unary_scalars(row, dtype, scalars)
+    return map_operands("unary", {"x": x}, dtype, given, row.parameters["result_dtype"], op=op)
 
 
 def unary_scalars(
@@ -80,10 +104,14 @@ def binary(op: str, a: Value | Number, b: Value | Number, **scalars: Number) -> 
     elif wide and dtype.itemsize == 2 and b.size == 1 and b.dtype not in (dtype, bool_):
         a = convert(a, dtype) if isinstance(a, Value) else a
         return convert(map_operands("binary", {"a": a, "b": b}, float32, scalars, op=op), dtype)
-    return map_operands("binary", {"a": a, "b": b}, dtype, scalars, op=op)
+    return map_operands(
+        "binary", {"a": a, "b": b}, dtype, scalars, row.parameters["result_dtype"], op=op
+    )
 
 
-def row_operator(family: str, name: str, row: ElementwiseRow) -> Operator:
+def row_operator(
+    family: str, name: str, row: ElementwiseRow, kernels: Registry | None = None
+) -> Operator:
     """Make the operator of a row that needs no Python of its own."""
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     operands: dict[str, Any] = {"input": Value}
@@ -103,9 +131,11 @@ def row_operator(family: str, name: str, row: ElementwiseRow) -> Operator:
         return (unary if family == "unary" else binary)(name, *tensors, **given)
 
     definition.__name__ = definition.__qualname__ = name
-    definition.__doc__ = f"Elementwise {name}, as in PyTorch."
+    definition.__doc__ = f"Elementwise {name}" + (
+        "." if kernels or row.added else ", as in PyTorch."
+    )
     definition.__signature__ = signature  # type: ignore[attr-defined]
-    return Operator(definition)
+    return Operator(definition, traits=Trait.ELEMENTWISE, rows=kernels)
 
 
 def refuse_inplace(inplace: bool) -> None:

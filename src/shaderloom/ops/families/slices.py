@@ -1,25 +1,22 @@
-"""index_copy, and its in-place form, with which a program updates a key-value cache."""
+"""index_copy, with which a program updates a key-value cache."""
 
 import math
 
 from shaderloom.core.dtypes import int64
 from shaderloom.core.errors import ArgumentError, IndexOutOfRangeError
-from shaderloom.core.specs import ceil_div
 from shaderloom.ops.families import views
-from shaderloom.ops.families.maps import convert, copy, copy_into, dense
-from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.families.maps import convert, copy, copy_into, dense, parameters_of
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.promotion import result_type
 from shaderloom.ops.planning.shapes import wrap_dim
 from shaderloom.ops.planning.strided import strided_arguments, strided_rank
 
-_GROUP = 128
 
-
-@operator
+@operator(_traits=Trait.MOVES, _reuses=["input"])
 def index_copy(input: Value, dim: int, index: Value, source: Value) -> Value:
     """A copy of input whose slices at `index` are those of source. Indices should not repeat."""
-    out = copy(input)
+    out = input if input.slot in input.device.disposable and input.spec.is_dense else copy(input)
     write_slices(out, dim, index, source)
     return out
 
@@ -49,22 +46,11 @@ def write_slices(target: Value, dim: int, index: Value, source: Value) -> None:
         copy_into(target, staged, owns_padding=True)
         return
 
-    kernel = plan.kernel("scatter", dtype=target.spec.physical, storage=target.storage)
-    max_rank = kernel.parameters["max_rank"]
+    max_rank = parameters_of(plan, "scatter")["max_rank"]
     x = views.reshape(convert(source, source.dtype, target.storage), given)
     x = dense(x) if strided_rank(given, {"x": x}) > max_rank else x.bindable()
     if index.storage != "buffer" or not index.spec.is_contiguous:
         index = copy(index, "buffer")
-    index = index.bindable()
-    plan.dispatch(
-        kernel,
-        ceil_div(source.size, 4 * _GROUP),
-        out=target.bindable(),
-        index=index,
-        index_words=index.spec.physical.itemsize // 4,
-        index_offset=index.spec.offset,
-        slices=index.size,
-        inner=inner,
-        size=shape[dim],
-        **strided_arguments(given, {"x": x}, max_rank),
-    )
+    arguments = strided_arguments(given, {"x": x}, max_rank)
+    arguments |= {"slices": index.size, "inner": inner, "size": shape[dim]}
+    plan.launch("scatter", {}, out=target.bindable(), index=index.bindable(), **arguments)

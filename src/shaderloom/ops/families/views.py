@@ -1,14 +1,14 @@
 """Operators that give another view of the same memory, in buffers and in textures."""
 
-import builtins
 import itertools
 import math
 from collections.abc import Sequence
 
 from shaderloom.core.errors import ArgumentError, IndexOutOfRangeError, UnsupportedError
-from shaderloom.core.specs import MAX_ELEMENTS, MAX_RANK, Shape
+from shaderloom.core.sizes import combine, maximum, minimum
+from shaderloom.core.specs import MAX_ELEMENTS, MAX_RANK, Shape, ceil_div
 from shaderloom.ops.families.maps import copy
-from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.shapes import (
     Dims,
@@ -18,6 +18,8 @@ from shaderloom.ops.planning.shapes import (
     wrap_dim,
     wrap_dims,
 )
+
+_reshape, _strided_view = operator(_traits=Trait.RESHAPE), operator(_traits=Trait.STRIDED_VIEW)
 
 
 def _require_supported(shape: Sequence[int]) -> None:
@@ -33,14 +35,14 @@ def _require_dims(x: Value) -> None:
         raise ArgumentError("It needs a tensor of at least one dimension.")
 
 
-@operator
+@_reshape
 def reshape(input: Value, shape: Dims) -> Value:
     """The same elements in another shape; one size may be -1. It copies only if it must."""
     sizes = as_sizes(shape)
     known = math.prod(size for size in sizes if size != -1)
     if sizes.count(-1) == 1 and known:
         sizes = tuple(input.size // known if size == -1 else size for size in sizes)
-    if min(sizes, default=0) < 0 or math.prod(sizes) != input.size:
+    if any(size < 0 for size in sizes) or math.prod(sizes) != input.size:
         raise ArgumentError(f"The shape {as_sizes(shape)} does not fit a tensor of {input.shape}.")
     _require_supported(sizes)
     if input.spec.is_contiguous:
@@ -50,13 +52,13 @@ def reshape(input: Value, shape: Dims) -> Value:
 
 
 def reshaped_strides(x: Value, shape: Shape) -> list[int] | None:
-    """Split each evenly strided run of x among the new dimensions, if none spans two runs."""
+    """Split each evenly strided span of x among the new dimensions, if none covers two spans."""
     sizes, (steps,) = coalesce(x.shape, [x.spec.strides])
-    runs = zip(sizes, steps, strict=True)
+    spans = zip(sizes, steps, strict=True)
     strides, left, step = [], 1, 1
     for size in reversed(shape):
         if left == 1 and size > 1:
-            left, step = next(runs)
+            left, step = next(spans)
         if left % size:
             return None
         strides.append(step)
@@ -64,7 +66,7 @@ def reshaped_strides(x: Value, shape: Shape) -> list[int] | None:
     return strides[::-1]
 
 
-@operator
+@_strided_view
 def permute(input: Value, dims: Sequence[int]) -> Value:
     """Reorder the dimensions."""
     if len(dims) != input.ndim:
@@ -73,26 +75,26 @@ def permute(input: Value, dims: Sequence[int]) -> Value:
     return input.strided([input.shape[d] for d in order], [input.spec.strides[d] for d in order])
 
 
-@operator
+@_strided_view
 def transpose(input: Value, dim0: int, dim1: int) -> Value:
     """Swap two dimensions."""
     first, second = wrap_dim(dim0, input.ndim), wrap_dim(dim1, input.ndim)
     return permute(input, [{first: second, second: first}.get(d, d) for d in range(input.ndim)])
 
 
-@operator
+@_strided_view
 def expand(input: Value, size: Dims) -> Value:
     """Repeat dimensions of size 1 without copying. A size of -1 keeps the dimension."""
     sizes = as_sizes(size)
     own = (-1,) * (len(sizes) - input.ndim) + input.shape
     shape = [kept if wanted == -1 else wanted for wanted, kept in zip(sizes, own, strict=False)]
-    if min(shape, default=0) < 0:
+    if any(size < 0 for size in shape):
         raise ArgumentError(f"The shape {input.shape} cannot be expanded to {sizes}.")
     _require_supported(shape)
     return broadcast_to(input, shape)
 
 
-@operator
+@_reshape
 def squeeze(input: Value, dim: Dims | None = None) -> Value:
     """Drop the dimensions of size 1, or those of them that are named."""
     named = range(input.ndim) if dim is None else wrap_dims(dim, input.ndim)
@@ -100,7 +102,7 @@ def squeeze(input: Value, dim: Dims | None = None) -> Value:
     return input.strided([input.shape[d] for d in kept], [input.spec.strides[d] for d in kept])
 
 
-@operator
+@_reshape
 def unsqueeze(input: Value, dim: int) -> Value:
     """Insert a dimension of size 1."""
     at, shape, strides = wrap_dim(dim, input.ndim + 1), input.shape, input.spec.strides
@@ -108,7 +110,7 @@ def unsqueeze(input: Value, dim: int) -> Value:
     return input.strided((*shape[:at], 1, *shape[at:]), (*strides[:at], 1, *strides[at:]))
 
 
-@operator
+@_strided_view
 def slice(
     input: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Value:
@@ -116,36 +118,47 @@ def slice(
     _require_dims(input)
     if step <= 0:
         raise ArgumentError(f"The step must be positive, not {step}. Use flip to reverse.")
-    dim = wrap_dim(dim, input.ndim)
-    shape, strides = list(input.shape), list(input.spec.strides)
-    taken = range(shape[dim])[builtins.slice(start, end, step)]
-    shift, shape[dim] = taken.start * strides[dim], len(taken)
-    strides[dim] *= step if len(taken) > 1 else 1
-    return input.strided(shape, strides, shift)
+    dim, start = wrap_dim(dim, input.ndim), 0 if start is None else start
+    size = input.shape[dim]
+    # Negative bounds count from the end. No branch decides that, so symbolic sizes stay general.
+    first = maximum(start + size * combine("<", start, 0), 0)
+    stop = size if end is None else minimum(end + size * combine("<", end, 0), size)
+    is_tail = end is None and isinstance(start, int) and start < 0
+    length = minimum(size, -start) if is_tail else maximum(stop - first, 0)
+    return narrowed(input, dim, first, ceil_div(length, step), step)
 
 
-@operator
+def narrowed(x: Value, dim: int, start: int, length: int, step: int = 1) -> Value:
+    """`length` slices of a dimension, all of which exist."""
+    shape, strides = list(x.shape), list(x.spec.strides)
+    shift, shape[dim] = start * strides[dim], length
+    strides[dim] *= step if step == 1 or length > 1 else 1
+    return x.strided(shape, strides, shift)
+
+
+@_strided_view
 def select(input: Value, dim: int, index: int) -> Value:
     """One slice, without its dimension."""
     _require_dims(input)
-    size = input.shape[wrap_dim(dim, input.ndim)]
+    size = input.shape[dim := wrap_dim(dim, input.ndim)]
     if not -size <= index < size:
         raise IndexOutOfRangeError(f"index {index} is out of range for a dimension of size {size}")
-    return squeeze(slice(input, dim, index % size, index % size + 1), dim)
+    return squeeze(narrowed(input, dim, index + size if index < 0 else index, 1), dim)
 
 
-@operator
+@_strided_view
 def split(tensor: Value, split_size_or_sections: Dims, dim: int = 0) -> tuple[Value, ...]:
     """Cut a dimension into pieces of one size, or of the sizes listed."""
     _require_dims(tensor)
-    sizes, length = split_size_or_sections, tensor.shape[wrap_dim(dim, tensor.ndim)]
-    if isinstance(sizes, int) and sizes > 0:
-        sizes = [min(sizes, length - start) for start in range(0, max(length, 1), sizes)]
+    sizes, length = split_size_or_sections, tensor.shape[dim := wrap_dim(dim, tensor.ndim)]
+    if not isinstance(sizes, Sequence) and sizes > 0:
+        whole = max(int(ceil_div(length, sizes)), 1) - 1
+        sizes = [*[sizes] * whole, length - whole * sizes]
     sizes = as_sizes(sizes)
-    if min(sizes, default=0) < 0 or sum(sizes) != length:
+    if any(size < 0 for size in sizes) or sum(sizes) != length:
         raise ArgumentError(f"A size of {length} cannot be split by {split_size_or_sections}.")
-    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return tuple(slice(tensor, dim, start, end) for start, end in edges)
+    starts = itertools.accumulate(sizes, initial=0)
+    return tuple(narrowed(tensor, dim, at, size) for size, at in zip(sizes, starts, strict=False))
 
 
 def reversed_view(x: Value, dims: Sequence[int]) -> Value:

@@ -3,13 +3,14 @@
 from typing import NamedTuple, Self
 
 from shaderloom.core.errors import ArgumentError
-from shaderloom.core.specs import Shape
+from shaderloom.core.sizes import minimum
+from shaderloom.core.specs import Shape, ceil_div
 from shaderloom.ops.planning.shapes import Dims, as_sizes
 
 
 def pair(sizes: Dims, name: str, least: int) -> Shape:
     given = as_sizes(sizes)
-    if len(given) not in (1, 2) or min(given) < least:
+    if len(given) not in (1, 2) or any(size < least for size in given):
         raise ArgumentError(f"{name} must be one or two sizes of at least {least}, not {sizes}.")
     return given[0], given[-1]
 
@@ -38,8 +39,9 @@ class Window(NamedTuple):
         counts = []
         for n, reach, step, pad in zip(image, self.reach, self.stride, self.padding, strict=True):
             count = (n + 2 * pad - reach + (step - 1 if ceil_mode else 0)) // step + 1
-            counts.append(count - 1 if ceil_mode and (count - 1) * step >= n + pad else count)
-        if min(counts) < 1:
+            # No window starts in the padding after the image.
+            counts.append(minimum(count, ceil_div(n + pad, step)) if ceil_mode else count)
+        if any(count < 1 for count in counts):
             raise ArgumentError(
                 f"A window that spans {self.reach} does not fit an image of {image} "
                 f"padded by {self.padding}."

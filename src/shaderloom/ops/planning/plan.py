@@ -1,26 +1,30 @@
-"""An operator's work as plain data: the tensors that it makes, and its dispatches."""
+"""An operator's work as plain data: the tensors that it makes, and its dispatches.
+
+Wherever a size is an integer here, it may be a symbolic `Size` instead.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import DType, as_dtype, float32
-from shaderloom.core.errors import UnsupportedError
+from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.specs import Described, TensorSpec, contiguous_strides, dense_spec
+from shaderloom.ops.planning.arguments import normalized
 from shaderloom.ops.planning.operand import Operand
-from shaderloom.registry import Kernel, Registry
-
-if TYPE_CHECKING:
-    from shaderloom.ops.planning.operator import Operator
+from shaderloom.ops.planning.operator import Operator
+from shaderloom.registry import Kernel, Registry, bindings
+from shaderloom.registry.choosing import choose
+from shaderloom.registry.scope import Scope
 
 Number = bool | int | float
 ByteRange = tuple[int, int]
-"""The offset and the size, in bytes, of a part of a buffer."""
+"""The offset and the size of a part of a buffer."""
 
-WINDOW_ALIGNMENT = 256
+RANGE_ALIGNMENT = 256
 
 
 class UncountedMaskError(UnsupportedError):
@@ -41,45 +45,68 @@ class Value(Operand, Described):
     device: Plan
     slot: int
     spec: TensorSpec
-    window: ByteRange | None = None
+    byte_range: ByteRange | None = None
+    """The part of the slot that is bound, from which the spec's offset then counts."""
 
     @property
-    def unwindowed_spec(self) -> TensorSpec:
-        start = self.window[0] // self.spec.physical.itemsize if self.window else 0
+    def slot_spec(self) -> TensorSpec:
+        """Its spec, with the offset counted from the start of the slot."""
+        start = self.byte_range[0] // self.spec.physical.itemsize if self.byte_range else 0
         return self.spec._replace(offset=self.spec.offset + start)
 
     def strided(
         self, shape: Sequence[int], strides: Sequence[int] | None = None, shift: int = 0
     ) -> Value:
         """Return another view, `shift` elements on. It is contiguous unless strides are given."""
+        offset = self.spec.offset + shift
         spec = self.spec._replace(
             shape=tuple(shape),
             strides=contiguous_strides(shape) if strides is None else tuple(strides),
-            offset=0 if 0 in shape else self.spec.offset + shift,
+            offset=0 if offset and 0 in shape else offset,
         )
-        return Value(self.device, self.slot, spec, self.window)
+        return Value(self.device, self.slot, spec, self.byte_range)
+
+    def read_as(self, dtype: DType) -> Value:
+        """The same elements under another logical dtype, which their physical one holds too."""
+        return replace(self, spec=self.spec._replace(dtype=dtype))
 
     def bindable(self) -> Value:
         """Return this view with just its own part of a buffer that is too large to bind whole."""
         spec, plan = self.spec, self.device
-        if self.window or spec.storage != "buffer" or plan.slot_bytes[self.slot] <= plan.most_bytes:
+        if self.byte_range or spec.storage != "buffer":
+            return self
+        if plan.slot_bytes[self.slot] <= plan.max_bytes:
             return self
         reaches = [(size - 1) * step for size, step in zip(spec.shape, spec.strides, strict=True)]
         width = spec.physical.itemsize
         start = (spec.offset + sum(reach for reach in reaches if reach < 0)) * width
         stop = (spec.offset + sum(reach for reach in reaches if reach > 0) + 1) * width
-        start -= start % WINDOW_ALIGNMENT
+        start -= start % RANGE_ALIGNMENT
         spec = spec._replace(offset=spec.offset - start // width)
         return Value(plan, self.slot, spec, (start, stop - start))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Dispatch:
+    """The one record of a kernel's launch: for eager calls, constant folding and programs."""
+
     kernel: Kernel
-    groups: int | tuple[int, ...]
+    groups: Any
     tensors: Mapping[str, Value]
-    values: Mapping[str, Any]
-    """Push and specialization constants."""
+    """By the names of their bindings."""
+    values: dict[str, Any]
+    """Push and specialization constants, and the members of uniform blocks."""
+    dummies: Collection[str] = ()
+    """The operands that are absent, and bound to any memory."""
+    checks_tensors: bool = False
+    """Whether its tensors are yet to be checked against the bindings: no launch block chose it."""
+
+
+class Launched(NamedTuple):
+    outputs: dict[str, Value]
+    scope: Scope
+    """The values of the launch block."""
+    dispatch: Dispatch
 
 
 @dataclass(eq=False)
@@ -92,22 +119,32 @@ class Plan:
     slot_bytes: list[int] = field(default_factory=list)
     allocations: list[TensorSpec] = field(default_factory=list)
     dispatches: list[Dispatch] = field(default_factory=list)
+    written: set[int] = field(default_factory=set)
+    disposable: set[int] = field(default_factory=set)
+    """The slots of inputs that nothing reads afterwards, so that a result may take their place."""
     true_counts: dict[int, int] = field(default_factory=dict)
     """The true elements of masks, by slot, where known: the caller may read an input's back."""
+    checks_calls: bool = False
+    """Whether the running definition is a user's, whose calls are checked as a program's are."""
 
     @property
-    def most_bytes(self) -> int:
+    def max_bytes(self) -> int:
         """The most that one binding can reach."""
         return int(self.capabilities.limits["maxStorageBufferRange"])
+
+    def blank(self) -> Plan:
+        """An empty plan for the same device and registry."""
+        return Plan(self.capabilities, self.registry, self.float64_as_float32)
 
     def input(self, spec: TensorSpec, memory_bytes: int) -> Value:
         self.slot_bytes.append(memory_bytes)
         return Value(self, len(self.slot_bytes) - 1, spec)
 
-    def empty(self, shape: Sequence[int], dtype: DType, storage: str) -> Value:
-        spec = dense_spec(tuple(shape), dtype, storage, self.capabilities)
-        self.allocations.append(spec)
-        return self.input(spec, spec.nbytes)
+    def empty(
+        self, shape: int | Sequence[int], dtype: object = float32, storage: str = "buffer"
+    ) -> Value:
+        sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+        return self._allocated(dense_spec(sizes, self.dtype(dtype), storage, self.capabilities))
 
     def count_true(self, mask: Value) -> int:
         if mask.slot not in self.true_counts:
@@ -119,13 +156,67 @@ class Plan:
         wide = name is float or str(getattr(name, "__name__", name)).endswith(("float64", "double"))
         return float32 if wide and self.float64_as_float32 else as_dtype(name)
 
-    def kernel(self, family: str, **selectors: Any) -> Kernel:
-        return self.registry.lookup(family, device=self.capabilities, **selectors)
+    def choose(self, family: str, selectors: Mapping[str, Any], /, **arguments: Any) -> Scope:
+        """Find the variant that `launch` would take. An argument of None is left out."""
+        specs = {name: each.spec for name, each in arguments.items() if type(each) is Value}
+        values = {k: v for k, v in arguments.items() if k not in specs and v is not None}
+        return choose(self.registry, self.capabilities, family, selectors, specs, values)
 
-    def dispatch(self, kernel: Kernel, groups: int | tuple[int, ...], **arguments: Any) -> None:
-        tensors = {name: each for name, each in arguments.items() if isinstance(each, Value)}
-        values = {name: each for name, each in arguments.items() if name not in tensors}
-        self.dispatches.append(Dispatch(kernel, groups, tensors, values))
+    def launch(self, family: str, selectors: Mapping[str, Any], /, **arguments: Any) -> Launched:
+        """Dispatch the best variant of a family, as its launch block says."""
+        tensors = {name: each for name, each in arguments.items() if type(each) is Value}
+        return self.launch_chosen(self.choose(family, selectors, **arguments), tensors)
+
+    def launch_chosen(self, scope: Scope, given: Mapping[str, Value]) -> Launched:
+        """Make the outputs that are not given, and bind a dummy for each absent operand."""
+        launcher, tensors = scope.launcher, dict(given)
+        for name, rule in launcher.operands.items():
+            if name not in tensors:
+                absent = rule.optional
+                tensors[name] = (
+                    self._dummy(scope, name, given) if absent else self._allocated(scope.spec(name))
+                )
+            if tensors[name].storage != launcher.storages[name]:
+                raise UnsupportedError(
+                    f"'{name}' of {launcher.kernel.name} takes a {launcher.storages[name]}, and a "
+                    f"tensor of {tensors[name].shape} is beyond this device's limits for one."
+                )
+        outputs = {name: tensors[name] for name in launcher.block.outputs}
+        bound = {launcher.bindings[name].name: each for name, each in tensors.items()}
+        dummies = [k for k, rule in launcher.operands.items() if rule.optional and k not in given]
+        dispatch = Dispatch(launcher.kernel, scope.groups(), bound, scope.constants(), dummies)
+        self.dispatches.append(dispatch)
+        self.written.update(each.slot for each in outputs.values())
+        return Launched(outputs, scope, dispatch)
+
+    def dispatch(self, kernel: Kernel, /, groups: Any, **arguments: Any) -> None:
+        """Add a kernel with its grid and all of its arguments, as `Device.dispatch` takes them."""
+        named = bindings.by_own_names(kernel, arguments, Value)
+        tensors = {name: each for name, each in named.items() if type(each) is Value}
+        values = {name: each for name, each in named.items() if name not in tensors}
+        self.dispatches.append(Dispatch(kernel, groups, tensors, values, checks_tensors=True))
+        self.written.update(tensors[name].slot for name in bindings.written_names(kernel))
 
     def run_operator(self, op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.checks_calls:
+            return op.plan(self, *normalized((args, dict(kwargs)), self._own))
         return op.definition(*args, **kwargs)
+
+    def _own(self, tensor: Any) -> Any:
+        if tensor.device is not self:
+            raise ArgumentError("An operator can use only the tensors among its arguments.")
+        return tensor
+
+    def _allocated(self, spec: TensorSpec) -> Value:
+        self.allocations.append(spec)
+        return self.input(spec, spec.nbytes)
+
+    def _dummy(self, scope: Scope, name: str, given: Mapping[str, Value]) -> Value:
+        """Memory of the right kind for a binding that the shader will not use."""
+        launcher = scope.launcher
+        storage, physical = launcher.storages[name], launcher.physical[name] or float32
+        for key, each in given.items() if name not in launcher.block.outputs else ():
+            suits = storage == "buffer" or each.spec.physical is physical
+            if each.storage == storage and suits and key not in launcher.block.outputs:
+                return each
+        return self._allocated(TensorSpec((1,), physical, physical, storage, (1,)))

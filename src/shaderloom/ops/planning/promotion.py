@@ -2,6 +2,7 @@
 
 import math
 from functools import reduce
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -16,9 +17,11 @@ from shaderloom.core.dtypes import (
     int64,
 )
 from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.core.sizes import Size
 from shaderloom.ops.planning.plan import Number, Value
 
 _CATEGORIES = {"bool": 0, "int": 1, "uint": 1, "float": 2}
+_EXACT_INTEGERS = {float32: 2**24, float16: 2**11, bfloat16: 2**8}
 _GREATEST = {float32: 3.4028234663852886e38, float16: 65504.0, bfloat16: 3.3895313892515355e38}
 
 
@@ -35,8 +38,12 @@ def promote_types(a: DType, b: DType) -> DType:
     return a if a.itemsize >= b.itemsize else b
 
 
+def is_integer(value: object) -> TypeGuard[int]:
+    return isinstance(value, int | Size)
+
+
 def scalar_dtype(value: Number) -> DType:
-    return bool_ if isinstance(value, bool) else int64 if isinstance(value, int) else float32
+    return bool_ if isinstance(value, bool) else int64 if is_integer(value) else float32
 
 
 def result_type(*operands: Value | Number) -> DType:
@@ -66,6 +73,14 @@ def require_operator_dtype(dtype: DType) -> None:
 
 def cast_scalar(value: Number, dtype: DType) -> Number:
     """Convert as a C++ cast does: floats round, by way of float32, and integers wrap."""
+    size: Any = value
+    if isinstance(size, Size):
+        # It stays an expression wherever the dtype holds it exactly.
+        exact = _EXACT_INTEGERS.get(dtype, 0)
+        least, greatest = (-exact, exact) if exact else dtype.bounds
+        if least <= value <= greatest:
+            return value
+        value = int(value)
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         raise ArgumentError(f"The scalar {value} does not fit in 64 bits.")
     if dtype.is_floating_point:
@@ -84,7 +99,7 @@ def checked_scalar(value: Number, dtype: DType) -> Number:
     else:
         least, greatest = dtype.bounds
         # ATen lets a negative integer wrap into an unsigned dtype.
-        wraps = dtype.kind == "uint" and isinstance(value, int)
+        wraps = dtype.kind == "uint" and is_integer(value)
         fits = dtype is bool_ or (-greatest if wraps else least) <= value <= greatest
     if not fits:
         raise ArgumentError(f"The value {value} cannot be converted to {dtype} without overflow.")

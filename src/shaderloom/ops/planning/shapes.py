@@ -1,8 +1,12 @@
 """Dimensions, broadcasting, and merging the dimensions that strides let be one."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
+from typing import Any
 
 from shaderloom.core.errors import ArgumentError
+from shaderloom.core.sizes import Size, combine, peek, symbols_in
 from shaderloom.core.specs import Shape
 from shaderloom.ops.planning.plan import Value
 
@@ -11,7 +15,7 @@ Dims = int | Sequence[int]
 
 def wrap_dim(dim: int, ndim: int) -> int:
     """Count a negative dimension from the end. A 0-dim tensor takes 0 and -1."""
-    count = max(ndim, 1)
+    dim, count = operator.index(dim), max(ndim, 1)
     if not -count <= dim < count:
         raise ArgumentError(f"Dimension {dim} is out of range: expected {-count} to {count - 1}.")
     return dim % count
@@ -25,26 +29,39 @@ def wrap_dims(dims: Dims, ndim: int) -> list[int]:
 
 
 def as_sizes(sizes: Dims) -> Shape:
-    return (sizes,) if isinstance(sizes, int) else tuple(sizes)
+    return tuple(sizes) if isinstance(sizes, Sequence) else (sizes,)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     result = []
     for back in range(max(map(len, shapes), default=0), 0, -1):
-        sizes = {shape[-back] for shape in shapes if len(shape) >= back} - {1}
-        if len(sizes) > 1:
+        sizes = [shape[-back] for shape in shapes if len(shape) >= back]
+        size = reduce(_broadcast_size, sizes)
+        if any(each not in (size, 1) for each in sizes):
             raise ArgumentError(
                 f"The shapes {' and '.join(map(str, shapes))} do not broadcast: "
                 f"they differ in dimension {-back}."
             )
-        result.append(sizes.pop() if sizes else 1)
+        result.append(size)
     return tuple(result)
+
+
+def _broadcast_size(a: Any, b: Any) -> Any:
+    """For symbolic sizes, one expression that is right whichever of them is 1."""
+    if not isinstance(a, Size) or a is b:
+        return b if a == 1 else a
+    if not isinstance(b, Size):
+        return a if b == 1 else b
+    if symbols_in(a) != symbols_in(b):
+        return combine("broadcast", a, b)
+    # Two spellings of one size, such as n and min(n, 512). A program checks this at each size.
+    return min(a, b, key=lambda size: (peek(size) == 1, size.op != "symbol"))
 
 
 def broadcast_to(value: Value, shape: Sequence[int]) -> Value:
     added = len(shape) - value.ndim
     pairs = list(zip(value.shape, shape[max(added, 0) :], strict=False))
-    if added < 0 or any(own not in (1, size) for own, size in pairs):
+    if added < 0 or any(own not in (size, 1) for own, size in pairs):
         raise ArgumentError(f"The shape {value.shape} does not broadcast to {tuple(shape)}.")
     strides = [
         stride if own == size else 0
@@ -65,7 +82,7 @@ def moving_strides(x: Value) -> list[int]:
 
 
 def coalesce(shape: Shape, strides: Sequence[Shape]) -> tuple[list[int], list[list[int]]]:
-    """Return the fewest sizes, and each operand's strides, for the same walk; innermost first."""
+    """Return the fewest sizes, and each operand's strides, for the same order; innermost first."""
     sizes: list[int] = []
     merged: list[list[int]] = [[] for _ in strides]
     pairs = list(zip(strides, merged, strict=True))

@@ -1,4 +1,4 @@
-"""The arguments with which a shader walks strided views (elementwise/strided.glsl)."""
+"""The arguments with which a shader indexes strided views (elementwise/strided.glsl)."""
 
 import math
 from collections.abc import Mapping
@@ -7,8 +7,6 @@ from typing import Any
 from shaderloom.core.specs import Shape
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.shapes import coalesce
-
-DENSE, SCALAR, BY_TEXEL, BY_ELEMENT = range(4)
 
 
 def strided_rank(shape: Shape, views: Mapping[str, Value]) -> int:
@@ -19,22 +17,15 @@ def strided_arguments(shape: Shape, views: Mapping[str, Value], max_rank: int) -
     """Describe views that all have `shape`, each with the cheapest access that is right."""
     sizes, strides = coalesce(shape, [view.spec.strides for view in views.values()])
     padding = [0] * (max_rank - len(sizes))
-    whole_rows = sizes[0] % 4 == 0
     arguments: dict[str, Any] = {"count": math.prod(shape), "sizes": sizes + padding}
     for (name, view), own in zip(views.items(), strides, strict=True):
-        aligned = view.spec.offset % 4 == 0
-        if aligned and view.spec.is_contiguous:
-            access = DENSE
-        elif aligned and whole_rows and own[0] == 1 and all(step % 4 == 0 for step in own[1:]):
-            access = BY_TEXEL
-        else:
-            access = BY_ELEMENT
-        arguments |= {
-            name: view,
-            f"{name}_access": access,
-            f"{name}_offset": view.spec.offset,
-            f"{name}_strides": own + padding,
-        }
+        access = "BY_ELEMENT"
+        if view.spec.offset % 4 == 0:
+            if view.spec.is_contiguous:
+                access = "DENSE"
+            elif own[0] == 1 and all(step % 4 == 0 for step in (sizes[0], *own[1:])):
+                access = "BY_VEC4"
+        arguments |= {name: view, f"{name}_access": access, f"{name}_strides": own + padding}
     # Dense operands look at neither, and so share one pipeline.
-    all_dense = all(arguments[f"{name}_access"] == DENSE for name in views)
-    return arguments | {"rank": len(sizes), "whole_rows": whole_rows and not all_dense}
+    all_dense = all(arguments[f"{name}_access"] == "DENSE" for name in views)
+    return arguments | {"rank": len(sizes), "whole_rows": not all_dense and sizes[0] % 4 == 0}

@@ -6,14 +6,17 @@
 
 {% macro layout() %}
 // How an operand is accessed. The launcher picks the cheapest mode that its strides allow.
-const uint DENSE = 0, SCALAR = 1, BY_VEC4 = 2, BY_ELEMENT = 3;
+// These are specialization constants, so that a launch can give them by name.
+{% for name in ("DENSE", "SCALAR", "BY_VEC4", "BY_ELEMENT") %}
+{{ sl.constant(name, loop.index0) }}
+{% endfor %}
 {{ sl.constant("rank", 1) }}
 // Whether no vec4 spans two rows.
 {{ sl.constant("whole_rows", false) }}
 {% endmacro %}
 
 {% macro locator(name) %}
-{{ sl.constant(name ~ "_access", "DENSE", "uint") }}
+{{ sl.constant(name ~ "_access", 0) }}
 uint {{ name }}_locate(uint i) {
     int at = {{ name }}_offset;
     [[unroll]] for (uint d = 0; d + 1 < rank; d++) {

@@ -27,10 +27,12 @@
 {{ sl.constant("rounds_steps", false) }}
 
 // How an operand is read. BY_CHANNEL is one value for each row, like a convolution's bias.
-const uint ABSENT = 0, SCALAR = 1, BY_VEC4 = 2, BY_ELEMENT = 3, BY_CHANNEL = 4;
+{% for name in ("ABSENT", "SCALAR", "BY_VEC4", "BY_ELEMENT", "BY_CHANNEL") %}
+{{ sl.constant(name, loop.index0) }}
+{% endfor %}
 {% for name in OPERANDS %}
 {{ sl.input(name, dtype, storage) }}
-{{ sl.constant(name ~ "_access", "ABSENT", "uint") }}
+{{ sl.constant(name ~ "_access", 0) }}
 vec4 {{ name }}_read(uint batch, uint row, uint column) {
     if ({{ name }}_access == SCALAR) return vec4(uintBitsToFloat({{ name }}_offset));
     if ({{ name }}_access == BY_CHANNEL) {

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from torch.nn import functional
 
-from shaderloom.ops.families.attention import DECODING, scaled_dot_product_attention
+from shaderloom.ops.families.attention import scaled_dot_product_attention
 from shaderloom.testing.compare import Array
 from shaderloom.testing.standard.contract import ROUNDING, attention_bound, to_torch, wide
-from shaderloom.testing.standard.harness import Harness
+from shaderloom.testing.standard.harness import Harness, size_class
 from shaderloom.testing.trial import Case, Trial
 from shaderloom.testing.values import round_once
 
@@ -51,7 +51,7 @@ def _case(
 
 def attention(trial: Trial) -> Iterator[Case]:
     cooperative = trial.kernel.axes["path"] == "cooperative"
-    decoding = trial.kernel.constants["size_class"] == DECODING and not cooperative
+    decoding = size_class(trial) == "DECODING"
     whole = (32, 48) if cooperative else (8, 12)
     ragged = whole if cooperative or trial.storage == "texture" else (5, 7)
     for mask, sizes in (("causal", whole), ("bool", ragged), ("added", whole)):

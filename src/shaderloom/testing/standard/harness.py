@@ -1,18 +1,19 @@
 """Runs an operator so that it uses the variant on trial, on poisoned and guarded memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from typing import Any
 
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import DType
 from shaderloom.eager import PreparedCall
-from shaderloom.ops.planning.plan import Plan
+from shaderloom.ops.planning.plan import Plan, Value
 from shaderloom.registry import Kernel, Registry
+from shaderloom.registry.manifest import Excerpt
+from shaderloom.registry.scope import Scope
 from shaderloom.testing.compare import Array
 from shaderloom.testing.trial import Trial
-
-_PREFERENCES = ("size_class",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,29 +27,54 @@ class _Widening(Capabilities):
 
 
 class _PinnedPlan(Plan):
-    """Takes the variant on trial wherever it would do, even if another would be preferred."""
+    """Takes the variant on trial wherever it fits the operands, whatever its `when` prefers.
+
+    Every path and tile is right for every shape, so small cases serve them all.
+    """
 
     pinned: Kernel
 
-    def kernel(self, family: str, **selectors: Any) -> Kernel:
-        own = {**self.pinned.axes, **self.pinned.constants}
-        # Every path and tile is right for every shape, so small cases serve them all.
-        decisive = {key: each for key, each in selectors.items() if key not in _PREFERENCES}
-        if family == self.pinned.family and decisive.items() <= own.items():
-            return self.pinned
-        return super().kernel(family, **selectors)
+    def choose(self, family: str, selectors: Mapping[str, Any], /, **arguments: Any) -> Scope:
+        kernel, launcher = self.pinned, self.registry.launcher(self.pinned)
+        specs = {name: each.spec for name, each in arguments.items() if type(each) is Value}
+        values = {k: v for k, v in arguments.items() if k not in specs and v is not None}
+        if (
+            launcher
+            and family == kernel.family
+            and selectors.items() <= {**kernel.axes, **kernel.constants}.items()
+            and launcher.fits(specs)
+            and all(launcher.storages[name] == spec.storage for name, spec in specs.items())
+        ):
+            return Scope(launcher, self.capabilities, specs, values)
+        return super().choose(family, selectors, **arguments)
+
+
+@lru_cache(maxsize=32)
+def _widening(real: Capabilities, logical: DType, physical: DType) -> Capabilities:
+    members = {each.name: getattr(real, each.name) for each in fields(real)}
+    return _Widening(**members, held={logical: physical})
+
+
+@lru_cache(maxsize=4)
+def _registry_with(kernel: Kernel) -> Registry:
+    standard = Registry.standard()
+    is_standard = kernel.library.folder == standard.manifests[0].folder
+    return standard if is_standard else standard | Registry([Excerpt([kernel])])
+
+
+def size_class(trial: Trial) -> str:
+    """The name that the launch block gives the variant's size class."""
+    launcher = _registry_with(trial.kernel).launcher(trial.kernel)
+    assert launcher
+    own = trial.kernel.constants["size_class"]
+    return next(
+        name for name, each in launcher.block.values.items() if name.isupper() and each == own
+    )
 
 
 class Harness:
     def __init__(self, trial: Trial) -> None:
-        self.trial, real = trial, trial.device.capabilities
-        members = {each.name: getattr(real, each.name) for each in fields(real)}
-        # Without the hardware of the faster paths, operators take the variant's.
-        needs = trial.kernel.needs.features
-        if "cooperativeMatrix" not in needs:
-            members["cooperative_matrices"] = ()
-        members["features"] -= {"shaderIntegerDotProduct"} - set(needs)
-        self._capabilities = _Widening(**members, held={trial.dtype: trial.physical})
+        self.trial = trial
 
     def runner(self, operation: Callable[..., Any], *arrays: Array, **placing: Any) -> Any:
         """Return a case's `run`, which gives `operation` one value for each array.
@@ -58,7 +84,8 @@ class Harness:
 
         def run() -> Any:
             trial = self.trial
-            plan = _PinnedPlan(self._capabilities, Registry.standard())
+            device = _widening(trial.device.capabilities, trial.dtype, trial.physical)
+            plan = _PinnedPlan(device, _registry_with(trial.kernel))
             plan.pinned = trial.kernel
             tensors = [trial.tensor(array, **placing) for array in arrays]
             values = [plan.input(each.spec, each.memory.nbytes) for each in tensors]

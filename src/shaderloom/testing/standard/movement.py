@@ -49,7 +49,7 @@ def cast(trial: Trial) -> Iterator[Case]:
 
     def convert(x: Value) -> Value:
         out = x.device.empty(x.shape, trial.dtype, x.storage)
-        maps.launch_map(trial.kernel, {"x": x}, out, {"x_scalar": 0})
+        maps.launch_map("cast", {}, {"x": x}, out)
         return out
 
     inputs = [trial.rng.choice(special_values(source), size) for size in trial.sizes(TILE)]

@@ -12,31 +12,30 @@ import numpy as np
 from shaderloom.core.dtypes import DType, as_dtype, bfloat16, float32
 from shaderloom.core.specs import Shape
 from shaderloom.ops.families import attention as attending
-from shaderloom.ops.families import gemm as multiplying
 from shaderloom.ops.families import matmul, views
 from shaderloom.ops.families.quantized_matmul import quantized_linear
 from shaderloom.ops.planning.plan import Value
 from shaderloom.testing.compare import Array
 from shaderloom.testing.standard.contract import ROUNDING, product_bound, wide
-from shaderloom.testing.standard.harness import Harness
+from shaderloom.testing.standard.harness import Harness, size_class
 from shaderloom.testing.trial import Case, Trial
 from shaderloom.testing.values import round_once
 
 PRODUCTS = {
-    multiplying.FEW_ROWS: ((1, 8192, 4096), (1, 128, 2048)),
-    multiplying.FEW_ROWS_ACROSS: ((1, 8192, 4096), (1, 512, 256)),
-    multiplying.FEW_ROWS_SHALLOW: ((1, 4096, 1024), (1, 256, 512)),
-    multiplying.SMALL: ((128, 1024, 1024), (32, 64, 256)),
-    multiplying.MEDIUM: ((512, 1536, 1024), (128, 128, 96)),
-    multiplying.LARGE: ((4096, 4096, 4096), (256, 256, 96)),
+    "FEW_ROWS": ((1, 8192, 4096), (1, 128, 2048)),
+    "FEW_ROWS_ACROSS": ((1, 8192, 4096), (1, 512, 256)),
+    "FEW_ROWS_SHALLOW": ((1, 4096, 1024), (1, 256, 512)),
+    "SMALL": ((128, 1024, 1024), (32, 64, 256)),
+    "MEDIUM": ((512, 1536, 1024), (128, 128, 96)),
+    "LARGE": ((4096, 4096, 4096), (256, 256, 96)),
 }
 """Rows, columns and depth: on a GPU, and on a CPU."""
 
 ATTENTIONS = {
-    attending.DECODING: ((32, 1, 4096, 128), (4, 1, 256, 32)),
-    attending.MANY_QUERIES: ((32, 2048, 2048, 64), (2, 128, 128, 32)),
-    attending.STACKED: ((64, 2048, 2048, 64), (2, 64, 128, 32)),
-    attending.WIDE_HEADS: ((16, 2048, 2048, 128), (2, 64, 128, 64)),
+    "DECODING": ((32, 1, 4096, 128), (4, 1, 256, 32)),
+    "MANY_QUERIES": ((32, 2048, 2048, 64), (2, 128, 128, 32)),
+    "STACKED": ((64, 2048, 2048, 64), (2, 64, 128, 32)),
+    "WIDE_HEADS": ((16, 2048, 2048, 128), (2, 64, 128, 64)),
 }
 """Heads, queries, keys and head size."""
 
@@ -45,8 +44,8 @@ _INT4_GROUP = 32
 _SCALE = 2.0**-6
 
 
-def _sizes(trial: Trial, table: dict[int, Any]) -> Shape:
-    on_gpu, on_cpu = table[int(trial.kernel.constants["size_class"])]
+def _sizes(trial: Trial, table: dict[str, Any]) -> Shape:
+    on_gpu, on_cpu = table[size_class(trial)]
     return tuple(on_cpu if trial.device.capabilities.kind == "cpu" else on_gpu)
 
 
@@ -94,10 +93,9 @@ def gemm(trial: Trial) -> Iterator[Case]:
             return linear(x, views.transpose(matrix, 0, 1))
         return matmul.mm(x, matrix, fp32_precision=precision)
 
-    size_class = trial.kernel.constants["size_class"]
-    if size_class != multiplying.FEW_ROWS_ACROSS:
+    if size_class(trial) != "FEW_ROWS_ACROSS":
         yield case(linear, weight, weight.T)
-    if size_class not in (multiplying.FEW_ROWS, multiplying.FEW_ROWS_SHALLOW):
+    if size_class(trial) not in ("FEW_ROWS", "FEW_ROWS_SHALLOW"):
         yield case(mm, weight.reshape(k, n), weight.reshape(k, n))
 
 

@@ -1,0 +1,128 @@
+"""The public device, which plans each call of an operator once and then runs that plan."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from shaderloom import runtime
+from shaderloom.core.errors import ArgumentError
+from shaderloom.eager.running import PreparedCall
+from shaderloom.eager.tensor import Tensor
+from shaderloom.ops.planning import current
+from shaderloom.ops.planning.arguments import exact_key, normalized
+from shaderloom.ops.planning.operator import Operator
+from shaderloom.ops.planning.plan import Plan, UncountedMaskError
+from shaderloom.registry import Registry
+
+_MAX_PLANS = 2048
+
+
+class Device(runtime.Device):
+    """An open Vulkan device. Work is asynchronous, and runs as if in the order given.
+
+    `selector` is an index or part of a name; without one, `SHADERLOOM_DEVICE` or else the best
+    device is taken. `disable` and `limits` make a weaker device, in Vulkan's own names.
+    Operators take their kernels from `registry`, by default the standard library.
+    """
+
+    tensor_class = Tensor
+
+    def __init__(
+        self,
+        selector: int | str | None = None,
+        *,
+        registry: Registry | None = None,
+        disable: Iterable[str] = (),
+        limits: Mapping[str, Any] | None = None,
+        float64_as_float32: bool = False,
+        validate: bool | None = None,
+    ) -> None:
+        if not isinstance(registry, Registry | None):
+            raise ArgumentError(f"registry must come from Registry.load(), and is {registry!r}.")
+        super().__init__(
+            selector,
+            disable=disable,
+            limits=limits,
+            float64_as_float32=float64_as_float32,
+            validate=validate,
+        )
+        self._registry = registry
+        self._calls: dict[Hashable, PreparedCall] = {}
+        current.note_opened(self)
+
+    if TYPE_CHECKING:
+
+        def tensor(self, data: Any, storage: str = "buffer", dtype: object = None) -> Tensor: ...
+
+        def empty(
+            self, shape: int | Sequence[int], dtype: object = "float32", storage: str = "buffer"
+        ) -> Tensor: ...
+
+    @property
+    def registry(self) -> Registry:
+        return Registry.standard() if self._registry is None else self._registry
+
+    def new_plan(self, registry: Registry | None = None) -> Plan:
+        kernels = self.registry if registry is None else registry
+        return Plan(self.capabilities, kernels, self.float64_as_float32)
+
+    def supports(
+        self, op: str | Callable[..., Any], dtype: object, storage: str = "buffer"
+    ) -> bool:
+        """Whether an operator, or the one of this name, takes tensors of a dtype in a storage."""
+        from shaderloom.ops.support import supports
+
+        return supports(self.new_plan, op, dtype, storage)
+
+    def run_operator(self, op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        tensors: list[Tensor] = []
+        key = (op, exact_key(args, tensors), *kwargs, exact_key(tuple(kwargs.values()), tensors))
+        for other in (kwargs.get("device") or self, *[tensor.device for tensor in tensors]):
+            if other is not self:
+                raise ArgumentError(f"{op.name} works on one device, not {self!r} and {other!r}.")
+        call = self._calls.get(key)
+        true_counts: dict[int, int] = {}
+        while call is None:
+            plan = self.new_plan()
+            plan.true_counts = true_counts
+            try:
+                call = PreparedCall.of(self, plan, _planned(plan, op, args, kwargs))
+            except UncountedMaskError as wanted:
+                true_counts[wanted.slot] = int(tensors[wanted.slot].to("bool").sum(dtype="int32"))
+                continue
+            # A plan that depends on values serves this call alone.
+            if not true_counts:
+                if len(self._calls) >= _MAX_PLANS:
+                    self._calls.clear()
+                self._calls[key] = call
+        return call.run(self, tensors, self.allocate)
+
+    def __enter__(self) -> Self:
+        current.entered.devices.append(weakref.ref(self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        del current.entered.devices[-1:]
+        self.close()
+
+
+def _planned(plan: Plan, op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Plan a call on tensors, which become the plan's inputs."""
+    named = {name: plan if name == "device" else each for name, each in kwargs.items()}
+    given = normalized((args, named), lambda each: plan.input(each.spec, each.memory.nbytes))
+    return op.plan(plan, *given)
+
+
+def current_device() -> Device | None:
+    """The device of this thread's innermost `with`, or else the one opened last."""
+    return next(current.devices(), None)
+
+
+def open_device(device: object) -> Device:
+    """The device that is named, or else the current one."""
+    found = current_device() if device is None else device
+    if not isinstance(found, Device) or found.closed:
+        raise ArgumentError(f"A graph or a program needs an open Device, and got {found!r}.")
+    return found

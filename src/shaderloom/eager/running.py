@@ -1,0 +1,127 @@
+"""The one runner of plans: for eager calls, constant folding and programs."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+from shaderloom import runtime
+from shaderloom.core.errors import ArgumentError
+from shaderloom.core.sizes import Evaluator
+from shaderloom.core.specs import TensorSpec
+from shaderloom.eager.tensor import Tensor
+from shaderloom.ops.planning.arguments import leaves, map_leaves
+from shaderloom.ops.planning.plan import Dispatch, Plan, Value
+from shaderloom.runtime import Launch, Memory
+
+Picker = Callable[[Sequence[Memory]], Sequence[Memory]]
+"""Takes the memory of each slot, and gives those of one launch."""
+
+
+class PreparedCall(NamedTuple):
+    """A plan with its pipelines made and its constants packed."""
+
+    allocations: Sequence[TensorSpec]
+    launches: Sequence[tuple[Launch, Picker]]
+    results: Sequence[tuple[int, TensorSpec]]
+    structure: Any
+    """What the operator returned, with None for each tensor."""
+
+    @classmethod
+    def of(cls, device: runtime.Device, plan: Plan, result: Any) -> Self:
+        launches = prepare(device, plan, Evaluator({}), range(len(plan.slot_bytes)))
+        results = [(each.slot, each.slot_spec) for each in results_in(result)]
+        return cls(plan.allocations, launches, results, map_leaves(result, lambda _: None))
+
+    def run(
+        self,
+        device: runtime.Device,
+        inputs: Sequence[runtime.Tensor],
+        allocate: Callable[[TensorSpec], runtime.Tensor],
+    ) -> Any:
+        memories = [each.memory for each in (*inputs, *map(allocate, self.allocations))]
+        for launch, pick in self.launches:
+            device.launch(launch, pick(memories))
+        results = [Tensor(device, spec, memories[slot]) for slot, spec in self.results]
+        if self.structure is None:
+            return results[0] if results else None
+        return map_leaves(self.structure, lambda _: results.pop(0))
+
+
+def results_in(result: Any) -> list[Value]:
+    """The tensors that an operator returned."""
+    found = [] if result is None else leaves(result)
+    for each in found:
+        if not isinstance(each, Value):
+            raise ArgumentError(
+                f"An operator returns tensors made from its arguments, not {each!r}."
+            )
+    return found
+
+
+def prepare(
+    device: runtime.Device, plan: Plan, sizes: Evaluator, slots: Sequence[int], exact: bool = False
+) -> list[tuple[Launch, Picker]]:
+    """Settle a plan's dispatches at one binding of its sizes.
+
+    `slots` says where each slot's memory will be. It may be longer than the slot: it is cut to size
+    for a shader that measures it, and with `exact` for all.
+    """
+    prepared = []
+    for dispatch in plan.dispatches:
+        if dispatch.checks_tensors or dispatch.kernel.has_uniform_blocks:
+            launch, operands = _checked(device, dispatch, sizes)
+        else:
+            values = {name: sizes(each) for name, each in dispatch.values.items()}
+            launch = device.prepare(dispatch.kernel, sizes(dispatch.groups), values)
+            operands = [dispatch.tensors[name] for name in launch.binding_names]
+        if launch.pieces:
+            cuts = exact or dispatch.kernel.measures_buffers
+            prepared.append((launch, _picker(operands, sizes, slots, cuts)))
+    return prepared
+
+
+class _Unplaced(Memory):
+    """Stands for a tensor's memory while arguments are checked."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Value, nbytes: int) -> None:
+        self.value, self.nbytes, self._release = value, nbytes, None
+
+
+def _checked(
+    device: runtime.Device, dispatch: Dispatch, sizes: Evaluator
+) -> tuple[Launch, list[Any]]:
+    """Take the way of `Device.dispatch`, which checks tensors and fills uniform blocks."""
+    groups, arguments = map_leaves((dispatch.groups, dispatch.values), sizes)
+    for name, each in dispatch.tensors.items():
+        memory = _Unplaced(each, sizes(each.device.slot_bytes[each.slot]))
+        tensor = runtime.Tensor(device, each.spec.at(sizes), memory)
+        arguments[name] = tensor if dispatch.checks_tensors else memory
+    launch, memories = device.bind(dispatch.kernel, groups, arguments)
+    return launch, [each.value if isinstance(each, _Unplaced) else each for each in memories]
+
+
+def _picker(operands: Sequence[Any], sizes: Evaluator, slots: Sequence[int], cuts: bool) -> Picker:
+    """An operand is a tensor of the plan, or the memory of a uniform block."""
+    plain = all(type(each) is Value and not each.byte_range for each in operands)
+    if plain and not cuts and len(operands) > 1:
+        return operator.itemgetter(*[slots[each.slot] for each in operands])
+
+    def picker(operand: Any) -> Callable[[Sequence[Memory]], Memory]:
+        if isinstance(operand, Memory):
+            return lambda _: operand
+        slot, part = slots[operand.slot], operand.byte_range
+        if cuts and not part and operand.storage == "buffer":
+            part = 0, operand.device.slot_bytes[operand.slot]
+        if not part:
+            return operator.itemgetter(slot)
+        start, size = sizes(part)
+        return lambda held: (
+            held[slot] if held[slot].nbytes == size else held[slot].window(start, size)
+        )
+
+    pickers = list(map(picker, operands))
+    return lambda memories: [pick(memories) for pick in pickers]

@@ -1,0 +1,65 @@
+"""Makes nodes. Their outputs' dtypes and shapes come from planning their operators."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from shaderloom.core.dtypes import DType
+from shaderloom.core.sizes import Evaluator, Symbol, tracing
+from shaderloom.core.specs import STORAGES, TensorSpec, dense_spec
+from shaderloom.graph.calls import Traced, View, trace
+from shaderloom.graph.ir import Node, Ref, arguments_key, map_refs, refs_in
+from shaderloom.ops.planning.operand import Operand
+from shaderloom.ops.planning.operator import Operator
+from shaderloom.ops.planning.plan import Plan
+
+
+def named_arguments(
+    plan: Plan, op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Spell a call as a node holds it: by name, with defaults, and with dtypes as `DType`."""
+    bound = op.bind(args, kwargs)
+    storage = bound.arguments.get("storage")
+    bound.apply_defaults()
+    named = {k: v for k, v in bound.arguments.items() if k not in ("device", "storage")}
+    for name, parameter in op.signature.parameters.items():
+        named |= named.pop(name) if parameter.kind is parameter.VAR_KEYWORD else {}
+    dtype = named.get("dtype")
+    if isinstance(dtype, str) and dtype in STORAGES:
+        named["dtype"], storage = None, dtype
+    elif dtype is not None:
+        named["dtype"] = dtype.dtype if isinstance(dtype, Ref | Operand) else plan.dtype(dtype)
+    return named if storage is None else named | {"storage": storage}
+
+
+class NodeMaker:
+    """Plans each operator over the symbols themselves, with guards answered at their examples."""
+
+    def __init__(self, plan: Plan, symbols: Sequence[Symbol] = ()) -> None:
+        self.plan = plan
+        self.examples = Evaluator({symbol.name: symbol.example for symbol in symbols})
+        self._views: dict[Ref, View] = {}
+        self._traces: dict[Hashable, Traced] = {}
+
+    def declare(self, shape: Sequence[Any], dtype: DType) -> Ref:
+        """Make the reference of a dense tensor."""
+        with tracing(self.examples):
+            spec = dense_spec(tuple(shape), dtype, "buffer", self.plan.capabilities)
+        self._views[ref := Ref(dtype, spec.shape)] = View(None, spec, spec.nbytes)
+        return ref
+
+    def spec(self, ref: Ref) -> TensorSpec:
+        """A tensor's layout at the examples, where every tensor is in a buffer."""
+        return self._views[ref].spec
+
+    def node(self, op: Operator, arguments: Mapping[str, Any], label: str) -> tuple[Node, Traced]:
+        """An error at the examples is raised."""
+        self.plan.registry = self.plan.registry.including(op.rows)
+        key = (op, arguments_key(arguments), *[self._views[ref] for ref in refs_in(arguments)])
+        if key not in self._traces:
+            viewed = map_refs(arguments, self._views.__getitem__)
+            self._traces[key] = trace(self.plan, op, viewed, self.examples)
+        traced = self._traces[key]
+        outputs = tuple(Ref(each.dtype, each.shape) for each in traced.results)
+        for ref, each in zip(outputs, traced.results, strict=True):
+            self._views[ref] = View(None, each.slot_spec, traced.plan.slot_bytes[each.slot])
+        return Node(op.name, arguments, outputs, op, label=label), traced

@@ -1,0 +1,168 @@
+"""Users' kernels as operators: a family by its launch block, or one variant by its grid."""
+
+import inspect
+import keyword
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from shaderloom.core.capabilities import Capabilities
+from shaderloom.core.dtypes import DType, find_dtype
+from shaderloom.core.errors import ArgumentError
+from shaderloom.ops.families.maps import convert, copy, overwrite
+from shaderloom.ops.planning import current
+from shaderloom.ops.planning.operator import Operator, Trait
+from shaderloom.ops.planning.plan import Plan, Value
+from shaderloom.registry import Kernel, Registry, bindings
+from shaderloom.registry.choosing import choose
+from shaderloom.registry.launcher import LOGICAL_DTYPE, Launcher
+from shaderloom.registry.scope import Scope
+
+
+class FamilyOperator(Operator):
+    """It takes the inputs of a launch block in order, then its arguments, axes and constants."""
+
+    def __init__(self, registry: Registry, family: str) -> None:
+        self.registry, self.family = registry, family
+        launchers = list(filter(None, map(registry.launcher, registry.kernels(family))))
+        blocks, kernels = [each.block for each in launchers], [each.kernel for each in launchers]
+        self._inputs = list({name: None for block in blocks for name in block.inputs})
+        self._selectors = {key: None for each in kernels for key in (*each.axes, *each.constants)}
+        # The outputs whose dtype does not follow the `dtype` axis.
+        self._untyped = {k for each in launchers for k in each.block.outputs if k not in each.typed}
+        parameters = self._parameters(launchers)
+
+        def definition(*args: Any, **kwargs: Any) -> Any:
+            given = self.signature.bind(*args, **kwargs).arguments
+            named = {name: given.get(each.name) for name, each in parameters.items()}
+            return self._launch({name: each for name, each in named.items() if each is not None})
+
+        definition.__name__ = family
+        definition.__doc__ = "\n".join(" ".join(filter(None, row)) for row in blocks[0].rows())
+        definition.__signature__ = inspect.Signature([*parameters.values()])  # type: ignore[attr-defined]
+        writes = [name for name in self._inputs if any(name in block.outputs for block in blocks)]
+        writes = [parameters[name].name for name in writes]
+        super().__init__(definition, f"kernel::{family}", Trait.FIXED_DTYPES, writes=writes)
+
+    def _parameters(self, launchers: list[Launcher]) -> dict[str, inspect.Parameter]:
+        """By their GLSL names. A default of None leaves an argument to the launch block."""
+        taken = {name for each in launchers for name in each.accepted - each.derived.keys()}
+        scalars = [name for each in launchers for name in (*each.members, *each.block.arguments)]
+        listed = dict.fromkeys([*self._inputs, *(name for name in scalars if name in taken)])
+        placing = () if self._inputs else ("device", "storage")
+        found, is_required = {}, True
+        for name in {**listed, **self._selectors, **dict.fromkeys((*sorted(taken), *placing))}:
+            rules = [each.block.inputs.get(name) for each in launchers]
+            is_required &= all(rule and not rule.optional for rule in rules)
+            found[name] = inspect.Parameter(
+                name.replace(".", "_") + "_" * keyword.iskeyword(name),
+                inspect.Parameter.POSITIONAL_OR_KEYWORD
+                if name in listed
+                else inspect.Parameter.KEYWORD_ONLY,
+                default=inspect.Parameter.empty if is_required else None,
+                annotation=Value if is_required else Value | None if name in self._inputs else Any,
+            )
+        return found
+
+    def _launch(self, arguments: dict[str, Any]) -> Any:
+        plan: Plan = current.executor()
+        tensors = {name: arguments.pop(name) for name in self._inputs if name in arguments}
+        selectors = {key: arguments.pop(key) for key in self._selectors if key in arguments}
+        for name in () if self._inputs else ("device", "storage"):
+            arguments.pop(name, None)
+        ops = self.registry.values(self.family, "op") if "op" in self._selectors else ()
+        if len(ops) > 1 and "op" not in selectors:
+            raise ArgumentError(f"Give op=, which is one of {', '.join(map(str, ops))}.")
+        logical = plan.dtype(selectors["dtype"]) if "dtype" in selectors else None
+        if logical:
+            selectors["dtype"] = plan.capabilities.physical_dtype(logical)
+
+        def chosen(operands: dict[str, Value]) -> Launcher:
+            specs = {name: each.spec for name, each in operands.items()}
+            device = plan.capabilities
+            return choose(self.registry, device, self.family, selectors, specs, arguments).launcher
+
+        launcher = chosen(held := tensors)
+        logical = logical or next((tensors[k].dtype for k in launcher.typed if k in tensors), None)
+        wide: Any = launcher.fixed.get("dtype")
+        if launcher.logical not in (None, wide) and wide in map(
+            launcher.physical.get, self._untyped
+        ):
+            # The shader would round its wide outputs too, so the others are rounded after it.
+            held = {k: x.read_as(wide) if k in launcher.typed else x for k, x in tensors.items()}
+            launcher = chosen(held)
+
+        bound = {name: _as_bound(launcher, name, each) for name, each in held.items()}
+        scope = Scope(launcher, plan.capabilities, {k: x.spec for k, x in bound.items()}, arguments)
+        results, first = [], next(iter(tensors), "")
+        for name, out in plan.launch_chosen(scope, bound).outputs.items():
+            if launcher.physical[name] and not launcher.dtypes[name]:
+                dtype = out.spec.physical if name in self._untyped else logical or out.dtype
+                is_exact = dtype in (out.spec.physical, launcher.logical)
+                out = out.read_as(dtype) if is_exact else convert(out.read_as(wide), dtype)
+            if name in tensors:
+                overwrite(tensors[name], out)
+            elif first and out.storage == bound[first].storage != tensors[first].storage:
+                out = copy(out, tensors[first].storage)
+            results.append(tensors.get(name, out))
+        return results[0] if len(results) == 1 else tuple(results)
+
+
+def _as_bound(launcher: Launcher, name: str, x: Value) -> Value:
+    """An operand as the shader can take it: itself, or else a dense copy."""
+    binding, storage = launcher.bindings[name], launcher.storages[name]
+    if launcher.as_bound(name, x.spec) is not x.spec:
+        return copy(x, storage)
+    # In part of a memory, a shader's length() would be too long, and its last vec4 not its own.
+    overruns = name in launcher.block.outputs and x.size % 4
+    if (
+        (binding.measured or overruns)
+        and not launcher.takes_view(name, x.ndim)
+        and not _is_whole(x)
+    ):
+        return copy(x)
+    return x.bindable()
+
+
+def _is_whole(x: Value) -> bool:
+    return x.spec.is_dense and x.spec.nbytes == x.device.slot_bytes[x.slot]
+
+
+class VariantOperator(Operator):
+    """What `Graph.dispatch` records. It returns the tensors that the kernel writes."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        def definition(groups: Any, **arguments: Any) -> tuple[Value, ...]:
+            plan: Plan = current.executor()
+            for each in kernel.interface.bindings:
+                x, storage = arguments.get(each.name), bindings.storage_of(each)
+                if isinstance(x, Value) and not (x.storage == storage and _is_whole(x)):
+                    arguments[each.name] = copy(x, storage)
+            plan.dispatch(_as_held(kernel, plan.capabilities), groups, **arguments)
+            return tuple(arguments[name] for name in self.writes)
+
+        self.kernel, traits = kernel, Trait.RAW | Trait.FIXED_DTYPES
+        super().__init__(definition, kernel.name, traits, writes=bindings.written_names(kernel))
+
+
+variant_operator = lru_cache(maxsize=256)(VariantOperator)
+
+
+def _as_held(kernel: Kernel, device: Capabilities) -> Kernel:
+    """The variant for the same logical dtypes, as this device holds them; or else the kernel."""
+    logical = find_dtype(kernel.constants.get(LOGICAL_DTYPE))
+    dtypes = {key: each for key, each in kernel.axes.items() if type(each) is DType}
+    dtypes |= {"dtype": logical} if logical and "dtype" in dtypes else {}
+    axes = {**kernel.axes, **{key: device.physical_dtype(each) for key, each in dtypes.items()}}
+    for other in kernel.library.kernels(kernel.family) if axes != kernel.axes else ():
+        same_grid = other.needs.workgroup_size == kernel.needs.workgroup_size
+        if same_grid and (other.axes, other.constants) == (axes, kernel.constants):
+            declares = any(each.name == LOGICAL_DTYPE for each in other.interface.constants)
+            rounding = {LOGICAL_DTYPE: dtypes["dtype"]} if declares and "dtype" in dtypes else {}
+            return other if logical or not rounding else _with_constants(other, *rounding.items())
+    return kernel
+
+
+@lru_cache(maxsize=256)
+def _with_constants(kernel: Kernel, *constants: tuple[str, Any]) -> Kernel:
+    return replace(kernel, constants={**kernel.constants, **dict(constants)})
