@@ -188,6 +188,28 @@ def test_replays_keep_their_place_in_the_stream(own_device, scale, times):
     assert device.stats.used_bytes == 0
 
 
+def test_recordings_over_the_same_memories_share_descriptor_sets(own_device, driver, scale):
+    device, (a, b) = own_device, (ones(own_device), own_device.empty(4))
+
+    def recorded(alpha):
+        recording = device.recording()
+        for _ in range(100):
+            launch = device.prepare(scale, 1, {"count": 4, "alpha": alpha})
+            recording.launch(launch, [a.memory, b.memory])
+        return recording.finish()
+
+    first = recorded(2)
+    driver.calls.clear()
+    second = recorded(3)
+    assert "vkAllocateDescriptorSets" not in driver.calls
+    # The sets outlive the recording that wrote them, whatever takes spare ones meanwhile.
+    first.close()
+    device.wait()
+    device.dispatch(scale, 1, x=b, out=ones(device), count=4, alpha=1)
+    second.run()
+    assert b.tolist() == [3] * 4
+
+
 def test_a_recording_is_profiled_and_reports_faults(device, kernels, scale):
     a, numbers = ones(device).memory, device.tensor(np.int32([1, 2])).memory
     with device.recording(profile=True) as recording:

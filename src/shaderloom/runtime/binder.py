@@ -54,6 +54,7 @@ class Binder:
         self.context, self.kernel, self._pipelines = context, kernel, pipelines
         interface = kernel.interface
         self.slots = pipelines.layouts.slots(kernel)
+        self.signature = pipelines.layouts.signature(self.slots)
         self.fault_index = next((n for n, slot in enumerate(self.slots) if _is_fault(slot)), None)
         self.open_slots = tuple(slot for slot in self.slots if not _is_fault(slot))
         self.binding_names = tuple(slot.binding.name for slot in self.open_slots)

@@ -6,7 +6,7 @@ from shaderloom.core.errors import ArgumentError
 from shaderloom.runtime.api import CData
 from shaderloom.runtime.binder import Launch
 from shaderloom.runtime.context import Context
-from shaderloom.runtime.layouts import DescriptorSet
+from shaderloom.runtime.descriptors import TakenSet, describe, give_back, write_sets
 from shaderloom.runtime.memory import Buffer, Image, Memory
 from shaderloom.runtime.ranges import Hazards, Span, boxes
 
@@ -22,7 +22,7 @@ class Encoder:
         self._context, self._hazards = context, hazards
         api, vk = context.api, context.api.vk
         self._api, self._lib, self._null = api, api.lib, api.null
-        self._sets: list[tuple[list[DescriptorSet], DescriptorSet]] = []
+        self._sets: list[TakenSet] = []
         self._bound: CData = None
         self._pushed = b""
         self.dispatches = self.barriers = 0
@@ -64,9 +64,7 @@ class Encoder:
 
     def recycle(self) -> None:
         """Give the descriptor sets back, once the device is done with the commands."""
-        sets, self._sets = self._sets, []
-        for spare, descriptor_set in sets:
-            spare.append(descriptor_set)
+        give_back(self._sets)
 
     def destroy(self) -> None:
         self.recycle()
@@ -77,59 +75,37 @@ class Encoder:
         self._hazards.clear()
         self.barriers += 1
 
-    def launch(
+    def launch(self, launch: Launch, memories: Sequence[Memory]) -> None:
+        """Take one memory for each of the kernel's slots. A refusal records nothing."""
+        descriptors, reads, writes = describe(self._context, launch, memories)
+        if launch.pipeline:
+            sets = write_sets(self._context, launch.pipeline[1], descriptors, self._sets)
+            self.dispatch(launch, sets, reads, writes)
+
+    def dispatch(
         self,
         launch: Launch,
-        memories: Sequence[Memory],
+        sets: Sequence[tuple[int, CData]],
+        reads: Sequence[Span],
+        writes: Sequence[Span],
+        alone: Hazards | None = None,
         stamp: "Callable[[Encoder], None] | None" = None,
     ) -> None:
-        """Take one memory for each of the kernel's slots. A refusal records nothing.
-
-        With `stamp`, the launch runs alone, between two timestamps.
-        """
-        binder, pipeline = launch.binder, launch.pipeline
-        context, lib, commands = self._context, self._lib, self.handle
-        if binder.context is not context:
-            raise ArgumentError(f"This launch of {binder.kernel.name} is for another device.")
-        descriptors = b""
-        reads: list[Span] = []
-        writes: list[Span] = []
-        for index, slot in enumerate(binder.slots):
-            memory = memories[index]
-            if not isinstance(memory, Memory):
-                kind = type(memory).__name__
-                raise ArgumentError(
-                    f"{slot.label} takes a memory, like tensor.memory, not a {kind}."
-                )
-            if memory.fit is not slot.fit:
-                memory.describe(slot.fit, slot.label)
-            descriptors += memory.descriptor
-            if slot.writes:
-                writes.append(memory.span)
-            else:
-                reads.append(memory.span)
-        if pipeline is None:
-            return
-
-        handle, layout = pipeline
+        """Take sets that are written. With `stamp`, it runs alone, between two timestamps."""
+        assert launch.pipeline is not None
+        (handle, layout), lib, commands = launch.pipeline, self._lib, self.handle
         if handle is not self._bound:
             lib.vkCmdBindPipeline(commands, _BIND_POINT_COMPUTE, handle)
             self._bound, self._pushed = handle, b""
-        for number, set_layout, part in layout.sets:
-            spare = set_layout.spare
-            taken = spare.pop() if spare else set_layout.grow()
-            self._sets.append((spare, taken))
-            lib.vkUpdateDescriptorSetWithTemplate(
-                context.handle, taken[0], set_layout.template, descriptors[part]
-            )
+        for number, pointer in sets:
             lib.vkCmdBindDescriptorSets(
-                commands, _BIND_POINT_COMPUTE, layout.handle, number, 1, taken[1], 0, self._null
+                commands, _BIND_POINT_COMPUTE, layout.handle, number, 1, pointer, 0, self._null
             )
         if stamp:
             self.barrier()
             stamp(self)
         for push, x, y, z in launch.pieces:
-            self._hazards.admit(reads, writes, self.barrier)
+            self._hazards.admit(reads, writes, self.barrier, alone)
             if push != self._pushed:
                 lib.vkCmdPushConstants(
                     commands, layout.handle, _SHADER_STAGE_COMPUTE, 0, len(push), push

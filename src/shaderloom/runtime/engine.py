@@ -15,6 +15,7 @@ from shaderloom.runtime.adapters import choose, find_adapters, weaken
 from shaderloom.runtime.allocator import Allocator
 from shaderloom.runtime.binder import Launch
 from shaderloom.runtime.context import Context, Stats
+from shaderloom.runtime.descriptors import DescriptorCache
 from shaderloom.runtime.encoder import Encoder
 from shaderloom.runtime.faults import Faults
 from shaderloom.runtime.host import Array, convert_into, storage_type
@@ -51,13 +52,16 @@ class Engine:
         self.stream = Stream(self.context)
         self.allocator = Allocator(self.context, self.stream)
         self.pipelines = Pipelines(self.context)
+        self.descriptors = DescriptorCache(self.context, self.stream.defer)
         self.watchers: dict[int, list[Kernel]] = {}
         self.launch_watchers: dict[int, list[Launched]] = {}
         self.closed = False
         self._faults: Faults | None = None
         self._process = os.getpid()
 
-    def complete(self, launch: Launch, memories: Sequence[Memory]) -> Sequence[Memory]:
+    def complete(
+        self, launch: Launch, memories: Sequence[Memory], turn: int | None = None
+    ) -> Sequence[Memory]:
         """Add the memory that the runtime binds itself."""
         binder = launch.binder
         if len(memories) != len(binder.binding_names):
@@ -68,7 +72,7 @@ class Engine:
         if (index := binder.fault_index) is None:
             return memories
         self._faults = self._faults or Faults(self.allocator)
-        return [*memories[:index], self._faults.next_record(), *memories[index:]]
+        return [*memories[:index], self._faults.record(turn), *memories[index:]]
 
     def launch(self, launch: Launch, memories: Sequence[Memory]) -> None:
         if self.launch_watchers:

@@ -1,6 +1,7 @@
 """Pipeline layouts, and pools of the descriptor sets that fill them."""
 
 from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from shaderloom.core.errors import UnsupportedError
@@ -108,12 +109,20 @@ class Layouts:
         self._sets: dict[Signature, SetLayout] = {}
         self._layouts: dict[tuple[tuple[Signature, ...], int], Layout] = {}
         self._fits: dict[Fit, Fit] = {}
+        self._signatures: dict[Hashable, object] = {}
         self._sampler: CData = None
 
     def slots(self, kernel: Kernel) -> tuple[BindingPoint, ...]:
         """Return the kernel's bindings, by set and then by number."""
         bindings = sorted(kernel.interface.bindings, key=lambda each: (each.set, each.binding))
         return tuple(self._slot(kernel, binding) for binding in bindings)
+
+    def signature(self, slots: Sequence[BindingPoint]) -> object:
+        """Return one object for all slots that take and use memories alike."""
+        key = tuple(
+            (x.binding.set, x.binding.binding, x.binding.kind, x.writes, x.fit) for x in slots
+        )
+        return self._signatures.setdefault(key, object())
 
     def layout(self, kernel: Kernel) -> Layout:
         bindings = [slot.binding for slot in self.slots(kernel)]

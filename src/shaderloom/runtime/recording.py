@@ -7,6 +7,7 @@ from typing import Self
 from shaderloom.core.errors import ArgumentError
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.binder import Launch
+from shaderloom.runtime.descriptors import DescriptorSets
 from shaderloom.runtime.encoder import Encoder, checked_copy_size
 from shaderloom.runtime.engine import Engine
 from shaderloom.runtime.memory import Memory
@@ -21,9 +22,9 @@ class Recording:
 
     def __init__(self, device: object, engine: Engine, profile: bool) -> None:
         self._device, self._engine, self._context = device, engine, engine.context
-        self._memories: list[Memory] = []
+        self._held: list[Memory | DescriptorSets] = []
         self._kernels: list[Kernel] = []
-        self._state, self._has_run = _OPEN, False
+        self._state, self._has_run, self._faulting = _OPEN, False, 0
         self._timestamps = timestamps = Timestamps(engine.context) if profile else None
         self._encoder = encoder = Encoder(engine.context, Hazards())
 
@@ -42,11 +43,16 @@ class Recording:
         """Add a launch, with one memory for each of `launch.binding_names`."""
         with self._context.lock:
             self._expect(_OPEN)
-            memories = self._engine.complete(launch, memories)
-            stamp = self._timestamps.write if self._timestamps else None
-            self._encoder.launch(launch, memories, stamp)
-            self._memories += memories
+            # Each recording takes fault records in the same order, so that they can share sets.
+            memories = self._engine.complete(launch, memories, self._faulting)
+            self._faulting += launch.binder.fault_index is not None
+            held = self._engine.descriptors.sets(launch, memories)
             if launch.pieces:
+                stamp = self._timestamps.write if self._timestamps else None
+                self._encoder.dispatch(
+                    launch, held.sets, held.reads, held.writes, held.alone, stamp
+                )
+                self._held.append(held)
                 self._kernels.append(launch.kernel)
 
     def copy(self, src: Memory, dst: Memory, nbytes: int | None = None) -> None:
@@ -54,7 +60,7 @@ class Recording:
         with self._context.lock:
             self._expect(_OPEN)
             self._encoder.copy(src, dst, checked_copy_size(self._context, src, dst, nbytes))
-            self._memories += src, dst
+            self._held += src, dst
 
     def finish(self) -> Self:
         with self._context.lock:
@@ -93,7 +99,7 @@ class Recording:
         with self._context.lock:
             self._state = _CLOSED
             self._release()
-            self._memories.clear()
+            self._held.clear()
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,118 @@
+"""The descriptors that bind a launch's memories, and the written sets that recordings share."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from weakref import WeakValueDictionary
+
+from shaderloom.core.errors import ArgumentError
+from shaderloom.runtime.api import CData
+from shaderloom.runtime.binder import Launch
+from shaderloom.runtime.context import Context
+from shaderloom.runtime.layouts import DescriptorSet, Layout
+from shaderloom.runtime.memory import Memory
+from shaderloom.runtime.ranges import Hazards, Span
+
+TakenSet = tuple[list[DescriptorSet], DescriptorSet]
+"""The list of spare sets that a set goes back to, and the set."""
+Deferrer = Callable[[Callable[[], None]], None]
+
+
+def describe(
+    context: Context, launch: Launch, memories: Sequence[Memory]
+) -> tuple[bytes, list[Span], list[Span]]:
+    """Check one memory for each slot. Return their descriptors, and what is read and written."""
+    binder = launch.binder
+    if binder.context is not context:
+        raise ArgumentError(f"This launch of {binder.kernel.name} is for another device.")
+    descriptors = b""
+    reads: list[Span] = []
+    writes: list[Span] = []
+    for index, slot in enumerate(binder.slots):
+        memory = memories[index]
+        if not isinstance(memory, Memory):
+            kind = type(memory).__name__
+            raise ArgumentError(f"{slot.label} takes a memory, like tensor.memory, not a {kind}.")
+        if memory.fit is not slot.fit:
+            memory.describe(slot.fit, slot.label)
+        descriptors += memory.descriptor
+        if slot.writes:
+            writes.append(memory.span)
+        else:
+            reads.append(memory.span)
+    return descriptors, reads, writes
+
+
+def write_sets(
+    context: Context, layout: Layout, descriptors: bytes, taken: list[TakenSet]
+) -> list[tuple[int, CData]]:
+    """Fill spare sets, and add them to `taken`. Return each one's number and a pointer to it."""
+    written = []
+    for number, set_layout, part in layout.sets:
+        spare = set_layout.spare
+        descriptor_set = spare.pop() if spare else set_layout.grow()
+        taken.append((spare, descriptor_set))
+        context.api.lib.vkUpdateDescriptorSetWithTemplate(
+            context.handle, descriptor_set[0], set_layout.template, descriptors[part]
+        )
+        written.append((number, descriptor_set[1]))
+    return written
+
+
+def give_back(sets: list[TakenSet]) -> None:
+    while sets:
+        spare, descriptor_set = sets.pop()
+        spare.append(descriptor_set)
+
+
+class DescriptorSets:
+    """A launch's sets, written for its memories, and what it reads and writes."""
+
+    __slots__ = (
+        "__weakref__",
+        "_dropped",
+        "_release",
+        "alone",
+        "memories",
+        "reads",
+        "sets",
+        "writes",
+    )
+
+    def __init__(
+        self, context: Context, launch: Launch, memories: Sequence[Memory], defer: Deferrer
+    ) -> None:
+        taken: list[TakenSet] = []
+        self._dropped, self._release = context.dropped, (defer, partial(give_back, taken))
+        descriptors, self.reads, self.writes = describe(context, launch, memories)
+        self.memories, self.alone = tuple(memories), Hazards()
+        self.alone.admit(self.reads, self.writes, self.alone.clear)
+        self.sets = (
+            write_sets(context, launch.pipeline[1], descriptors, taken) if launch.pipeline else []
+        )
+
+    def __del__(self) -> None:
+        self._dropped.append(self._release)
+
+
+class DescriptorCache:
+    """Recordings that bind the same memories share their sets, for as long as one of them lives.
+
+    A program records again for each size, over the same memories. Allocating and writing sets
+    would be most of that work.
+    """
+
+    def __init__(self, context: Context, defer: Deferrer) -> None:
+        self._context, self._defer = context, defer
+        self._sets: WeakValueDictionary[Hashable, DescriptorSets] = WeakValueDictionary()
+
+    def sets(self, launch: Launch, memories: Sequence[Memory]) -> DescriptorSets:
+        key = (launch.binder.signature, *memories)
+        try:
+            return self._sets[key]
+        except (KeyError, TypeError):
+            # Making them refuses what is no memory, hashable or not.
+            pass
+        made = DescriptorSets(self._context, launch, memories, self._defer)
+        if launch.pipeline:
+            self._sets[key] = made
+        return made
