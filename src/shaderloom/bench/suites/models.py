@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -51,6 +52,7 @@ def cases(small: bool) -> Iterator[Case]:
     steps = _decoded(small)
     ours, peers = _Model(_our_decoder, steps), {"torch": Peer(_Model(_eager_decoder, steps), 5.0)}
     yield Case("smollm2/bfloat16", ours, peers, tolerance=Tolerance(0.0, 0.15), clock="host")
+    yield Case("smollm2/new_length", _NewLength(), clock="host", target_seconds=5e-3)
     peers = {f"{_SHORT}_nodes": Peer(_Replay(_SHORT), 0.8)}
     yield Case(f"replay/{_LONG}_nodes", _Replay(_LONG), peers, clock="host")
 
@@ -175,10 +177,14 @@ def _text(session: Session) -> tuple[Any, list[Any]]:
     return tokens[:, :_PROMPT], list(tokens[:, _PROMPT:].split(1, 1))
 
 
-def _our_decoder(session: Session) -> Work:
+def _exported_decoder(session: Session, max_tokens: int) -> Any:
     generation = importlib.import_module("shaderloom.torch.generation")
     model = _random_model(session, "LlamaForCausalLM", "bfloat16")
-    program = _compiled(session, generation.CachedDecoder(model, _CACHE).export(_PROMPT))
+    return generation.CachedDecoder(model, _CACHE).export(max_tokens)
+
+
+def _our_decoder(session: Session) -> Work:
+    program = _compiled(session, _exported_decoder(session, _PROMPT))
     prompt, tokens = _text(session)
     positions = session.torch.arange(_PROMPT + len(tokens))
     steps = list(zip(tokens, positions[_PROMPT:].split(1), strict=True))
@@ -216,6 +222,36 @@ def _eager_decoder(session: Session) -> Work:
 
 def _nothing() -> None:
     pass
+
+
+class _NewLength:
+    """What the first call at a prompt length takes beyond the second, once pipelines exist."""
+
+    @contextmanager
+    def open(self, session: Session) -> Iterator[Runner]:
+        torch, longest = session.torch, 16 if session.small else _CACHE
+        exported, tokens = _exported_decoder(session, longest), _random_tokens(session, longest)
+        lengths = list(range(2, longest + 1))
+        random.Random(0).shuffle(lengths)
+        # Another program makes the pipelines, so that ours has seen none of these lengths.
+        with _compiled(session, exported) as other:
+            for length in lengths:
+                other(tokens[:, :length], torch.arange(length))
+        program = _compiled(session, exported)
+
+        def time_once() -> float:
+            length, stamps = lengths.pop(), []
+            arguments = tokens[:, :length], torch.arange(length)
+            for _ in range(2):
+                start = time.perf_counter()
+                logits = program(*arguments)[1]
+                stamps.append((time.perf_counter() - start, logits))
+            (first, logits), (second, again) = stamps
+            if not torch.equal(logits, again):
+                raise sl.Error(f"Two calls with {length} tokens gave different logits.")
+            return max(first - second, 1e-9)
+
+        yield Runner(time_once)
 
 
 class _Replay:
