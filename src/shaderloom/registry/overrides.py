@@ -13,7 +13,7 @@ from shaderloom.registry.manifest import Manifest
 _VERSION_1_FAMILIES = ("unary", "binary", "where", "generate", "cast", "copy", "chain")
 # What the modules of version 1 call by another name, or do not reflect.
 _VERSION_1_VALUES = {
-    "texels_each": "vectors_each",
+    "texels_each": "vec4s_per_thread",
     **{name: code for code, name in enumerate(("DENSE", "SCALAR", "BY_VEC4", "BY_ELEMENT"))},
 }
 

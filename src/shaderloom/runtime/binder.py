@@ -69,7 +69,7 @@ class Binder:
         self.push_names = tuple(member.name for member in members)
 
         self.constants = {constant.name: constant for constant in interface.constants}
-        self._most: tuple[int, ...] = context.capabilities.limits["maxComputeWorkGroupCount"]
+        self._max_groups: tuple[int, ...] = context.capabilities.limits["maxComputeWorkGroupCount"]
 
     def overrides(self, names: Iterable[str]) -> Overrides:
         """Prepare for calls that set the specialization constants among these names."""
@@ -90,7 +90,7 @@ class Binder:
             bits = self._bits({name: values[name] for name in names})
         if not (x and y and z):
             return Launch(self, None, ())
-        most = self._most
+        most = self._max_groups
         fits = x <= most[0] and y <= most[1] and z <= most[2]
         pieces = [(packed, x, y, z)] if fits else self._split(packed, x, y, z)
         if pipeline is None:
@@ -132,7 +132,7 @@ class Binder:
         if y <= real[1] and z <= real[2]:
             if self._first_offset is not None and x <= 2**32:
                 head, tail = push[: self._first_offset], push[self._first_offset + 4 :]
-                step = self._most[0]
+                step = self._max_groups[0]
                 return [
                     (head + first.to_bytes(4, "little") + tail, min(step, x - first), y, z)
                     for first in range(0, x, step)
@@ -141,8 +141,8 @@ class Binder:
                 return [(push, x, y, z)]
         raise UnsupportedError(
             f"{self.kernel.name} cannot run {(x, y, z)} workgroups: the device's "
-            f"maxComputeWorkGroupCount is {self._most}. A dispatch is split along x if the kernel "
-            f"has the push constant `uint {FIRST_GROUP}`, and adds it to gl_WorkGroupID.x."
+            f"maxComputeWorkGroupCount is {self._max_groups}. A dispatch is split along x if the "
+            f"kernel has the push constant `uint {FIRST_GROUP}`, and adds it to gl_WorkGroupID.x."
         )
 
 

@@ -21,7 +21,7 @@ _DESCRIPTORS = {
     "storage_buffer": (7, ("StorageBuffers",)),
 }
 
-Signature = tuple[tuple[int, str], ...]
+SetSignature = tuple[tuple[int, str], ...]
 """The binding number and the kind of each descriptor in a set."""
 DescriptorSet = tuple[CData, CData, CData]
 """A set, a pointer to it, and the array that the pointer leads into."""
@@ -40,7 +40,7 @@ class BindingPoint:
 class SetLayout:
     """One descriptor set layout, with its update template and its sets that are not in use."""
 
-    def __init__(self, context: Context, signature: Signature, sampler: CData) -> None:
+    def __init__(self, context: Context, signature: SetSignature, sampler: CData) -> None:
         self._context = context
         self.spare: list[DescriptorSet] = []
         api = context.api
@@ -106,8 +106,8 @@ class Layouts:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._sets: dict[Signature, SetLayout] = {}
-        self._layouts: dict[tuple[tuple[Signature, ...], int], Layout] = {}
+        self._sets: dict[SetSignature, SetLayout] = {}
+        self._layouts: dict[tuple[tuple[SetSignature, ...], int], Layout] = {}
         self._fits: dict[Fit, Fit] = {}
         self._signatures: dict[Hashable, object] = {}
         self._sampler: CData = None
@@ -160,7 +160,7 @@ class Layouts:
         label = f"'{binding.name}' of {kernel.name}"
         return BindingPoint(binding, label, binding.writes, self._fits.setdefault(fit, fit))
 
-    def _create(self, signatures: tuple[Signature, ...], push_bytes: int) -> Layout:
+    def _create(self, signatures: tuple[SetSignature, ...], push_bytes: int) -> Layout:
         sets, first = [], 0
         for number, signature in enumerate(signatures):
             if signature not in self._sets:

@@ -36,8 +36,8 @@ attention:
             shared_bytes: >-
               16 * tile_keys * ((key_size + value_size) // 8 + 2)
               + 16 * tile_queries * (tile_keys // 4 + 1)
-            mask_by_texel: mask.given and gcd(4, keys, mask_layout) == 4
-            keys_each: keys
+            mask_vec4_aligned: mask.given and gcd(4, keys, mask_layout) == 4
+            keys_per_split: keys
             splits: 1
           when: >-
             matrix_m > 0 and not decodes and alignment == 8
@@ -53,16 +53,16 @@ attention:
               shape: [splits * rows if splits_keys else 1, width + 1, 4]
               dtype: float32
           values:
-            whole_texels: alignment >= 4
+            vec4_aligned: alignment >= 4
             width: ceil_div(value_size, 4)
             key_tiles: ceil_div(keys, workgroup[0])
             # Fewer than 256 workgroups split the keys, at the cost of a second dispatch.
             filling_splits: >-
               min(256 // tiles, key_tiles, 32,
               device.maxStorageBufferRange // (16 * rows * (width + 1))) if key_tiles > 2 else 1
-            wanted_splits: 1 if value_size % 4 else max(filling_splits, ceil_div(keys, max_keys_each))
-            keys_each: ceil_div(key_tiles, wanted_splits) * workgroup[0]
-            splits: ceil_div(keys, keys_each)
+            wanted_splits: 1 if value_size % 4 else max(filling_splits, ceil_div(keys, max_keys_per_split))
+            keys_per_split: ceil_div(key_tiles, wanted_splits) * workgroup[0]
+            splits: ceil_div(keys, keys_per_split)
             splits_keys: splits > 1
           when: size_class == (DECODING if decodes else MANY_QUERIES)
     dtype: *floats
@@ -81,7 +81,7 @@ attention:
       value: {shape: [batches, value_heads, keys, value_size], view: true}
       mask: {shape: [batches, heads, queries, keys], view: true, optional: true}
     outputs: {out: *out}
-    arguments: {max_keys_each: }
+    arguments: {max_keys_per_split: }
     values:
       <<: *size_classes
       query_layout: [query.offset, "query.strides[0]", "query.strides[1]", "query.strides[2]"]

@@ -26,13 +26,13 @@
 .values: &values
   widest: max(x.itemsize, out.itemsize)
   # From 2^20 elements on a GPU is full, and each invocation gains by loading 32 bytes.
-  texels_each: min(max(8 // widest, 1), 4) if count >= 1 << 20 else 1
+  vec4s_per_thread: min(max(8 // widest, 1), 4) if count >= 1 << 20 else 1
 .launch: &launch
   inputs: {x: *view}
   outputs: {out: {view: true, dtype: result_dtype}}
   arguments: {x_scalar: 0}
   values: *values
-  threads: ceil_div(count, 4 * texels_each)
+  threads: ceil_div(count, 4 * vec4s_per_thread)
 .two_operands: &two_operands
   <<: *launch
   inputs: {a: *view_or_scalar, b: *view_or_scalar}

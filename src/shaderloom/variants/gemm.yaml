@@ -16,7 +16,7 @@
 
 # B may be a matrix, an image's patches or quantized codes. The `operands` axis gives the dtypes.
 .gemm_inputs: &gemm_inputs
-  a: {shape: [outer_batches, inner_batches, rows, depth], dtype: any, view: true}
+  a: {shape: [outer_batches, inner_batches, rows, size_k], dtype: any, view: true}
   b: {dtype: any, view: true}
   <<: *epilogue_inputs
 
@@ -68,7 +68,7 @@ gemm:
         launch:
           values:
             tile_m: next_power_of_two(min(rows, 8))
-            b_run: gcd(b_alignment, tile_k * tile_n // 4 // group_size)
+            b_vector_width: gcd(b_alignment, tile_k * tile_n // 4 // group_size)
           when: has_few_rows and (size_class == FEW_ROWS or size_class == best_class)
     operands:
       alike:
@@ -123,7 +123,7 @@ gemm:
       enough: 128
       # A CPU gains nothing from larger tiles, and takes seconds to compile them.
       best_class: >-
-        (FEW_ROWS_ACROSS if not b_along_k else FEW_ROWS if depth >= 2048 else FEW_ROWS_SHALLOW)
+        (FEW_ROWS_ACROSS if not b_along_k else FEW_ROWS if size_k >= 2048 else FEW_ROWS_SHALLOW)
         if has_few_rows else SMALL if device.kind == 'cpu'
         else LARGE if min(rows, columns) > 64
         and batches * ceil_div(rows, 128) * ceil_div(columns, 128) >= enough
@@ -132,19 +132,19 @@ gemm:
         else SMALL
       tiles: batches * ceil_div(rows, tile_m) * ceil_div(columns, tile_n)
       vectors: batches * rows * ceil_div(columns, 4)
-      steps: ceil_div(depth, tile_k)
+      steps: ceil_div(size_k, tile_k)
       # Split-K fills the device when there are few tiles, at the cost of a second dispatch.
       wanted_splits: >-
         min(enough * (8 if has_few_rows else 2) // tiles, steps // 4,
         device.maxStorageBufferRange // (16 * vectors)) if steps >= 16 else 1
       # lavapipe ends a shader's loops after 65,535 iterations in all.
-      depth_each: min(ceil_div(steps, max(wanted_splits, 1)) * tile_k, 1 << 15)
-      splits: ceil_div(depth, depth_each)
+      k_per_split: min(ceil_div(steps, max(wanted_splits, 1)) * tile_k, 1 << 15)
+      splits: ceil_div(size_k, k_per_split)
       splits_k: splits > 1
-      ragged_k: depth % tile_k != 0
-      whole_texels: columns % 4 == 0
-      a_run: a_alignment
-      b_run: gcd(b_alignment, 8)
+      ragged_k: size_k % tile_k != 0
+      vec4_aligned: columns % 4 == 0
+      a_vector_width: a_alignment
+      b_vector_width: gcd(b_alignment, 8)
       unrolls: device.kind != 'cpu'
     groups: tiles * splits
   test: {cases: "shaderloom.testing.standard.products:gemm"}
@@ -158,11 +158,11 @@ gemm_merge:
   constants: &logical
     logical_dtype: {held_by: dtype}
   launch:
-    inputs: {partials: {shape: [splits * texels, 4], dtype: float32}, <<: *epilogue_inputs}
+    inputs: {partials: {shape: [splits * vec4_count, 4], dtype: float32}, <<: *epilogue_inputs}
     outputs: {out: }
     arguments: {splits: }
-    values: {whole_texels: columns % 4 == 0}
-    threads: texels
+    values: {vec4_aligned: columns % 4 == 0}
+    threads: vec4_count
   test: {cases: "shaderloom.testing.standard.products:gemm_merge"}
 
 depthwise:
@@ -175,11 +175,11 @@ depthwise:
     inputs: {x: [images, channels, height, width], weight: , <<: *epilogue_inputs}
     outputs: {out: }
     values:
-      texels: images * rows * ceil_div(columns, 4)
+      vec4_count: images * rows * ceil_div(columns, 4)
       image_sizes: [height, width, "out.shape[-1]"]
       multiplier: rows // channels
-      whole_texels: columns % 4 == 0
-    threads: texels
+      vec4_aligned: columns % 4 == 0
+    threads: vec4_count
   test: {cases: "shaderloom.testing.standard.images:depthwise"}
 
 pool:

@@ -26,7 +26,7 @@ affine:
           outputs:
             codes: {shape: [..., width], dtype: int8}
             scales: {shape: [..., 1], dtype: float32}
-          values: {whole_texels: width % 4 == 0}
+          values: {vec4_aligned: width % 4 == 0}
           groups: scales.size
     dtype: *floats
   constants: &logical

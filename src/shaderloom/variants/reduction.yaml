@@ -4,7 +4,7 @@
 
 reduce:
   template: reduction/reduce.glsl
-  description: Reduces one run of dimensions to float32, int32 or int64 accumulators.
+  description: Reduces adjacent dimensions to float32, int32 or int64 accumulators.
   # `then` is the row that combines the results of this one's chunks.
   defaults: {term: x, centred: false, result_dtype: null}
   axes:
@@ -37,7 +37,7 @@ reduce:
     arguments: {final_divisor: 1}
     values:
       along_rows: inner == 1
-      whole_texels: (size if along_rows else inner) % 4 == 0
+      vec4_aligned: (size if along_rows else inner) % 4 == 0
       jobs: outer * ceil_div(inner, 4)
       steps: ceil_div(size, 4) if along_rows else size
       covering_lanes: 1 if steps <= 8 else 8 if steps <= 64 else 32 if steps <= 256 else workgroup[0]
@@ -88,12 +88,12 @@ normalize:
     outputs: {out: [rows, size]}
     values:
       vectors: ceil_div(size, 4)
-      whole_texels: size % 4 == 0
+      vec4_aligned: size % 4 == 0
       # With few rows, more lanes shorten the wait; with many, fewer lanes spend less on sharing.
       each: 8 if rows >= 1024 else 2
       lanes: >-
         1 if vectors <= each else 8 if vectors <= 8 * each else 32 if vectors <= 32 * each
         else workgroup[0]
-      held: next_power_of_two(ceil_div(vectors, lanes)) if vectors <= 16 * lanes else 0
+      cached_vec4s: next_power_of_two(ceil_div(vectors, lanes)) if vectors <= 16 * lanes else 0
     threads: rows * lanes
   test: {cases: "shaderloom.testing.standard.reduction:normalize"}

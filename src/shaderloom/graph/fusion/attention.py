@@ -10,7 +10,7 @@ from shaderloom.graph.fusion.editor import Editor
 from shaderloom.graph.fusion.epilogues import steps_of
 from shaderloom.graph.fusion.terms import ADD, DIV, MUL, Term, either_order
 from shaderloom.graph.ir import Dimension, Node, Ref
-from shaderloom.ops.families.attention import MAX_HEAD_SIZE, MAX_KEYS_EACH, attention
+from shaderloom.ops.families.attention import MAX_HEAD_SIZE, MAX_KEYS_PER_SPLIT, attention
 from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
 
@@ -101,7 +101,7 @@ def _suits_kernel(query: Ref, value: Ref) -> bool:
     key_size, (keys, value_size) = query.shape[-1], value.shape[-2:]
     if not isinstance(key_size, int) or not isinstance(value_size, int):
         return False
-    few_keys = isinstance(keys, int) and keys <= MAX_KEYS_EACH
+    few_keys = isinstance(keys, int) and keys <= MAX_KEYS_PER_SPLIT
     return max(key_size, value_size) <= MAX_HEAD_SIZE and (value_size % 4 == 0 or few_keys)
 
 

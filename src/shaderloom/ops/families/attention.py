@@ -17,7 +17,7 @@ from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to, movin
 
 MAX_HEAD_SIZE = 256
 # lavapipe ends a shader's loops after 65,535 iterations in all.
-MAX_KEYS_EACH = 1 << 15
+MAX_KEYS_PER_SPLIT = 1 << 15
 
 
 @operator
@@ -110,12 +110,12 @@ def _by_head(x: Value, batch: Shape, grouped: bool) -> Value:
 def _attend(operands: dict[str, Value], **arguments: Any) -> Value:
     query, value = operands["query"], operands["value"]
     plan, sizes = query.device, (*query.shape[:3], value.shape[3])
-    if sizes[3] % 4 and value.shape[2] > MAX_KEYS_EACH:
+    if sizes[3] % 4 and value.shape[2] > MAX_KEYS_PER_SPLIT:
         raise UnsupportedError(
-            f"With over {MAX_KEYS_EACH} keys, a value's size must be a multiple of 4."
+            f"With over {MAX_KEYS_PER_SPLIT} keys, a value's size must be a multiple of 4."
         )
     arguments |= {name: x.strided(x.shape, moving_strides(x)) for name, x in operands.items()}
-    arguments["max_keys_each"] = MAX_KEYS_EACH
+    arguments["max_keys_per_split"] = MAX_KEYS_PER_SPLIT
     splits = plan.choose("attention", {}, **arguments)["splits"]
 
     # As in torch, heads that lie side by side in query do so in the result, to be joined freely.

@@ -58,7 +58,12 @@ def _mapping(
     given = {"scales": scales, "zero_points": zero_points}
     arguments: dict[str, Any] = {k: any_dtype(v) for k, v in given.items() if isinstance(v, Value)}
     zero = 0 if isinstance(zero_points, Value | None) else zero_points
-    return arguments | {"run": group_size, "runs": groups, "factor": 0.0, "zero": zero}
+    return arguments | {
+        "scale_group_size": group_size,
+        "scale_groups": groups,
+        "default_scale": 0.0,
+        "zero": zero,
+    }
 
 
 def _promoted(dtype: DType, operand: Value | float | None) -> DType:
@@ -97,7 +102,7 @@ def quantize(
     if not isinstance(scales, Value):
         if not scales:
             raise ArgumentError("The scale is 0.")
-        arguments["factor"] = cast_scalar(1 / scales, float32)
+        arguments["default_scale"] = cast_scalar(1 / scales, float32)
     # Per token and per group, torch does not widen, and it rounds last.
     along_rows = axis is None and isinstance(scales, Value) and scales.ndim > 0
     product_dtype = _promoted(input.dtype, scales) if along_rows else float32
@@ -134,7 +139,7 @@ def dequantize(
     require_floats(out)
     arguments = _mapping(input, scales, zero_points, axis)
     if not isinstance(scales, Value):
-        arguments["factor"] = cast_scalar(scales, float32)
+        arguments["default_scale"] = cast_scalar(scales, float32)
     if out.size:
         out.device.launch(
             "affine",
@@ -197,7 +202,7 @@ def quantized_embedding(
             x_access="BY_ELEMENT" if width % 4 or offset % 4 else "BY_VEC4",
             step=width,
             size=weight.shape[0],
-            scale_run=group_size,
+            scale_group_size=group_size,
             first_slice=number * max(rows, 1),
             **shared,
         )

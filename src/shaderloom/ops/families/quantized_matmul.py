@@ -58,7 +58,7 @@ def quantized_linear(
     weight_sums: Value | None = None,
     **epilogue: Any,
 ) -> Value:
-    """linear with the weight (codes - zero_points) * scales, which is never written out.
+    """linear with the weight (codes - zero_points) * scales, which is never materialized.
 
     An int8 input needs input_scales, one in all or one a row, and gives float32. weight_sums, the
     int32 sums of the weight's rows, spares such a call from adding them up.
@@ -109,7 +109,10 @@ def quantized_linear(
             decoding |= _row_mapping(rows, input_scales, input_zero_points, row_sums)
             b = Codes(_words(codes), operands, size_k // 4, 1 if size_k % 16 else 4, decoding)
         else:
-            decoding |= {"zero_points": any_dtype(row_zeros), "scale_run": group_size % size_k}
+            decoding |= {
+                "zero_points": any_dtype(row_zeros),
+                "scale_group_size": group_size % size_k,
+            }
             b = Codes(
                 codes,
                 operands,

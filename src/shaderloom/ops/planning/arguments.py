@@ -1,4 +1,4 @@
-"""The arguments of a call: walking them, and the key under which their plan can be kept."""
+"""The arguments of a call: mapping over them, and the key under which their plan can be kept."""
 
 import struct
 from collections.abc import Callable, Hashable

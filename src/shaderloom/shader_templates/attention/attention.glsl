@@ -35,7 +35,7 @@ layout(push_constant) uniform Arguments {
     uint keys;
     uint heads;
     uint batches;
-    uint keys_each;  // How many keys one workgroup takes.
+    uint keys_per_split;  // How many keys one workgroup takes.
     float scale;
     uint heads_per_key;
     uint heads_per_value;
@@ -96,6 +96,6 @@ void main() {
     head = group / tiles % heads;
     batch = group / tiles / heads % batches;
     split = group / tiles / heads / batches;
-    uint end = min((split + 1) * keys_each, keys);
-    attend(query, split * keys_each, causal ? min(end, query + tile_queries) : end);
+    uint end = min((split + 1) * keys_per_split, keys);
+    attend(query, split * keys_per_split, causal ? min(end, query + tile_queries) : end);
 }

@@ -34,7 +34,7 @@ void fetch(uint key, uint end) {
     [[unroll]] for (uint i = 0; i < {{ N }}_FETCHES; i++) {
         uint n = gl_LocalInvocationID.x + i * group_size;
         uint row = min(key + n / {{ N }}_CHUNKS, end - 1);
-        {{ name }}_fetched[i] = {{ name }}_runs[{{ name }}_row(row) / 8 + n % {{ N }}_CHUNKS];
+        {{ name }}_fetched[i] = {{ name }}_uvec4s[{{ name }}_row(row) / 8 + n % {{ N }}_CHUNKS];
     }
 {% endfor %}
 }
@@ -58,14 +58,14 @@ uint scratch_row, lane;
 uint matrix_start(uint m) { return (gl_SubgroupID * SUBGROUP_ROWS + m * matrix_m) * PITCH; }
 
 // Whether the mask's rows start and end on multiples of 4, so that it can be read as vec4s.
-{{ sl.constant("mask_by_texel", false) }}
+{{ sl.constant("mask_vec4_aligned", false) }}
 float masks[8 * CHUNKS];
 
 void fetch_masks(uint query, uint key, uint end) {
     [[unroll]] for (uint i = 0; i < 8 * CHUNKS; i++) {
         uint first = key + lane * 8 * CHUNKS + i / 4 * 4;
         uint i4 = (mask_row(min(query, queries - 1)) + min(first, end - 4)) / 4;
-        masks[i] = mask_by_texel ? mask_load4(i4)[i % 4] : mask_at(query, first + i % 4, end);
+        masks[i] = mask_vec4_aligned ? mask_load4(i4)[i % 4] : mask_at(query, first + i % 4, end);
     }
 }
 
@@ -126,7 +126,7 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
     [[dont_unroll]] for (uint k = 0; k < KEY_MATRICES; k++) {
         uint first = (query_row(min(query, queries - 1)) + k * matrix_k) / 8;
         for (uint chunk = lane; chunk < matrix_k / 8; chunk += LANES) {
-            scratch[scratch_row + chunk] = query_runs[first + chunk];
+            scratch[scratch_row + chunk] = query_uvec4s[first + chunk];
         }
         subgroupBarrier();
         [[{{ hint }}]] for (uint i = 0; i < KEY_MATRICES * stack; i++) {

@@ -3,7 +3,7 @@
   columns of V over a slice of the keys. Decoding uses this path, with one query to a workgroup.
 #}
 // Whether every row of every operand starts and ends on a multiple of four elements.
-{{ sl.constant("whole_texels", true) }}
+{{ sl.constant("vec4_aligned", true) }}
 // Whether the keys are split over workgroups, whose partial results merge.glsl combines.
 {{ sl.constant("splits_keys", false) }}
 {{ sl.output("partials", dtypes.float32) }}
@@ -11,7 +11,7 @@
 const uint KEY_VEC4S = (key_size + 3) / 4, VALUE_VEC4S = (value_size + 3) / 4;
 const uint SLICES = group_size / VALUE_VEC4S, MAX_LANES = 8;
 // A single query is bound by latency, so it keeps several loads in flight.
-const uint LOADS = tile_queries == 1 && whole_texels ? 4 : 1;
+const uint LOADS = tile_queries == 1 && vec4_aligned ? 4 : 1;
 const uint KEY_LOADS = KEY_VEC4S % LOADS == 0 ? LOADS : 1;
 shared vec4 query_tile[tile_queries * KEY_VEC4S];
 shared float weights[tile_queries * group_size];
@@ -23,7 +23,7 @@ shared float slice_row_sums[SLICES];
 {% for name, size in (("query", "key_size"), ("key", "key_size"), ("value", "value_size")) %}
 vec4 {{ name }}_vec4(uint row, uint column4) {
     uint first = {{ name }}_row(row);
-    if (whole_texels) return {{ name }}_load4(first / 4 + column4);
+    if (vec4_aligned) return {{ name }}_load4(first / 4 + column4);
     vec4 v;
     [[unroll]] for (uint i = 0; i < 4; i++) {
         v[i] = mix(0.0, {{ name }}_load(first + min(4 * column4 + i, {{ size }} - 1)),
@@ -44,9 +44,9 @@ void store(uint query, uint column4, vec4 sums, float row_sum, float row_max) {
     }
     vec4 result = normalized(sums, row_sum);
 {% if storage == "buffer" %}
-    if (whole_texels) out_store4(out_row(query) / 4 + column4, result);
+    if (vec4_aligned) out_store4(out_row(query) / 4 + column4, result);
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        if (!whole_texels && 4 * column4 + i < value_size) {
+        if (!vec4_aligned && 4 * column4 + i < value_size) {
             out_store(out_row(query) + 4 * column4 + i, result[i]);
         }
     }

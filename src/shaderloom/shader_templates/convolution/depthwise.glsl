@@ -10,7 +10,7 @@ layout(local_size_x = 128) in;
 {{ sl.constant("rounds_operands", false) }}
 layout(push_constant) uniform Arguments {
     uint first_group;
-    uint texels;
+    uint vec4_count;
     uint image_sizes[3];  // The input's height and width, and the output's width.
 {{ epilogue.arguments() }}
 };
@@ -24,7 +24,7 @@ vec4 round_operand(vec4 v) { return rounds_operands ? sl_round_bfloat16(v) : v; 
 
 void main() {
     uint t = SL_THREAD_INDEX;
-    if (t >= texels) return;
+    if (t >= vec4_count) return;
     uint width = (columns + 3) / 4, plane = t / width, pixel = t % width * 4;
     uint channel = plane % rows;
     uint first = plane / multiplier * image_sizes[0] * image_sizes[1];

@@ -16,7 +16,7 @@
 const uint GROUP = 128;
 layout(local_size_x = GROUP) in;
 // Several vec4s for each invocation keep enough loads in flight to saturate a GPU's memory.
-{{ sl.constant("texels_each", 1) }}
+{{ sl.constant("vec4s_per_thread", 1) }}
 
 layout(push_constant) uniform Arguments {
 {% for name in scalars %}
@@ -54,18 +54,18 @@ layout(push_constant) uniform Arguments {
 }
 
 void main() {
-    uint first = SL_GROUP_INDEX * GROUP * texels_each + gl_LocalInvocationID.x;
+    uint first = SL_GROUP_INDEX * GROUP * vec4s_per_thread + gl_LocalInvocationID.x;
     uint last = (count - 1) / 4;
 
     // All loads come first, and none is behind a branch, so that they overlap.
 {% for name in operands %}
-    {{ "ivec4" if name == "condition" else sl.vector(source) }} {{ name }}[texels_each];
-    [[unroll]] for (uint k = 0; k < texels_each; k++) {
+    {{ "ivec4" if name == "condition" else sl.vector(source) }} {{ name }}[vec4s_per_thread];
+    [[unroll]] for (uint k = 0; k < vec4s_per_thread; k++) {
         {{ name }}[k] = {{ name }}_read(min(first + k * GROUP, last));
     }
 {% endfor %}
 
-    [[unroll]] for (uint k = 0; k < texels_each; k++) {
+    [[unroll]] for (uint k = 0; k < vec4s_per_thread; k++) {
         uint t = first + k * GROUP;
         if (t > last) return;
         {{ sl.vector(result) }} result = {{ sl.vector(result) }}(0);

@@ -33,7 +33,7 @@ uvec4 {{ name }}_chunk(uint mn, uint k) {
     vec4 low, high;
     float scale = b_get8(mn, k, 0, low, high);
 {% else %}
-    if ({{ name }}_run >= 4) return {{ name }}_raw8(mn, k);
+    if ({{ name }}_vector_width >= 4) return {{ name }}_raw8(mn, k);
     const float scale = 1.0;
     vec4 low = {{ name }}_get4(mn, k);
     vec4 high = {{ name }}_get4({{ name }}_along_k ? mn : mn + 4, {{ name }}_along_k ? k + 4 : k);

@@ -22,7 +22,7 @@
 #include "lib/{{ "math/scalar" if expression == "x" else "math" }}.glsl"
 
 // Whether columns is a multiple of 4. It always is for a texture.
-{{ sl.constant("whole_texels", true) }}
+{{ sl.constant("vec4_aligned", true) }}
 // Whether each step rounds to the logical dtype, as separate operators would.
 {{ sl.constant("rounds_steps", false) }}
 
@@ -87,10 +87,10 @@ void finish(uint batch, uint row, uint column, vec4 sums) {
 {% endif %}
 
     uint first = (batch * rows + row) * columns + column;
-    if (whole_texels) out_store4(first / 4, x);
+    if (vec4_aligned) out_store4(first / 4, x);
 {% if storage == "buffer" %}
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        if (!whole_texels && column + i < columns) out_store(first + i, x[i]);
+        if (!vec4_aligned && column + i < columns) out_store(first + i, x[i]);
     }
 {% endif %}
 }

@@ -5,7 +5,7 @@
 {% from "gemm/pipeline.glsl" import unrollable_for %}
 const uint THREAD_GROUPS = tile_n / 4, LANES = group_size / THREAD_GROUPS;
 // A chunk is eight elements along K. A load of B has PARTS chunks, and a lane takes CHUNKS a tile.
-const uint PARTS = (b_run + 7) / 8, CHUNKS = tile_k / (8 * LANES);
+const uint PARTS = (b_vector_width + 7) / 8, CHUNKS = tile_k / (8 * LANES);
 shared {{ T4 }} partial_sums[tile_m * group_size];
 
 // Accumulates chunk `part` of the load at k, for every row and four columns.

@@ -31,8 +31,8 @@
 
 layout(push_constant) uniform Arguments {
     uint first_group;
-    uint depth;
-    uint depth_each;  // The length of one workgroup's range of K.
+    uint size_k;
+    uint k_per_split;  // The length of one workgroup's range of K.
     uint batches;
 {% for name in "ab" %}
     uint {{ name }}_offset;
@@ -95,8 +95,8 @@ void main() {
     const uint BAND = 8;
     uint band = tile / (BAND * tiles_n), in_band = tile % (BAND * tiles_n);
     uint height = min(tiles_m - band * BAND, BAND);
-    uint k = split * depth_each;
+    uint k = split * k_per_split;
     multiply_tile(
         (band * BAND + in_band % height) * tile_m, in_band / height * tile_n,
-        k, min(k + depth_each, depth));
+        k, min(k + k_per_split, size_k));
 }

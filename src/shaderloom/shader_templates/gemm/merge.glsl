@@ -6,7 +6,7 @@
 layout(local_size_x = 64) in;
 layout(push_constant) uniform Arguments {
     uint first_group;
-    uint texels;
+    uint vec4_count;
     uint splits;
 {{ epilogue.arguments() }}
 };
@@ -16,11 +16,11 @@ layout(push_constant) uniform Arguments {
 
 void main() {
     uint t = SL_THREAD_INDEX;
-    if (t >= texels) return;
+    if (t >= vec4_count) return;
     vec4 sums = vec4(0);
     for (uint split = 0; split < splits; split += 4) {
         [[unroll]] for (uint i = split; i < split + 4; i++) {
-            sums += mix(vec4(0), partials_load4(min(i, splits - 1) * texels + t),
+            sums += mix(vec4(0), partials_load4(min(i, splits - 1) * vec4_count + t),
                         bvec4(i < splits));
         }
     }

@@ -9,18 +9,18 @@
 {{ sl.constant(name ~ "_along_k", true) }}
 // The vector width: 1, or a power of two from 4 up that divides the offset, the strides and the
 // contiguous size.
-{{ sl.constant(name ~ "_run", 1) }}
+{{ sl.constant(name ~ "_vector_width", 1) }}
 uint {{ name }}_base;
 
 // The index of `width` contiguous elements, clamped so that they stay inside the matrix.
 uint {{ name }}_index(uint mn, uint k, uint width) {
-    if (ragged_k) k = min(k, depth - ({{ name }}_along_k ? width : 1));
+    if (ragged_k) k = min(k, size_k - ({{ name }}_along_k ? width : 1));
     mn = min(mn, {{ size_mn }} - ({{ name }}_along_k ? 1 : width));
     return {{ name }}_base + ({{ name }}_along_k ? mn * {{ name }}_stride + k
                                                  : k * {{ name }}_stride + mn);
 }
 {% if once("k_in_range") %}
-bool k_in_range(uint k) { return !ragged_k || k < depth; }
+bool k_in_range(uint k) { return !ragged_k || k < size_k; }
 {% endif %}
 {% endmacro %}
 
@@ -51,7 +51,7 @@ bool k_in_range(uint k) { return !ragged_k || k < depth; }
 // Four elements along the contiguous dimension.
 {{ T4 }} {{ name }}_get4(uint mn, uint k) {
     {{ T4 }} v;
-    if ({{ name }}_run >= 4) {
+    if ({{ name }}_vector_width >= 4) {
         v = mix({{ T4 }}(0), {{ name }}_load4({{ name }}_index(mn, k, 4) / 4),
                 bvec4(k_in_range(k)));
     } else {
@@ -69,13 +69,14 @@ bool k_in_range(uint k) { return !ragged_k || k < depth; }
 {% if has_raw %}
 // The raw bits of eight contiguous elements. The vector width must be 4 or 8.
 uvec4 {{ name }}_raw8(uint mn, uint k) {
-    if ({{ name }}_run == 8) {
-        return mix(uvec4(0), {{ name }}_runs[{{ name }}_index(mn, k, 8) / 8], bvec4(k_in_range(k)));
+    if ({{ name }}_vector_width == 8) {
+        return mix(uvec4(0), {{ name }}_uvec4s[{{ name }}_index(mn, k, 8) / 8],
+                   bvec4(k_in_range(k)));
     }
     uint next_mn = {{ name }}_along_k ? mn : mn + 4, next_k = {{ name }}_along_k ? k + 4 : k;
     return uvec4(
-        mix(uvec2(0), {{ name }}_pairs[{{ name }}_index(mn, k, 4) / 4], bvec2(k_in_range(k))),
-        mix(uvec2(0), {{ name }}_pairs[{{ name }}_index(next_mn, next_k, 4) / 4],
+        mix(uvec2(0), {{ name }}_uvec2s[{{ name }}_index(mn, k, 4) / 4], bvec2(k_in_range(k))),
+        mix(uvec2(0), {{ name }}_uvec2s[{{ name }}_index(next_mn, next_k, 4) / 4],
             bvec2(k_in_range(next_k))));
 }
 {% endif %}
@@ -84,7 +85,7 @@ uvec4 {{ name }}_raw8(uint mn, uint k) {
 {{ T }} {{ name }}_get8(uint mn, uint k, uint part, out {{ T4 }} low, out {{ T4 }} high) {
     k += 8 * part;
 {% if has_raw %}
-    if ({{ name }}_run == 8) {
+    if ({{ name }}_vector_width == 8) {
         uvec4 bits = {{ name }}_raw8(mn, k);
 {% if dtype == "bfloat16" %}
         low = sl_unpack_bfloat16(bits.xy);

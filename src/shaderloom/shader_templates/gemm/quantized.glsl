@@ -14,13 +14,14 @@
 {{ any_dtype.input("zero_points") }}
 {{ sl.constant("has_zero_points", false) }}
 // The quantization group size. 0 means one scale for each column.
-{{ sl.constant("scale_run", 0) }}
+{{ sl.constant("scale_group_size", 0) }}
 
 // The scale, and what to subtract from the unsigned code.
 vec2 b_scale_and_zero(uint n, uint k) {
     uint at = min(n, columns - 1);
-    if (scale_run > 0) {
-        at = at * (depth / max(scale_run, 1)) + min(k, depth - 1) / max(scale_run, 1);
+    if (scale_group_size > 0) {
+        at = at * (size_k / max(scale_group_size, 1))
+           + min(k, size_k - 1) / max(scale_group_size, 1);
     }
     return vec2(scales_load(at),
                 {{ 2 ** (bits - 1) }}.0 + (has_zero_points ? zero_points_load(at) : 0.0));
@@ -46,7 +47,7 @@ float b_get1(uint n, uint k) {
 }
 
 float b_get8(uint n, uint k, uint part, out vec4 low, out vec4 high) {
-    if (b_run < 8) {
+    if (b_vector_width < 8) {
         [[unroll]] for (uint i = 0; i < 4; i++) {
             low[i] = b_get1(n, k + i);
             high[i] = b_get1(n, k + 4 + i);
@@ -54,18 +55,18 @@ float b_get8(uint n, uint k, uint part, out vec4 low, out vec4 high) {
         return 1.0;
     }
     // All parts of a wider vector share this load and this scale.
-    uint first = b_index(n, k, b_run);
+    uint first = b_index(n, k, b_vector_width);
     vec2 scale_zero = b_scale_and_zero(n, k);
 {% if bits == 8 %}
-    uvec4 loaded = b_run == 16 ? b_runs[first / 16] : b_pairs[first / 8].xyxy;
+    uvec4 loaded = b_vector_width == 16 ? b_uvec4s[first / 16] : b_uvec2s[first / 8].xyxy;
     uvec2 words = (part == 0 ? loaded.xy : loaded.zw) ^ 0x80808080u;
     [[unroll]] for (uint i = 0; i < 4; i++) {
         low[i] = b_decode(words.x >> i / 2 * 16, i % 2 * 8, scale_zero.y);
         high[i] = b_decode(words.y >> i / 2 * 16, i % 2 * 8, scale_zero.y);
     }
 {% else %}
-    uvec4 loaded = b_run == 32 ? b_runs[first / 32]
-              : b_run == 16 ? b_pairs[first / 16].xyxy : uvec4(b_word(first));
+    uvec4 loaded = b_vector_width == 32 ? b_uvec4s[first / 32]
+              : b_vector_width == 16 ? b_uvec2s[first / 16].xyxy : uvec4(b_word(first));
     uint word = loaded[part];
     [[unroll]] for (uint i = 0; i < 4; i++) {
         low[i] = b_decode(word, 4 * i, scale_zero.y);
@@ -107,7 +108,7 @@ int dot_add(ivec4 a, ivec4 b, int sum) {
 {% for name in ("scales", "a_scales", "a_zero_points") %}
 {{ any_dtype.input(name) }}
 {% endfor %}
-layout(std430, binding = {{ next_binding() }}) readonly buffer b_sums_by_line { int b_sums[]; };
+layout(std430, binding = {{ next_binding() }}) readonly buffer b_sums_by_column { int b_sums[]; };
 {{ sl.constant("a_scaled_by_row", false) }}
 {{ sl.constant("a_has_zero_points", false) }}
 

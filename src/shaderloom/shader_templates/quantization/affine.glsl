@@ -14,11 +14,11 @@ layout(local_size_x = GROUP) in;
 layout(push_constant) uniform Arguments {
     uint first_group;
     uint count;
-    // Element i takes scale number i / run % runs.
-    uint run;
-    uint runs;
+    // Element i takes scale number i / scale_group_size % scale_groups.
+    uint scale_group_size;
+    uint scale_groups;
     // Used when there is no tensor of scales, or of zero points.
-    float factor;
+    float default_scale;
     float zero;
 {% if op == "quantize" %}
     float least;
@@ -34,10 +34,10 @@ layout(push_constant) uniform Arguments {
 
 uvec4 elements(uint t) { return min(4 * t + uvec4(0, 1, 2, 3), count - 1); }
 
-void load_scales_and_zeros(uint t, out vec4 factors, out vec4 zeros) {
-    uvec4 at = elements(t) / run % runs;
+void load_scales_and_zeros(uint t, out vec4 lane_scales, out vec4 zeros) {
+    uvec4 at = elements(t) / scale_group_size % scale_groups;
     [[unroll]] for (uint lane = 0; lane < 4; lane++) {
-        factors[lane] = has_scales ? scales_load(at[lane]) : factor;
+        lane_scales[lane] = has_scales ? scales_load(at[lane]) : default_scale;
         zeros[lane] = has_zero_points ? zero_points_load(at[lane]) : zero;
     }
 }
@@ -68,15 +68,15 @@ void main() {
     uint t = SL_THREAD_INDEX;
     if (t > (count - 1) / 4) return;
 
-    vec4 factors, zeros;
-    load_scales_and_zeros(t, factors, zeros);
+    vec4 lane_scales, zeros;
+    load_scales_and_zeros(t, lane_scales, zeros);
     if (has_scales) {
         [[unroll]] for (uint lane = 0; lane < 4; lane++) {
-            factors[lane] = sl_divide_exactly(1.0, factors[lane]);
+            lane_scales[lane] = sl_divide_exactly(1.0, lane_scales[lane]);
         }
-        factors = round_to(inverse_dtype, factors);
+        lane_scales = round_to(inverse_dtype, lane_scales);
     }
-    precise vec4 scaled = round_to(product_dtype, x_load4(t) * factors);
+    precise vec4 scaled = round_to(product_dtype, x_load4(t) * lane_scales);
     [[unroll]] for (uint lane = 0; lane < 4; lane++) {
         if (rounds_first) scaled[lane] = sl_round(scaled[lane]);
     }
@@ -98,10 +98,10 @@ void main() {
     uint t = SL_THREAD_INDEX;
     if (t > (count - 1) / 4) return;
 
-    vec4 factors, zeros, codes;
-    load_scales_and_zeros(t, factors, zeros);
+    vec4 lane_scales, zeros, codes;
+    load_scales_and_zeros(t, lane_scales, zeros);
     [[unroll]] for (uint lane = 0; lane < 4; lane++) codes[lane] = codes_load(elements(t)[lane]);
-    precise vec4 product = (codes - zeros) * factors;
+    precise vec4 product = (codes - zeros) * lane_scales;
     out_store4(t, round_to(product_dtype, product));
 }
 
@@ -113,7 +113,7 @@ layout(push_constant) uniform Arguments {
 {{ sl.input("x", dtype) }}
 {{ sl.output("codes", dtypes.int8) }}
 layout(std430, binding = {{ next_binding() }}) writeonly buffer scales_by_row { float scales[]; };
-{{ sl.constant("whole_texels", true) }}
+{{ sl.constant("vec4_aligned", true) }}
 
 // Non-negative floats order as their bits do, with NaN last, so atomicMax on the bits works.
 shared uint abs_max;
@@ -121,7 +121,7 @@ shared uint abs_max;
 // Dynamic int8 quantization. A workgroup takes one row, by vec4 or by element.
 void main() {
     uint row = SL_GROUP_INDEX;
-    uint steps = whole_texels ? width / 4 : width;
+    uint steps = vec4_aligned ? width / 4 : width;
     uint first = row * steps + gl_LocalInvocationID.x, end = (row + 1) * steps;
     if (gl_LocalInvocationID.x == 0) abs_max = floatBitsToUint(1e-5);
     barrier();
@@ -129,7 +129,7 @@ void main() {
     uvec4 magnitudes = uvec4(0);
     for (uint i = first; i < end; i += GROUP) {
         magnitudes = max(
-            magnitudes, floatBitsToUint(whole_texels ? x_load4(i) : vec4(x_load(i))) & 0x7fffffffu);
+            magnitudes, floatBitsToUint(vec4_aligned ? x_load4(i) : vec4(x_load(i))) & 0x7fffffffu);
     }
     atomicMax(abs_max, max(max(magnitudes.x, magnitudes.y), max(magnitudes.z, magnitudes.w)));
     barrier();
@@ -138,7 +138,7 @@ void main() {
     float inverse_scale = sl_divide_exactly(1.0, scale);
     if (gl_LocalInvocationID.x == 0) scales[row] = scale;
     for (uint i = first; i < end; i += GROUP) {
-        if (whole_texels) codes_store4(i, to_codes(x_load4(i) * inverse_scale, -127.0, 127.0));
+        if (vec4_aligned) codes_store4(i, to_codes(x_load4(i) * inverse_scale, -127.0, 127.0));
         else codes_store(i, to_codes(vec4(x_load(i) * inverse_scale), -127.0, 127.0).x);
     }
 }

@@ -13,10 +13,11 @@
 {{ sl.constant("has_zero_points", false) }}
 {{ sl.constant("bits", 8) }}
 // The quantization group size.
-{{ sl.constant("scale_run", 1) }}
+{{ sl.constant("scale_group_size", 1) }}
 
 float x_load(uint i) {
-    uint at = (i - uint(x_offset)) / scale_run + uint(first_slice) * (uint(step) / scale_run);
+    uint at = (i - uint(x_offset)) / scale_group_size
+            + uint(first_slice) * (uint(step) / scale_group_size);
     uint word = x_[i / (32 / bits)];
     int shift = int(i % (32 / bits) * bits);
     int code = bits == 8 ? bitfieldExtract(int(word), shift, 8) : int(word >> shift & 15u) - 8;

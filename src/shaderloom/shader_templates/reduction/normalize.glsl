@@ -8,9 +8,9 @@
 #include "lib/math/exponential.glsl"
 
 {{ thread_groups.layout() }}
-{{ sl.constant("whole_texels", true) }}
+{{ sl.constant("vec4_aligned", true) }}
 // How many vec4s each lane caches in registers. With 0, each pass reads the row again.
-{{ sl.constant("held", 0) }}
+{{ sl.constant("cached_vec4s", 0) }}
 {% if affine %}
 {{ sl.constant("has_weight", false) }}
 {{ sl.constant("has_bias", false) }}
@@ -58,14 +58,14 @@ vec4 exp4(vec4 v) { return vec4(sl_exp(v.x), sl_exp(v.y), sl_exp(v.z), sl_exp(v.
 
 // v, with `filler` in the components past the end of the row.
 vec4 mask_tail(vec4 v, uint position, float filler) {
-    uvec4 at = whole_texels ? uvec4(position) : position + uvec4(0, 1, 2, 3);
+    uvec4 at = vec4_aligned ? uvec4(position) : position + uvec4(0, 1, 2, 3);
     return mix(vec4(filler), v, lessThan(at, uvec4(size)));
 }
 
 // Executes a statement for each of this lane's vec4s, as `v`, at `position` in the row.
 #define FOR_EACH(statement)                                                      \
-    if (held > 0) {                                                              \
-        [[unroll]] for (uint k = 0; k < held; k++) {                             \
+    if (cached_vec4s > 0) {                                                      \
+        [[unroll]] for (uint k = 0; k < cached_vec4s; k++) {                     \
             uint position = 4 * (k * lanes + lane);                              \
             vec4 v = cached[k];                                                  \
             statement;                                                           \
@@ -86,7 +86,7 @@ void store(uint row, uint position, vec4 v) {
     if (has_bias) v += bias_for(row, position);
 {% endif %}
 {% if storage == "buffer" %}
-    if (!whole_texels) {
+    if (!vec4_aligned) {
         [[unroll]] for (uint j = 0; j < 4; j++) {
             if (position + j < size) out_store(row * size + position + j, v[j]);
         }
@@ -102,8 +102,8 @@ void main() {
     bool idle = row >= rows;
     uint base = min(row, rows - 1) * size;
 
-    vec4 cached[held > 0 ? held : 1];
-    [[unroll]] for (uint k = 0; k < held; k++) {
+    vec4 cached[cached_vec4s > 0 ? cached_vec4s : 1];
+    [[unroll]] for (uint k = 0; k < cached_vec4s; k++) {
         cached[k] = x_get4(base + 4 * (k * lanes + lane), base + size);
     }
     vec4 sums = vec4(0);
@@ -120,7 +120,7 @@ void main() {
     float row_sum = reduce_second(sum(sums), group, lane);
     float scale = zero_if_masked && sl_iszero(row_sum) ? 0.0 : sl_divide_exactly(1.0, row_sum);
     if (idle) return;
-    FOR_EACH(store(row, position, (held > 0 ? v : exp4(v - row_max)) * scale))
+    FOR_EACH(store(row, position, (cached_vec4s > 0 ? v : exp4(v - row_max)) * scale))
 {% elif op == "log_softmax" %}
     FOR_EACH(sums += mask_tail(exp4(v - row_max), position, 0.0))
     float log_sum = sl_log(reduce_second(sum(sums), group, lane));

@@ -25,7 +25,7 @@
 {{ thread_groups.layout() }}
 // Along rows (inner is 1), a vec4 holds four terms of one result; else one term of four results.
 {{ sl.constant("along_rows", true) }}
-{{ sl.constant("whole_texels", true) }}
+{{ sl.constant("vec4_aligned", true) }}
 
 layout(push_constant) uniform Arguments {
     uint first_group;
@@ -96,7 +96,7 @@ void main() {
             [[unroll]] for (uint j = 0; j < 4; j++) {
                 uint position = first + k * lanes * width;
                 uint element = position + (along_rows ? j : 0);
-                if ((whole_texels ? position : element) >= end) continue;
+                if ((vec4_aligned ? position : element) >= end) continue;
                 results[j] = combine(results[j], term(x[k][j], element, centre[j]));
             }
         }

@@ -40,7 +40,7 @@ shared {{ T }} {{ name }}_values[GROUP];
 {# Declares NAME_get4(first, end): four elements from `first`. Those from `end` on are junk. #}
 {% macro loader(name, T4) %}
 {{ T4 }} {{ name }}_get4(uint first, uint end) {
-    if (whole_texels) return {{ name }}_load4(min(first, end - 4) / 4);
+    if (vec4_aligned) return {{ name }}_load4(min(first, end - 4) / 4);
     uvec4 at = min(first + uvec4(0, 1, 2, 3), end - 1);
     return {{ T4 }}({{ name }}_load(at.x), {{ name }}_load(at.y),
                     {{ name }}_load(at.z), {{ name }}_load(at.w));

@@ -71,9 +71,13 @@ def cast(trial: Trial) -> Iterator[Case]:
 
 def copy(trial: Trial) -> Iterator[Case]:
     harness, storage = Harness(trial), trial.kernel.axes["input_storage"]
-    walks: list[tuple[Shape, Shape]] = [((size,), (0,)) for size in trial.sizes(TILE)]
-    walks += [((3, 5, 8), (1, 0, 2)), ((3, 5, 7), (2, 0, 1)), ((2,) * 8, (7, 5, 3, 1, 6, 4, 2, 0))]
-    for shape, order in walks:
+    permutations: list[tuple[Shape, Shape]] = [((size,), (0,)) for size in trial.sizes(TILE)]
+    permutations += [
+        ((3, 5, 8), (1, 0, 2)),
+        ((3, 5, 7), (2, 0, 1)),
+        ((2,) * 8, (7, 5, 3, 1, 6, 4, 2, 0)),
+    ]
+    for shape, order in permutations:
         x = trial.values(shape)
 
         def permute(x: Value, order: tuple[int, ...] = order) -> Value:

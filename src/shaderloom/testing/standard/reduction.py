@@ -15,7 +15,7 @@ from shaderloom.testing.standard.harness import Harness
 from shaderloom.testing.trial import Case, Trial
 from shaderloom.testing.values import round_once
 
-# One of each way to lay teams out: along rows and down columns, whole and ragged, and in chunks.
+# Each layout of thread groups: along rows and down columns, whole and ragged, and in chunks.
 _LAYOUTS = ((130, 1, 1), (5, 31, 1), (3, 1028, 1), (1, 40001, 1), (2, 70, 68), (3, 300, 7))
 
 

@@ -46,8 +46,8 @@ class Config:
             raise ArgumentError("arithmetic=True needs activations='static'.")
 
 
-def group_for(config: Config, depth: int) -> int:
+def group_for(config: Config, size_k: int) -> int:
     """Where the size asked for does not divide a row: their common divisor, or the whole row."""
-    wanted = config.group_size or (_INT4_GROUP if config.weights == "int4" else depth)
-    common = math.gcd(wanted, depth)
-    return common if common >= min(wanted, _LEAST_GROUP) else depth
+    wanted = config.group_size or (_INT4_GROUP if config.weights == "int4" else size_k)
+    common = math.gcd(wanted, size_k)
+    return common if common >= min(wanted, _LEAST_GROUP) else size_k

@@ -13,9 +13,9 @@
 {% macro input(name) %}
 {{ declare(name, "readonly") }}
 vec4 {{ name }}_load4(uint t) {
-    if ({{ name }}_dtype == {{ dtypes.float32.code }}) return uintBitsToFloat({{ name }}_runs[t]);
+    if ({{ name }}_dtype == {{ dtypes.float32.code }}) return uintBitsToFloat({{ name }}_uvec4s[t]);
     if ({{ name }}_dtype == {{ dtypes.bool.code }}) return vec4(sl_unpack_bytes({{ name }}_[t]));
-    uvec2 pair = {{ name }}_pairs[t];
+    uvec2 pair = {{ name }}_uvec2s[t];
     if ({{ name }}_dtype == SL_BFLOAT16) return sl_unpack_bfloat16(pair);
     return vec4(unpackHalf2x16(pair.x), unpackHalf2x16(pair.y));
 }
@@ -26,11 +26,11 @@ float {{ name }}_load(uint i) { return {{ name }}_load4(i / 4)[i % 4]; }
 {% macro output(name) %}
 {{ declare(name, "writeonly") }}
 void {{ name }}_store4(uint t, vec4 v) {
-    if ({{ name }}_dtype == {{ dtypes.float32.code }}) {{ name }}_runs[t] = floatBitsToUint(v);
+    if ({{ name }}_dtype == {{ dtypes.float32.code }}) {{ name }}_uvec4s[t] = floatBitsToUint(v);
     if ({{ name }}_dtype == {{ dtypes.bool.code }}) {{ name }}_[t] = sl_pack_bytes(ivec4(v));
-    if ({{ name }}_dtype == SL_BFLOAT16) {{ name }}_pairs[t] = sl_pack_bfloat16(v);
+    if ({{ name }}_dtype == SL_BFLOAT16) {{ name }}_uvec2s[t] = sl_pack_bfloat16(v);
     if ({{ name }}_dtype == SL_FLOAT16) {
-        {{ name }}_pairs[t] = uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw));
+        {{ name }}_uvec2s[t] = uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw));
     }
 }
 {% endmacro %}

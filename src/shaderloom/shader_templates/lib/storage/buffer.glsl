@@ -11,7 +11,7 @@
     "uint16": ("uint16_t", "u16vec4"),
 } %}
 
-{# `raw` adds views of the raw bits: NAME_runs as uvec4s, and NAME_pairs as uvec2s. #}
+{# `raw` adds views of the raw bits: NAME_uvec4s as uvec4s, and NAME_uvec2s as uvec2s. #}
 {% macro declare(name, dtype, access, raw=false) %}
 {% set layout = "layout(std430, binding = %d) %s buffer" % (next_binding(), access) %}
 {% if dtype.itemsize == 1 %}
@@ -21,8 +21,8 @@
 {{ layout }} {{ name }}_by_texel { {{ VIEWS[dtype][1] }} {{ name }}_texels[]; };
 {% endif %}
 {% if raw %}
-{{ layout }} {{ name }}_by_pair { uvec2 {{ name }}_pairs[]; };
-{{ layout }} {{ name }}_by_run { uvec4 {{ name }}_runs[]; };
+{{ layout }} {{ name }}_by_uvec2 { uvec2 {{ name }}_uvec2s[]; };
+{{ layout }} {{ name }}_by_uvec4 { uvec4 {{ name }}_uvec4s[]; };
 {% endif %}
 {% endmacro %}
 
