@@ -18,7 +18,7 @@ def table(device):
 
 def test_every_operator_takes_some_dtype(table):
     untried = [name for name, dtypes in table.items() if not any(dtypes.values())]
-    assert not untried, "ops/support.py needs to know arguments that suit these."
+    assert not untried, "eager/support.py needs to know arguments that suit these."
     assert list(table) == dir(sl.ops)
 
 

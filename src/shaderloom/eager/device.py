@@ -72,7 +72,7 @@ class Device(runtime.Device):
         self, op: str | Callable[..., Any], dtype: object, storage: str = "buffer"
     ) -> bool:
         """Whether an operator, or the one of this name, takes tensors of a dtype in a storage."""
-        from shaderloom.ops.support import supports
+        from shaderloom.eager.support import supports
 
         return supports(self.new_plan, op, dtype, storage)
 
