@@ -190,6 +190,9 @@ def combine(op: str, *operands: Any) -> Any:
         return OPERATIONS[op](*operands)
     except ZeroDivisionError:
         raise ArgumentError(f"The size {operands[0]} is divided by zero.") from None
+    except (ValueError, OverflowError):
+        given = " and ".join(map(str, operands))
+        raise ArgumentError(f"'{op.removeprefix('real')}' of {given} has no value.") from None
 
 
 @lru_cache(maxsize=1 << 16, typed=True)
