@@ -4,6 +4,7 @@ from typing import Any
 
 from shaderloom import ops
 from shaderloom.core.errors import UnsupportedError
+from shaderloom.core.sizes import maximum
 from shaderloom.graph.recorder import GraphTensor
 from shaderloom.torch.rules.table import Call, lowers
 
@@ -110,7 +111,7 @@ def index_put(call: Call, x: Any, indices: Any, values: Any, accumulate: bool) -
     if accumulate:
         raise UnsupportedError("It cannot accumulate.")
     if len(given) > 1 or index.ndim != 1:
-        return _put(x, ops.index(_places(x), indices), values)
+        return put(x, ops.index(places_of(x), indices), values)
     shape = (*x.shape[:dim], *index.shape, *x.shape[dim + 1 :])
     index = index.to("int64")
     return ops.index_copy(
@@ -124,10 +125,10 @@ def scatter(call: Call, x: Any, dim: int, index: Any, source: Any) -> Any:
         source = source[tuple(slice(size) for size in index.shape)]
     else:
         source = ops.scalar_tensor(source, dtype=x.dtype)
-    return _put(x, ops.gather(_places(x), dim, index), source)
+    return put(x, ops.gather(places_of(x), dim, index), source)
 
 
-def _places(x: Any) -> Any:
+def places_of(x: Any) -> Any:
     return ops.reshape(ops.arange(x.size), x.shape)
 
 
@@ -136,7 +137,7 @@ def _spread(values: Any, shape: Any) -> Any:
     return ops.expand(ops.reshape(values, values.shape[spare:]) if spare else values, shape)
 
 
-def _put(x: Any, places: Any, values: Any) -> Any:
+def put(x: Any, places: Any, values: Any) -> Any:
     flat, index, source = (
         ops.reshape(t, (t.size,)) for t in (x, places, _spread(values, places.shape))
     )
@@ -145,10 +146,13 @@ def _put(x: Any, places: Any, values: Any) -> Any:
 
 @lowers("as_strided")
 def as_strided(call: Call, x: Any, sizes: Any, strides: Any, offset: Any) -> Any:
-    """Strides count in torch's memory, which is x's own if x fills it in some order."""
     source: Any = call.node.args[0]
-    fake, value = source.meta["val"], call.lowering.symbols.value
-    order = fake.dim_order()
+    return strided(call, x, source.meta["val"], sizes, strides, offset)
+
+
+def strided(call: Call, x: Any, fake: Any, sizes: Any, strides: Any, offset: Any) -> Any:
+    """Strides count in torch's memory, which is x's own if its `fake` fills that in some order."""
+    order, value = fake.dim_order(), call.lowering.symbols.value
     if value(fake.storage_offset()) != 0 or not fake.permute(order).is_contiguous():
         raise UnsupportedError("It cannot see through a view with gaps or an offset.")
     places = ops.full((), offset if offset is not None else 0, dtype="int64")
@@ -163,6 +167,18 @@ def unfold(call: Call, x: Any, dim: int, size: Any, step: Any) -> Any:
     starts = ops.arange(call.shape[dim]) * step
     windows = ops.index(x, [*[None] * dim, ops.unsqueeze(starts, 1) + ops.arange(size)])
     return ops.permute(windows, [*range(dim + 1), *range(dim + 2, x.ndim + 1), dim + 1])
+
+
+@lowers("roll")
+def roll(call: Call, x: Any, shifts: Any, dims: Any) -> Any:
+    """torch's decomposition divides by a size, and so takes it not to be 0."""
+    if not dims:
+        return ops.reshape(roll(call, ops.reshape(x, (x.size,)), shifts, [0]), x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        start = -shift % maximum(x.shape[dim], 1)
+        rolled = ops.cat([ops.slice(x, dim, start), ops.slice(x, dim, 0, start)], dim)
+        x = ops.reshape(rolled, x.shape)
+    return x
 
 
 @lowers("diff")
