@@ -18,7 +18,7 @@ from shaderloom.torch.exported import chosen_device
 from shaderloom.torch.lowering import Lowering
 from shaderloom.torch.program import CallingConvention, TorchProgram
 from shaderloom.torch.structure import Arguments
-from shaderloom.torch.symbols import Symbols
+from shaderloom.torch.symbols import Symbols, symbol_names
 
 NAME = "shaderloom"
 _MAX_PROGRAMS = 64
@@ -89,7 +89,8 @@ class _Runner:
     def _compile(self, key: tuple[int, ...], args: list[Any], held: Sequence[int]) -> "_Compiled":
         self._programs.pop(key, None)
         graph = Graph(chosen_device(self._device))
-        lowering = Lowering(graph, Symbols(graph, {}))
+        names = symbol_names({f"input{n}": fake for n, fake in enumerate(self._fakes)})
+        lowering = Lowering(graph, Symbols(graph, names, {}))
         inputs, passed, doubles = [], list[int](), []
         for n, fake in enumerate(self._fakes):
             if n in held:

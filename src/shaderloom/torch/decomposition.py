@@ -35,8 +35,6 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
     sources = node.all_input_nodes
     fakes = [each.meta.get("val") for each in sources]
     mode = detect_fake_mode([fakes, node.meta.get("val")]) or FakeTensorMode()
-    guards = mode.shape_env.guards if mode.shape_env else []
-    known = len(guards)
 
     def call(*values: Any) -> Any:
         given = dict(zip(sources, values, strict=True))
@@ -61,7 +59,9 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
     except Exception:
         return None
     module.graph.eliminate_dead_code()
-    return module, [guard.expr for guard in guards[known:]]
+    # torch notes a guard once, so this trace may rest on those of any earlier one.
+    shapes = mode.shape_env
+    return module, [shapes.replace(guard.expr) for guard in shapes.guards] if shapes else []
 
 
 @contextmanager

@@ -13,10 +13,11 @@ from shaderloom.graph.ir import Options
 from shaderloom.graph.recorder import Graph
 from shaderloom.torch.arrays import to_numpy
 from shaderloom.torch.functional import Functional, make_functional
+from shaderloom.torch.guards import guards_of, require_guards
 from shaderloom.torch.lowering import Lowering
 from shaderloom.torch.program import CallingConvention, TorchProgram
 from shaderloom.torch.structure import Arguments
-from shaderloom.torch.symbols import Symbols
+from shaderloom.torch.symbols import Symbols, symbol_names
 
 _STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
@@ -43,13 +44,21 @@ def compile(
     options = Options(storage, rounding, fp32_precision, force_fp16, fuse)
     graph = Graph(chosen_device(device))
     functional = make_functional(exported)
-    lowering = Lowering(graph, Symbols(graph, exported.range_constraints))
-    interface = _record(functional, lowering)
+    names = symbol_names(user_inputs(functional.exported))
+    lowering = Lowering(graph, Symbols(graph, names, exported.range_constraints))
+    # Tracing a loaded program again forgets its guards, and may make others.
+    guards = [*guards_of(exported), *guards_of(functional.exported)]
+    interface = _record(functional, lowering, guards)
     if not fallback:
         lowering.refuse_host_calls()
-    if exported.range_constraints and getattr(exported, "_guards_code", None):
-        interface.guard = getattr(exported.module(), "_guards_fn", None)
     return TorchProgram(lowering, interface, options)
+
+
+def user_inputs(exported: ExportedProgram) -> dict[str, Any]:
+    """What describes each flat input of the model, by its name."""
+    placeholders = exported.graph.find_nodes(op="placeholder")
+    pairs = zip(exported.graph_signature.input_specs, placeholders, strict=True)
+    return {n.name: n.meta.get("val") for spec, n in pairs if spec.kind is InputKind.USER_INPUT}
 
 
 def chosen_device(device: Device | None) -> Device:
@@ -62,7 +71,7 @@ def _default_device() -> Device:
     return Device()
 
 
-def _record(functional: Functional, lowering: Lowering) -> CallingConvention:
+def _record(functional: Functional, lowering: Lowering, guards: list[str]) -> CallingConvention:
     exported, module, output_specs = functional
     signature, graph = exported.graph_signature, lowering.graph
     weights = {**exported.state_dict, **exported.constants}
@@ -84,6 +93,9 @@ def _record(functional: Functional, lowering: Lowering) -> CallingConvention:
         else:
             value = lowering.constant(name, weights.get(name))
         inputs.append(value)
+    kinds = [spec.kind for spec in signature.input_specs]
+    given = [x for x, kind in zip(inputs, kinds, strict=True) if kind is InputKind.USER_INPUT]
+    require_guards(lowering.symbols, exported, guards, given)
 
     # An assignment changes what a state's tensor stands for, and an output may be the old value.
     snapshots = [type(x)(graph, x.ref) if hasattr(x, "ref") else x for x in inputs]

@@ -42,11 +42,10 @@ class Lowering:
 
     def input(self, name: str, fake: Any) -> Any:
         if isinstance(fake, torch.SymInt):
-            return self.graph.size_input(name, self.symbols.declare(fake, name))
+            return self.graph.size_input(name, self.symbols.declare(fake))
         if not (dtype := self.held_dtype(fake)):
             raise UnsupportedError(f"The input '{name}' is {self._obstacle(fake)}.")
-        shape = [self.symbols.declare(n, f"{name}_dim{axis}") for axis, n in enumerate(fake.shape)]
-        return self.graph.input(name, shape, dtype)
+        return self.graph.input(name, list(map(self.symbols.declare, fake.shape)), dtype)
 
     def constant(self, name: str, tensor: Any) -> Any:
         value: Any = HostValue(lambda: tensor)
@@ -93,11 +92,11 @@ class Lowering:
             if not node.users or all(map(_is_assertion, node.users)):
                 return None
             with suppress(UnsupportedError):
-                return self.symbols.value(fake)
+                return self.symbols.result(node)
         if _is_assertion(node):
             first = node.args[0].meta.get("val") if isinstance(node.args[0], Node) else None
             if isinstance(first, torch.SymBool):
-                self.symbols.require(first.node.expr)
+                self.symbols.require_expressions([first.node.expr])
             return None
 
         with suppress(Error):
@@ -128,13 +127,14 @@ class Lowering:
                 return self._checked(node, rule(Call(self, node), args, kwargs))
             except Error as error:
                 refusal = error
-        if node.target not in self._decomposing and (traced := decompose(node)):
+        # A decomposition may call its own operator, if with other scalars.
+        key = node.target, repr(map_arg((node.args, node.kwargs), lambda _: None))
+        if key not in self._decomposing and (traced := decompose(node)):
             module, assumptions = traced
-            self._decomposing.append(node.target)
+            self._decomposing.append(key)
             try:
                 result = self._checked(node, self.run(module, sources))
-                for each in assumptions:
-                    self.symbols.require(each)
+                self.symbols.require_expressions(assumptions)
                 return result
             except Error as error:
                 # What is said of prims would name calls that the user never made.
@@ -169,7 +169,8 @@ class Lowering:
             raise UnsupportedError("Only its first result is available.")
         sizes = zip(result.shape, fake.shape, strict=False)
         if result.ndim != fake.ndim or any(type(a) is type(b) is int and a != b for a, b in sizes):
-            raise UnsupportedError(f"It gives the shape {result.shape}, not {tuple(fake.shape)}.")
+            wanted = tuple(map(self.symbols.value, fake.shape))
+            raise UnsupportedError(f"It gives the shape {result.shape}, not {wanted}.")
         dtype = self.held_dtype(fake)
         return result if result.dtype is dtype else result.to(dtype)
 

@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 
-from shaderloom.core.errors import ArgumentError
+from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.core.sizes import Evaluator
 from shaderloom.eager import Device
 from shaderloom.graph.ir import Options
 from shaderloom.graph.program import Program
+from shaderloom.graph.replay import Replay
 from shaderloom.graph.reports import Profile
 from shaderloom.ops.planning.arguments import exact_key
 from shaderloom.torch.arrays import to_numpy, to_torch
@@ -33,8 +35,6 @@ class CallingConvention:
     output_spec: Any
     outputs: Sequence[tuple[Any, Any]]
     """Each output, with the fake tensor that describes it."""
-    guard: Callable[..., None] | None = None
-    """torch's check that flat inputs take the branches that were traced."""
 
 
 class TorchProgram(Program):
@@ -45,7 +45,7 @@ class TorchProgram(Program):
         """The operators that run in torch on the CPU."""
         self._arguments, self._fixed = interface.arguments, interface.fixed
         self._doubles, self._written = interface.doubles, list(interface.written)
-        self._check_sizes, self._guard = lowering.symbols.checker(), interface.guard
+        self._unsaved = lowering.symbols.unsaved
         leaves = (_output(lowering, value, fake) for value, fake in interface.outputs)
         outputs, self._read = plain_outputs(interface.output_spec, leaves)
         if self._written:
@@ -57,8 +57,6 @@ class TorchProgram(Program):
         leaves = self._arguments.flatten(args, kwargs)
         arrays, numbers = self._boundary.read(self._arrays(leaves))
         with self._lock:
-            if numbers not in self._replays:
-                self._admit(leaves, numbers)
             outputs = self._run(self._replay(numbers), arrays)
             if self._written:
                 outputs, *values = outputs
@@ -69,6 +67,13 @@ class TorchProgram(Program):
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         arrays = self._arrays(self._arguments.flatten(args, kwargs)) if args or kwargs else ()
         return super().profile(*arrays)
+
+    def save(self, path: str | PathLike[str], *, kernels: bool = True) -> None:
+        for text in self._unsaved:
+            raise UnsupportedError(
+                f"The model was traced for {text}, which a saved program cannot check."
+            )
+        super().save(path, kernels=kernels)
 
     @classmethod
     def load(cls, path: str | PathLike[str], device: Device | None = None) -> Any:
@@ -86,14 +91,12 @@ class TorchProgram(Program):
                 raise ArgumentError(f"'{name}' was exported as {value!r}, and is {given!r}.")
         return arrays
 
-    def _admit(self, leaves: Sequence[Any], numbers: Sequence[int]) -> None:
-        self._check_sizes(self._boundary.binding(numbers))
-        try:
-            if self._guard:
-                self._guard(*map(to_torch, leaves))
-        except AssertionError as error:
-            rule = str(error).removeprefix("Guard failed: ")
-            raise ArgumentError(f"The model was traced for {rule}, which does not hold.") from None
+    def _record(self, binding: dict[str, int], profile: bool = False) -> Replay:
+        for text, condition in self._unsaved.items():
+            if not condition(Evaluator(binding)):
+                given = ", ".join(f"{name} = {value}" for name, value in binding.items())
+                raise ArgumentError(f"The model was traced for {text}, and got {given}.")
+        return super()._record(binding, profile)
 
 
 def _output(lowering: Lowering, value: Any, fake: Any) -> tuple[Any, Reader]:

@@ -1,55 +1,72 @@
 """torch's symbolic numbers as a graph's sizes, and the conditions that they must meet."""
 
-import operator
-from collections.abc import Callable, Mapping
-from functools import reduce
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial, reduce
 from typing import Any
 
 import sympy
 import torch
+from torch.fx import Node
 
 from shaderloom import ops
-from shaderloom.core.errors import ArgumentError, UnsupportedError
-from shaderloom.core.sizes import Size, combine
+from shaderloom.core.errors import UnsupportedError
+from shaderloom.core.sizes import Evaluator, Size
 from shaderloom.core.specs import MAX_ELEMENTS
 from shaderloom.graph.recorder import Graph
+from shaderloom.torch.numbers import apply, is_real
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
-# By the names of sympy's and torch's classes.
-_INTEGER = {"Add": "+", "Mul": "*", "Min": "min", "Max": "max"}
-_INTEGER |= {"FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%"}
-_REAL = {"Add": "add", "Mul": "mul", "Min": "minimum", "Max": "maximum"}
-_REAL |= {"Pow": "pow", "FloatPow": "pow", "IntTrueDiv": "div", "FloatTrueDiv": "div"}
-_REAL |= {"Equality": "eq", "Unequality": "ne", "LessThan": "le", "StrictLessThan": "lt"}
-_REAL |= {"GreaterThan": "ge", "StrictGreaterThan": "gt", "Not": "logical_not"}
-_REAL |= {"And": "logical_and", "Or": "logical_or"}
-_ROUNDING: dict[str, Callable[[Any, Any], Any]] = {
-    "FloorToInt": operator.floordiv,
-    "CeilToInt": lambda a, b: (a + b - 1) // b,
-    "TruncToInt": lambda a, b: combine("max", a, 0) // b - combine("max", -a, 0) // b,
-}
+Condition = Callable[[Callable[[Any], Any]], Any]
+"""Computes a truth. It reads each size through its argument, which may give it a value."""
+
+# Python's names for the classes of sympy and torch.
+_ROUNDING = {"FloorToInt": "floor", "CeilToInt": "ceil", "TruncToInt": "trunc"}
+_ROUNDING |= {"RoundToInt": "round", "floor": "floor", "ceiling": "ceil"}
+_FUNCTIONS = {"Add": "add", "Mul": "mul", "Min": "min", "Max": "max", "Abs": "abs", **_ROUNDING}
+_FUNCTIONS |= {"FloorDiv": "floordiv", "CleanDiv": "floordiv", "Mod": "mod", "PythonMod": "mod"}
+_FUNCTIONS |= {"Pow": "pow", "PowByNatural": "pow", "FloatPow": "pow", "RoundDecimal": "round"}
+_FUNCTIONS |= {"IntTrueDiv": "truediv", "FloatTrueDiv": "truediv", "ToFloat": "float"}
+_FUNCTIONS |= {"Equality": "eq", "Unequality": "ne", "LessThan": "le", "StrictLessThan": "lt"}
+_FUNCTIONS |= {"GreaterThan": "ge", "StrictGreaterThan": "gt", "Identity": "add"}
+_FUNCTIONS |= {"And": "min", "Or": "max", "Not": "not_", "TruncToFloat": "trunc"}
+# Our operators' names, where they are not Python's.
+_OPERATORS = {"Min": "minimum", "Max": "maximum", "IntTrueDiv": "div", "FloatTrueDiv": "div"}
+_OPERATORS |= {"And": "logical_and", "Or": "logical_or", "Not": "logical_not"}
 
 
 class Symbols:
-    def __init__(self, graph: Graph, ranges: Mapping[Any, Any]) -> None:
-        self._graph, self._ranges = graph, ranges
+    def __init__(self, graph: Graph, names: Mapping[Any, str], ranges: Mapping[Any, Any]) -> None:
+        self.examples = Evaluator({})
+        self.unsaved: dict[str, Condition] = {}
+        """The conditions that no size expression can state, by their text."""
+        self._graph, self._names, self._ranges = graph, names, ranges
         self._sizes: dict[Any, Size] = {}
-        self._conditions: list[Any] = []
+        self._required: set[Any] = set()
+        self._steps: dict[Node, Any] = {}
+        self._rounded: dict[Any, Any] = {}
 
-    def declare(self, number: Any, name: str) -> Any:
-        """The size of an input. A new symbol takes the name of its `Dim`, or else `name`."""
+    def declare(self, number: Any) -> Any:
+        """The size of an input."""
         if not isinstance(number, torch.SymInt):
             return int(number)
-        shapes = number.node.shape_env
-        for symbol in sorted(number.node.expr.free_symbols - self._sizes.keys(), key=str):
+        shapes, expression = number.node.shape_env, number.node.expr
+        hints = getattr(shapes, "backed_var_to_val", None) or shapes.var_to_val
+        for symbol in sorted(expression.free_symbols - self._sizes.keys(), key=str):
             least, most = _bounds(self._ranges.get(symbol) or shapes.var_to_range[symbol])
-            hints = getattr(shapes, "backed_var_to_val", None) or shapes.var_to_val
-            example = max(int(hints[symbol]), least) if symbol in hints else None
-            own = _dim_name(shapes, symbol) or name
-            own = f"{own}_{symbol}" if own in map(str, self._sizes.values()) else own
-            self._sizes[symbol] = self._graph.symbol(own, least, most, example)
-        return self._integer(number.node.expr)
+            hint = hints.get(symbol)
+            if expression != symbol and expression in self._ranges and is_linear(expression):
+                # Of a derived Dim, torch keeps the lower bound and the example on the whole size.
+                slope, offset = expression.coeff(symbol), expression.subs(symbol, 0)
+                lower = max(self._ranges[expression].lower, 0)
+                least = min(least, max(-int((offset - lower) // slope), 0))
+                hint = (hints[expression] - offset) // slope if expression in hints else hint
+            example = None if hint is None else max(int(hint), least)
+            size = self._graph.symbol(self._names[symbol], least, most, example)
+            self._sizes[symbol], self.examples[size] = size, size.operands[0].example
+        return self._number(expression)
 
     def knows(self, number: Any) -> bool:
         """Whether the inputs' sizes settle it, as opposed to the values in a tensor."""
@@ -61,77 +78,142 @@ class Symbols:
             return number
         expression = number.node.expr
         if isinstance(number, torch.SymInt):
-            return self._integer(expression)
+            return self._number(expression)
         if not expression.free_symbols:
             return number.node.pytype(expression)
-        return self._real(expression)
+        tensor = self._tensor(expression)
+        return tensor.to("bool") if isinstance(number, torch.SymBool) else tensor
 
-    def require(self, condition: Any) -> None:
-        if condition.free_symbols and self._settled(condition):
-            self._conditions.append(condition)
+    def result(self, node: Node) -> Any:
+        """The `value` of a call that computes a number.
 
-    def checker(self) -> Callable[[Mapping[str, int]], None]:
-        """Return what refuses sizes for which the model was not traced."""
-        names = {symbol: sympy.Symbol(str(size)) for symbol, size in self._sizes.items()}
-        conditions = list(dict.fromkeys(self._conditions))
+        Real arithmetic is followed call by call, since torch's expression reorders it: there
+        n * 0.7 * 10 is 7.0 * n, which rounds otherwise.
+        """
+        fake = node.meta["val"]
+        given = [x.meta.get("val") if isinstance(x, Node) else x for x in node.args]
+        stepped = any(each in self._steps for each in node.all_input_nodes)
+        is_scalar = all(isinstance(x, (*SYMBOLIC, int, float)) and self.knows(x) for x in given)
+        if not is_scalar or not (stepped or isinstance(fake, torch.SymFloat)):
+            return self.value(fake)
+        try:
+            operands = map(self._operand, node.args, given)
+            number = self._steps[node] = apply(getattr(node.target, "__name__", ""), *operands)
+        except UnsupportedError:
+            return self.value(fake)
+        if isinstance(fake, torch.SymInt):
+            if type(fake.node.expr).__name__ in _ROUNDING:
+                # The shapes that are made of it must agree with it.
+                self._rounded[fake.node.expr] = number
+            return number
+        if not isinstance(number, Size):
+            return number
+        tensor = ops.scalar_tensor(number)
+        return tensor.to("bool") if isinstance(fake, torch.SymBool) else tensor
 
-        def check(binding: Mapping[str, int]) -> None:
-            values = {symbol: sympy.Integer(binding[name.name]) for symbol, name in names.items()}
-            for condition in conditions:
-                if not condition.xreplace(values):
-                    used = sorted(condition.free_symbols, key=str)
-                    given = ", ".join(f"{names[each]} = {values[each]}" for each in used)
-                    rule = str(condition)
-                    for each in reversed(used):
-                        rule = rule.replace(str(each), names[each].name)
-                    raise ArgumentError(f"The model was traced for {rule}, and got {given}.")
+    def require(self, text: str, condition: Condition) -> None:
+        """Make the program refuse the sizes at which a condition is false."""
+        try:
+            is_met = condition(self.examples)
+        except UnsupportedError:
+            is_met = False
+        if not is_met:
+            raise UnsupportedError(f"The model was traced for {text}, which cannot be checked.")
+        try:
+            self._graph.require(condition(lambda size: size))
+        except UnsupportedError:
+            self.unsaved[text] = condition
 
-        return check
+    def require_expressions(self, expressions: Iterable[Any]) -> None:
+        """`require` those of torch's conditions that are about the inputs' sizes."""
+        for whole in expressions:
+            if whole not in self._required and whole.free_symbols and self._settled(whole):
+                self._required.add(whole)
+                for each in sympy.And.make_args(whole):
+                    self.require(self._spelled(each), partial(self._number, each))
 
     def _settled(self, expression: Any) -> bool:
         return bool(expression.free_symbols <= self._sizes.keys())
 
-    def _integer(self, expression: Any) -> Any:
-        if expression.is_Integer:
-            return int(expression)
+    def _spelled(self, expression: Any) -> str:
+        names = {str(symbol): str(size) for symbol, size in self._sizes.items()}
+        return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), str(expression))
+
+    def _operand(self, argument: Any, fake: Any) -> Any:
+        if argument in self._steps:
+            return self._steps[argument]
+        return self._number(fake.node.expr) if isinstance(fake, SYMBOLIC) else fake
+
+    def _number(self, expression: Any, read: Callable[[Any], Any] = lambda size: size) -> Any:
+        if expression.is_Number:
+            return int(expression) if expression.is_Integer else float(expression)
+        if expression in (sympy.true, sympy.false):
+            return bool(expression)
         if expression in self._sizes:
-            return self._sizes[expression]
-        kind, parts = type(expression).__name__, expression.args
-        if kind in _INTEGER:
-            return reduce(lambda a, b: combine(_INTEGER[kind], a, b), map(self._integer, parts))
-        if kind in ("Pow", "PowByNatural") and parts[1].is_Integer and parts[1] > 0:
-            return reduce(operator.mul, [self._integer(parts[0])] * int(parts[1]))
-        if kind == "Identity":
-            return self._integer(parts[0])
-        if kind in _ROUNDING:
-            return _ROUNDING[kind](*self._fraction(parts[0]))
-        raise UnsupportedError(f"The size {expression} is beyond integer arithmetic.")
-
-    def _fraction(self, expression: Any) -> tuple[Any, Any]:
-        kind, parts = type(expression).__name__, expression.args
-        if expression.is_Number:
-            return float(expression).as_integer_ratio()
-        if kind == "ToFloat":
-            return self._integer(parts[0]), 1
-        if kind in ("Mul", "IntTrueDiv", "FloatTrueDiv") and len(parts) == 2:
-            (a, b), (c, d) = map(self._fraction, parts)
-            return (a * c, b * d) if kind == "Mul" else (a * d, b * c)
-        return self._integer(expression), 1
-
-    def _real(self, expression: Any) -> Any:
+            return read(self._sizes[expression])
+        if expression in self._rounded:
+            return read(self._rounded[expression])
         kind = type(expression).__name__
-        if expression.is_Number:
-            return ops.scalar_tensor(float(expression))
-        if expression.is_integer:
-            return ops.scalar_tensor(self._integer(expression))
-        parts = [self._real(each) for each in expression.args]
-        if kind == "ToFloat":
-            return parts[0]
-        name = _REAL.get(kind, kind.removeprefix("OpaqueUnaryFn_"))
-        if not hasattr(ops, name):
-            raise UnsupportedError(f"The number {expression} cannot be computed on the device.")
-        op = getattr(ops, name)
+        operands = [self._number(each, read) for each in expression.args]
+        if kind == "FloatPow" and not any(map(is_real, operands)):
+            operands[0] = apply("mul", operands[0], 1.0)
+        return apply(_FUNCTIONS.get(kind, kind), *operands)
+
+    def _tensor(self, expression: Any) -> Any:
+        """What no size can express, such as a logarithm, is computed on the device."""
+        with suppress(UnsupportedError):
+            return ops.scalar_tensor(self._number(expression))
+        kind = type(expression).__name__
+        name = _OPERATORS.get(kind) or _FUNCTIONS.get(kind, kind.removeprefix("OpaqueUnaryFn_"))
+        if kind == "ToFloat" or expression.is_integer or not hasattr(ops, name):
+            spelled = self._spelled(expression)
+            raise UnsupportedError(f"The number {spelled} cannot be computed on the device.")
+        op, parts = getattr(ops, name), [self._tensor(each) for each in expression.args]
         return op(*parts) if len(parts) == 1 else reduce(op, parts)
+
+
+def is_linear(size: Any) -> bool:
+    """Whether it is a * symbol + b, as a derived `Dim` is."""
+    return len(size.free_symbols) == 1 and size.is_polynomial() and size.as_poly().degree() == 1
+
+
+def symbol_names(inputs: Mapping[str, Any]) -> dict[Any, str]:
+    """Name the symbols of these fake inputs: as their `Dim`, or else by where they first appear."""
+    names = dim_names(inputs)
+    for place, number in sorted(
+        _dynamic_sizes(inputs), key=lambda pair: not pair[1].expr.is_Symbol
+    ):
+        for symbol in sorted(number.expr.free_symbols - names.keys(), key=str):
+            # torch calls d the root of 2 * d + 1.
+            name = place if number.expr.is_Symbol else f"{place}_root"
+            while name in names.values():
+                name += "_"
+            names[symbol] = name
+    return names
+
+
+def dim_names(inputs: Mapping[str, Any]) -> dict[Any, str]:
+    """What torch still knows of the users' names. Its own files do not keep them."""
+    if not (numbers := _dynamic_sizes(inputs)):
+        return {}
+    shapes = numbers[0][1].shape_env
+    written, names = shapes.source_name_to_debug_name, dict[Any, str]()
+    words = set(re.findall(r"[^\W\d]\w*", " ".join(written.values())))
+    for symbol, sources in shapes.var_to_sources.items():
+        for source in sources:
+            # A root that is no input's size is a source of its own.
+            name = written.get(source.name, source.name)
+            if name in words and name not in names.values():
+                names.setdefault(shapes.replace(symbol), name)
+    return names
+
+
+def _dynamic_sizes(inputs: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    places: list[tuple[str, Any]] = []
+    for name, fake in inputs.items():
+        shape = fake.shape if isinstance(fake, torch.Tensor) else ()
+        places += [(name, fake), *((f"{name}_dim{axis}", n) for axis, n in enumerate(shape))]
+    return [(place, each.node) for place, each in places if isinstance(each, torch.SymInt)]
 
 
 def _bounds(values: Any) -> tuple[int, int | None]:
@@ -140,11 +222,3 @@ def _bounds(values: Any) -> tuple[int, int | None]:
         return least, int(values.upper)
     # torch traces a size without bounds as 2 or more, and runs it at 0 and 1 too.
     return 0 if least == 2 else least, None
-
-
-def _dim_name(shapes: Any, symbol: Any) -> str | None:
-    for source in shapes.var_to_sources.get(symbol, ()):
-        name = shapes.source_name_to_debug_name.get(source.name)
-        if name and name.isidentifier():
-            return str(name)
-    return None

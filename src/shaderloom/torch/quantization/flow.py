@@ -5,16 +5,18 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch._dynamo.exc import UserError
 from torch.export import Dim, ExportedProgram, ShapesCollection
-from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.torch.decomposition import mutates
+from shaderloom.torch.exported import user_inputs
 from shaderloom.torch.quantization.config import Config
 from shaderloom.torch.quantization.observers import WeightObserver
 from shaderloom.torch.quantization.quantizer import LAYERS, Quantizer
+from shaderloom.torch.symbols import dim_names, is_linear, symbol_names
 
 
 def quantize(
@@ -55,7 +57,13 @@ def quantize(
         for buffer, initial in states:
             buffer.copy_(initial)
         args, kwargs = exported.example_inputs
-        return torch.export.export(convert_pt2e(prepared), args, kwargs, dynamic_shapes=shapes)
+        converted = convert_pt2e(prepared)
+        try:
+            return torch.export.export(converted, args, kwargs, dynamic_shapes=shapes)
+        except UserError:
+            # A Dim keeps its bounds exactly, but torch refuses a guard on one.
+            shapes = _dynamic_shapes(exported, only_named=True)
+            return torch.export.export(converted, args, kwargs, dynamic_shapes=shapes)
 
 
 def _observable(exported: ExportedProgram, quantizer: Quantizer) -> ExportedProgram:
@@ -68,32 +76,33 @@ def _observable(exported: ExportedProgram, quantizer: Quantizer) -> ExportedProg
     return exported
 
 
-def _dynamic_shapes(exported: ExportedProgram) -> Any:
-    dims: dict[Any, Any] = {}
+def _dynamic_shapes(exported: ExportedProgram, only_named: bool = False) -> Any:
+    """Each symbol becomes a `Dim`. With `only_named`, those that were none become `Dim.AUTO`."""
+    inputs = user_inputs(exported)
+    names, named, dims = symbol_names(inputs), dim_names(inputs), dict[Any, Any]()
 
     def dim_of(expression: Any) -> Any:
         (symbol,) = expression.free_symbols
+        bounds = exported.range_constraints[symbol]
+        least, most = int(bounds.lower), int(bounds.upper) if bounds.upper.is_Integer else None
+        if only_named and symbol not in named:
+            return Dim.AUTO(min=least, max=most) if expression == symbol else Dim.AUTO
         if symbol not in dims:
-            bounds = exported.range_constraints[symbol]
-            most = int(bounds.upper) if bounds.upper.is_Integer else None
-            dims[symbol] = Dim(str(symbol), min=int(bounds.lower), max=most)
+            dims[symbol] = Dim(names[symbol], min=least, max=most)
         if expression == symbol:
             return dims[symbol]
         return int(expression.coeff(symbol)) * dims[symbol] + int(expression.subs(symbol, 0))
 
-    specs = exported.graph_signature.input_specs
-    pairs = zip(specs, exported.graph.find_nodes(op="placeholder"), strict=True)
-    nodes = [node for spec, node in pairs if spec.kind is InputKind.USER_INPUT]
     shapes = ShapesCollection()  # type: ignore[no-untyped-call]
-    for node, example in zip(nodes, pytree.tree_leaves(exported.example_inputs), strict=True):
-        fake = node.meta.get("val")
+    examples = pytree.tree_leaves(exported.example_inputs)
+    for (name, fake), example in zip(inputs.items(), examples, strict=True):
         sizes = [
             n.node.expr if isinstance(n, torch.SymInt) else n for n in getattr(fake, "shape", ())
         ]
         varying = {axis: n for axis, n in enumerate(sizes) if getattr(n, "free_symbols", None)}
         if isinstance(fake, torch.SymInt):
             raise UnsupportedError(
-                f"quantize cannot keep the integer '{node.name}' dynamic. "
+                f"quantize cannot keep the integer '{name}' dynamic. "
                 "Use prepare_pt2e and convert_pt2e, and export the result yourself."
             )
         if varying:
@@ -105,6 +114,4 @@ def _dynamic_shapes(exported: ExportedProgram) -> Any:
 
 
 def _is_linear(size: Any, exported: ExportedProgram) -> bool:
-    symbol, *others = size.free_symbols
-    known = not others and symbol in exported.range_constraints
-    return bool(known and size.is_polynomial() and size.as_poly().degree() == 1)
+    return is_linear(size) and size.free_symbols <= exported.range_constraints.keys()
