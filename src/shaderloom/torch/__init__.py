@@ -10,7 +10,8 @@ if not find_spec("torch"):
 from shaderloom.torch.backend import register_backend
 from shaderloom.torch.exported import compile
 from shaderloom.torch.program import TorchProgram
+from shaderloom.torch.served import lower
 
-__all__ = ["TorchProgram", "compile"]
+__all__ = ["TorchProgram", "compile", "lower"]
 
 register_backend()

@@ -17,6 +17,7 @@ from shaderloom.graph.recorder import Graph
 from shaderloom.torch.exported import chosen_device
 from shaderloom.torch.lowering import Lowering
 from shaderloom.torch.program import CallingConvention, TorchProgram
+from shaderloom.torch.served import keeping_served
 from shaderloom.torch.structure import Arguments
 from shaderloom.torch.symbols import Symbols, symbol_names
 
@@ -41,7 +42,7 @@ def backend(
         return _Runner(aten, static, device, chosen, fallback)
 
     compiler = aot_autograd(fw_compiler=compile_aten, keep_inference_input_mutations=False)
-    with torch.no_grad():
+    with torch.no_grad(), keeping_served():
         compiled = compiler(module, examples)
     return torch.no_grad()(compiled)
 

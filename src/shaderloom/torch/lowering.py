@@ -17,8 +17,10 @@ from shaderloom.torch.arrays import to_numpy
 from shaderloom.torch.decomposition import decompose, decomposer
 from shaderloom.torch.fallback import HostValue, record_callback
 from shaderloom.torch.functional import wrapped_call
+from shaderloom.torch.mutation import inner_operator
 from shaderloom.torch.quantized_lowering import QuantizedCalls
 from shaderloom.torch.rules import Call, find_rule
+from shaderloom.torch.served import MismatchError, explain_unserved, find_served, serve
 from shaderloom.torch.symbols import SYMBOLIC, Symbols
 
 _MAX_PLACES = 3
@@ -99,8 +101,10 @@ class Lowering:
                 self.symbols.require_expressions([first.node.expr])
             return None
 
+        inner = inner_operator(node)
         with suppress(Error):
-            if (quantized := self._quantized.lower(node, values)) is not None:
+            quantized = None if find_served(inner) else self._quantized.lower(node, values)
+            if quantized is not None:
                 return quantized
         sources = [values[each] for each in node.all_input_nodes]
         if any(isinstance(each, HostValue) for each in sources):
@@ -111,20 +115,24 @@ class Lowering:
         elif not (reason := self._obstacles("Its result is", pytree.tree_leaves(fake))):
             try:
                 return self._on_device(node, args, kwargs, sources)
+            except MismatchError:
+                raise
             except Error as error:
-                reason = str(error)
+                reason = str(error) or explain_unserved(inner)
         if self._decomposing:
             raise UnsupportedError(reason or f"It needs {_name(op)}.")
         assert callable(op)
-        return self._on_host(node, HostValue(op, arguments, _name(op)), reason)
+        return self._on_host(node, HostValue(op, arguments, _name(inner)), reason)
 
     def _on_device(self, node: Node, args: Any, kwargs: Any, sources: Sequence[Any]) -> Any:
         if node.target is torch.ops.higher_order.cond:
             return self._checked(node, self._both_branches(*args))
+        if find_served(inner_operator(node)):
+            return serve(Call(self, node, sources), args, kwargs)
         refusal = Error("")
         if rule := find_rule(node.target, self.graph):
             try:
-                return self._checked(node, rule(Call(self, node), args, kwargs))
+                return self._checked(node, rule(Call(self, node, sources), args, kwargs))
             except Error as error:
                 refusal = error
         # A decomposition may call its own operator, if with other scalars.
@@ -136,6 +144,8 @@ class Lowering:
                 result = self._checked(node, self.run(module, sources))
                 self.symbols.require_expressions(assumptions)
                 return result
+            except MismatchError:
+                raise
             except Error as error:
                 # What is said of prims would name calls that the user never made.
                 refusal = refusal if str(refusal) or "prims." in str(error) else error

@@ -54,6 +54,8 @@ class Call(NamedTuple):
 
     lowering: Lowering
     node: torch.fx.Node
+    sources: Sequence[Any] = ()
+    """The value of each of `node.all_input_nodes`."""
 
     @property
     def _fake(self) -> Any:
@@ -69,6 +71,17 @@ class Call(NamedTuple):
     def shape(self) -> list[Any]:
         """That of the first result."""
         return [self.lowering.symbols.value(size) for size in self._fake.shape]
+
+    @property
+    def argument_sizes(self) -> list[tuple[Any, Any]]:
+        """Each size of the tensors that it reads: as the graph has it, and as torch does."""
+        fakes = [each.meta.get("val") for each in self.node.all_input_nodes]
+        return [
+            (ours, self.lowering.symbols.value(theirs))
+            for tensor, fake in zip(self.sources, fakes, strict=True)
+            if isinstance(fake, torch.Tensor)
+            for ours, theirs in zip(tensor.shape, fake.shape, strict=True)
+        ]
 
     @property
     def used(self) -> set[Any]:
