@@ -103,11 +103,6 @@ class Graph:
         self._maker.examples.binding[name] = bounds[2]
         return self._symbols[name].size
 
-    def require(self, condition: Size | bool) -> None:
-        """Make the program refuse the sizes for which an expression of the symbols is 0."""
-        if isinstance(condition, Size):
-            self._guards[self._own(condition)] = None
-
     def input(
         self, name: str, shape: Sizes, dtype: object = "float32", storage: str | None = None
     ) -> GraphTensor:
@@ -294,6 +289,11 @@ class Graph:
             node, traced = self._maker.node(op, arguments, self.label)
         self._nodes.append(node)
         return node, traced
+
+    def _require(self, condition: Size | bool) -> None:
+        """Make the program refuse the sizes for which an expression of the symbols is 0."""
+        if isinstance(condition, Size):
+            self._guards[self._own(condition)] = None
 
     def _require_new(self, name: str) -> None:
         taken = [each.name for each in self._inputs] + [s.name for _, s in self._states.values()]

@@ -203,7 +203,7 @@ class _Reader:
         for symbol in description["symbols"]:
             self._symbols[symbol[0]] = graph.symbol(*symbol)
         for guard in self._decode(description.get("guards", [])):
-            graph.require(guard)
+            graph._require(guard)
         for entry in self._decode(description["inputs"]):
             if "size" in entry:
                 graph.size_input(**entry)

@@ -106,7 +106,7 @@ def _served(call: Call, op: Any, function: Any, args: Any, kwargs: Mapping[str, 
         returned = function(*bound.args, **bound.kwargs)
     for size, value in guards.items():
         is_truth = size.op in ("<", "<=", "==", "!=")
-        graph.require(size if is_truth and value else combine("==", size, int(value)))
+        graph._require(size if is_truth and value else combine("==", size, int(value)))
 
     results = [each for each in pytree.tree_leaves(returned) if each is not None]
     if mutated:
@@ -176,7 +176,7 @@ def _require_like(call: Call, fake: Any, result: Any, which: str) -> None:
     # x[:2] to have 2 rows even if x may have none.
     excuses = [combine("!=", ours, theirs) for ours, theirs in call.argument_sizes]
     for ours, theirs in zip(result.shape, shape, strict=True):
-        lowering.graph.require(maximum(combine("==", ours, theirs), *excuses))
+        lowering.graph._require(maximum(combine("==", ours, theirs), *excuses))
 
 
 def _key(op: Any) -> tuple[str, str | None]:

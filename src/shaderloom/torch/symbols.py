@@ -120,7 +120,7 @@ class Symbols:
         if not is_met:
             raise UnsupportedError(f"The model was traced for {text}, which cannot be checked.")
         try:
-            self._graph.require(condition(lambda size: size))
+            self._graph._require(condition(lambda size: size))
         except UnsupportedError:
             self.unsaved[text] = condition
 
