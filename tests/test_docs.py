@@ -107,6 +107,12 @@ def test_the_tutorial(tmp_path):
     assert python(tmp_path, "shaderloom", "test", ".", "-x").returncode == 1
 
 
+def test_the_launch_block(tmp_path, monkeypatch, capsys):
+    write_files(ROOT / "docs/launch.md", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert_examples_run("launch.md", capsys)
+
+
 def test_the_macros_and_every_listed_function_compile(tmp_path):
     text = read_page("templates.md")
     family = "k: {template: k.glsl, axes: {dtype: float16, storage: [buffer, texture, texture2d]}}"

@@ -66,6 +66,16 @@ def test_a_program_of_the_first_version_still_opens(device):
     check_varied(sl.Program.load(STORED, device))
 
 
+def test_only_the_modules_of_the_families_in_use_are_saved(graph, tmp_path):
+    weight = graph.constant(np.ones((8, 8), np.float32))
+    graph.compile(sl.ops.linear(graph.input("x", (2, 8)), weight)).save(tmp_path / "linear")
+    _, arrays = container.read(tmp_path / "linear")
+    library = embedded.EmbeddedLibrary(tmp_path, arrays["kernels"].tobytes())
+    kept = [each for each in sl.Registry.standard() if each.digest in library.code]
+    assert {each.family for each in kept} == {"gemm", "gemm_merge"}
+    assert (tmp_path / "linear").stat().st_size < 1_000_000
+
+
 def test_the_weights_are_safetensors(saved):
     safetensors = pytest.importorskip("safetensors")
     with safetensors.safe_open(saved, "np") as file:

@@ -3,13 +3,14 @@
 import math
 import re
 import runpy
-import shlex
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import shaderloom as sl
+from kernel_projects import write_project
 from manuals import blocks, read_page, run_example
 from shaderloom.cli import main
 from shaderloom.testing.compare import assert_matches
@@ -32,17 +33,17 @@ def test_the_first_example(capsys):
     run_example(code, capsys)
 
 
-def test_a_new_operator_is_one_row(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("copies_the_standard_file", [False, True])
+def test_a_new_operator_is_one_row(tmp_path, monkeypatch, capsys, copies_the_standard_file):
     section = "A new elementwise operator is one YAML row"
-    (row,), (command,), (code,) = (blocks_under(section, each) for each in ("yaml", "sh", "python"))
-    assert row.count("\n") == 1
+    (family,), (code,) = (blocks_under(section, each) for each in ("yaml", "python"))
     assert "softsign" not in dir(sl.ops)
-    standard = (ROOT / "src/shaderloom/variants/elementwise.yaml").read_text(encoding="utf-8")
-    (tmp_path / "variants").mkdir()
-    edited = standard.replace("      abs: ", f"      {row}      abs: ", 1)
-    (tmp_path / "variants/elementwise.yaml").write_text(edited, encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    assert main(shlex.split(command)[1:]) == 0
+    if copies_the_standard_file:
+        standard = (ROOT / "src/shaderloom/variants/elementwise.yaml").read_text(encoding="utf-8")
+        family = standard.replace("      abs: ", f"{family.splitlines()[-1]}\n      abs: ", 1)
+        code = code.replace('sl.load(".")', 'sl.load("build")')
+    monkeypatch.chdir(write_project(tmp_path, {"variants/elementwise.yaml": family}))
+    assert main(["build", ".", "--only", "unary_softsign_*"]) == 0
     run_example(code, capsys)
 
     x = torch.randn(5, 7, generator=torch.Generator().manual_seed(0)).T

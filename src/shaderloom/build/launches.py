@@ -136,7 +136,7 @@ def _sample_problem(launcher: Launcher, size: int) -> LaunchError | None:
         for name in launcher.block.outputs:
             scope.spec(name)
         scope.groups()
-        return _misfit(launcher, scope.constants(), launcher.grid(scope))
+        return _misfit(launcher, scope.constants())
     except Error as error:
         return _located(error)
 
@@ -146,10 +146,7 @@ def _located(error: Error) -> LaunchError | None:
     return LaunchError(error.keys, str(error)) if isinstance(error, ExpressionError) else None
 
 
-def _misfit(launcher: Launcher, constants: dict[str, Any], grid: Any) -> LaunchError | None:
-    if isinstance(grid, tuple) and not 1 <= len(grid) <= 3:
-        key = "groups" if launcher.block.threads is None else "threads"
-        return LaunchError((key,), f"`{key}` takes one to three counts, not {len(grid)}.")
+def _misfit(launcher: Launcher, constants: dict[str, Any]) -> LaunchError | None:
     for name, value in constants.items():
         declared = launcher.members.get(name) or launcher.constants[name]
         shape, problem = getattr(declared, "shape", ()), ""

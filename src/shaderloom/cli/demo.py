@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         console.print(Text.assemble(("shaderloom", "bold"), f" on {device.name}"))
         _heading(console, "1. Build a small library")
         registry = _build(console, Path(folder))
-        _heading(console, "2. Look kernels up and run them")
+        _heading(console, "2. Call its kernels")
         is_right = _run_axpy(console, device, registry)
         _heading(console, "3. pow on special values")
         is_right &= _compare_pow(console, device, registry)
@@ -100,11 +100,7 @@ def _run_axpy(console: Console, device: sl.Device, registry: sl.Registry | None)
                 if registry is None:
                     out = sl.ops.add(y, x, alpha=2.0)
                 else:
-                    kernel = registry.lookup(
-                        "axpy", dtype=x.physical_dtype, logical_dtype=dtype, storage=storage
-                    )
-                    out = device.empty(3, dtype, storage)
-                    device.dispatch(kernel, groups=1, x=x, y=y, out=out, alpha=2.0, n=3)
+                    out = sl.load(registry).axpy(x, y, alpha=2.0)
             actual = out.numpy().astype(np.float32)
             matches = _matches(actual, 2 * np.array([1, 2, 3], np.float32) + 0.5)
             table.add_row(launched[-1].name, _marked(str(actual), matches))

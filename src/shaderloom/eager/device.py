@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from shaderloom import runtime
@@ -13,7 +14,7 @@ from shaderloom.eager.tensor import Tensor
 from shaderloom.ops.planning import current
 from shaderloom.ops.planning.arguments import exact_key, normalized
 from shaderloom.ops.planning.operator import Operator
-from shaderloom.ops.planning.plan import Plan, UncountedMaskError
+from shaderloom.ops.planning.plan import Plan, UncountedMaskError, Value
 from shaderloom.registry import Registry
 
 _MAX_PLANS = 2048
@@ -82,22 +83,40 @@ class Device(runtime.Device):
         for other in (kwargs.get("device") or self, *[tensor.device for tensor in tensors]):
             if other is not self:
                 raise ArgumentError(f"{op.name} works on one device, not {self!r} and {other!r}.")
-        call = self._calls.get(key)
+        call = self._calls.get(key) or self._prepared(key, op, args, kwargs, tensors)
+        if call.writes_inputs:
+            # The plan must then know which of its inputs are one memory.
+            memories = [id(each.memory) for each in tensors]
+            slots = tuple(map(memories.index, memories))
+            call = self._calls.get((key, slots)) or self._prepared(
+                (key, slots), op, args, kwargs, tensors, slots
+            )
+        return call.run(self, tensors, self.allocate)
+
+    def _prepared(
+        self,
+        key: Hashable,
+        op: Operator,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        tensors: Sequence[Tensor],
+        slots: Sequence[int] = (),
+    ) -> PreparedCall:
         true_counts: dict[int, int] = {}
-        while call is None:
+        while True:
             plan = self.new_plan()
             plan.true_counts = true_counts
             try:
-                call = PreparedCall.of(self, plan, _planned(plan, op, args, kwargs))
+                call = PreparedCall.of(self, plan, _planned(plan, op, args, kwargs, slots))
+                break
             except UncountedMaskError as wanted:
                 true_counts[wanted.slot] = int(tensors[wanted.slot].to("bool").sum(dtype="int32"))
-                continue
-            # A plan that depends on values serves this call alone.
-            if not true_counts:
-                if len(self._calls) >= _MAX_PLANS:
-                    self._calls.clear()
-                self._calls[key] = call
-        return call.run(self, tensors, self.allocate)
+        # A plan that depends on values serves this call alone.
+        if not true_counts:
+            if len(self._calls) >= _MAX_PLANS:
+                self._calls.clear()
+            self._calls[key] = call
+        return call
 
     def __enter__(self) -> Self:
         current.entered.devices.append(weakref.ref(self))
@@ -108,11 +127,17 @@ class Device(runtime.Device):
         self.close()
 
 
-def _planned(plan: Plan, op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Plan a call on tensors, which become the plan's inputs."""
+def _planned(
+    plan: Plan, op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any], slots: Sequence[int]
+) -> Any:
+    """Plan a call on tensors, which become the plan's inputs. `slots` may make several one."""
+
+    def planned(tensor: Tensor) -> Value:
+        value = plan.input(tensor.spec, tensor.memory.nbytes)
+        return replace(value, slot=slots[value.slot]) if slots else value
+
     named = {name: plan if name == "device" else each for name, each in kwargs.items()}
-    given = normalized((args, named), lambda each: plan.input(each.spec, each.memory.nbytes))
-    return op.plan(plan, *given)
+    return op.plan(plan, *normalized((args, named), planned))
 
 
 def current_device() -> Device | None:

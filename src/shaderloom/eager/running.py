@@ -27,12 +27,15 @@ class PreparedCall(NamedTuple):
     results: Sequence[tuple[int, TensorSpec]]
     structure: Any
     """What the operator returned, with None for each tensor."""
+    writes_inputs: bool
 
     @classmethod
     def of(cls, device: runtime.Device, plan: Plan, result: Any) -> Self:
         launches = prepare(device, plan, Evaluator({}), range(len(plan.slot_bytes)))
         results = [(each.slot, each.slot_spec) for each in results_in(result)]
-        return cls(plan.allocations, launches, results, map_leaves(result, lambda _: None))
+        structure, inputs = map_leaves(result, lambda _: None), len(plan.slot_bytes)
+        writes_inputs = min(plan.written, default=inputs) < inputs - len(plan.allocations)
+        return cls(plan.allocations, launches, results, structure, writes_inputs)
 
     def run(
         self,

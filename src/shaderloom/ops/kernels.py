@@ -93,6 +93,10 @@ class FamilyOperator(Operator):
             launcher = chosen(held)
 
         bound = {name: _as_bound(launcher, name, each) for name, each in held.items()}
+        # An input must not change under the shader.
+        outputs = launcher.block.outputs
+        written = {each.slot for name, each in bound.items() if name in outputs}
+        bound |= {k: copy(x) for k, x in bound.items() if x.slot in written and k not in outputs}
         scope = Scope(launcher, plan.capabilities, {k: x.spec for k, x in bound.items()}, arguments)
         results, first = [], next(iter(tensors), "")
         for name, out in plan.launch_chosen(scope, bound).outputs.items():

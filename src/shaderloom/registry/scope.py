@@ -146,9 +146,11 @@ class Scope(dict[str, Any]):
 
         def counts(scope: Mapping[str, Any]) -> tuple[Any, ...]:
             grid = self.launcher.grid(scope)
-            grid = (*grid, 1, 1)[:3] if isinstance(grid, tuple) else (grid, 1, 1)
+            grid = grid if isinstance(grid, tuple) else (grid,)
+            if not 1 <= len(grid) <= 3:
+                raise TypeError(f"it takes one to three counts, not {len(grid)}")
             sizes = self[WORKGROUP] if key == "threads" else (1, 1, 1)
-            return tuple(map(ceil_div, grid, sizes))
+            return tuple(map(ceil_div, (*grid, 1, 1), sizes))
 
         found: tuple[Any, ...] = self._evaluated(counts, key)
         return found

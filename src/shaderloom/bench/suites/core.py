@@ -1,21 +1,26 @@
-"""The spine: two kernels at full speed, and what a dispatch and a lookup cost the host."""
+"""The spine: two kernels at full speed, and what a dispatch, a call and a lookup cost the host."""
 
+import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import cycle, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import shaderloom as sl
-from shaderloom.bench.case import Case, Input, Peer, Runner
+from shaderloom.bench.case import Case, Input, Peer, Runner, Tolerance
 from shaderloom.bench.method import HOST_CALLS
 from shaderloom.bench.session import Session
 from shaderloom.bench.sides import Host, sample_tensor
 from shaderloom.bench.suites._matrices import Matrices, op
 from shaderloom.bench.wgpu_peer import WgpuAdd
+from shaderloom.build import build_project
 from shaderloom.registry.kernel import Kernel
+from shaderloom.standard import ROOT
 
 _PAIRS = [(Input((64,), seed=2 * index), Input((64,), seed=2 * index + 1)) for index in range(16)]
 _BUFFER = ("buffer",)
@@ -27,6 +32,8 @@ def cases(small: bool) -> Iterator[Case]:
         yield from each.cases("add", op("add"), each.x, each.y, target=0.95, storages=_BUFFER)
     yield from half.cases("pow", op("pow", 2.5), half.positive, target=1.0, storages=_BUFFER)
     yield Case("dispatch", _Dispatch(), {"wgpu": Peer(WgpuAdd(_PAIRS), 2.0)}, clock="host")
+    peers = {"sl.ops": Peer(_Call(_standard_axpy), 1.0)}
+    yield Case("call", _Call(_users_axpy), peers, tolerance=Tolerance(1e-6, 1e-6), clock="host")
     yield Case("lookup", Host(_lookup), clock="host", target_seconds=5e-6)
 
 
@@ -36,19 +43,46 @@ class _Dispatch:
     @contextmanager
     def open(self, session: Session) -> Iterator[Runner]:
         device = session.device
-        calls = [_add_as_dispatch(session, *pair) for pair in _PAIRS]
+        found = [_add_as_dispatch(session, *pair) for pair in _PAIRS]
+        calls = [partial(device.dispatch, kernel, **arguments) for kernel, arguments, _ in found]
+        _time_calls(device, calls)
+        yield Runner(partial(_time_calls, device, calls), sample_tensor(found[-1][2]))
 
-        def time_once() -> float:
-            start = time.perf_counter()
-            for kernel, arguments, _ in islice(cycle(calls), HOST_CALLS):
-                device.dispatch(kernel, **arguments)
-            device.flush()
-            seconds = time.perf_counter() - start
-            device.wait()
-            return seconds / HOST_CALLS
 
-        time_once()
-        yield Runner(time_once, sample_tensor(calls[-1][2]))
+class _Call:
+    """An eager call of an operator, with its allocation."""
+
+    def __init__(self, prepare: Callable[[Path], Callable[..., Any]]) -> None:
+        self._prepare = prepare
+
+    @contextmanager
+    def open(self, session: Session) -> Iterator[Runner]:
+        x, y = map(session.tensor, _PAIRS[0])
+        with tempfile.TemporaryDirectory() as folder:
+            axpy = self._prepare(Path(folder))
+            calls = [lambda: axpy(x, y)]
+            yield Runner(partial(_time_calls, session.device, calls), sample_tensor(axpy(x, y)))
+
+
+def _users_axpy(folder: Path) -> Callable[..., Any]:
+    """The kernel that `shaderloom new` writes."""
+    axpy = sl.load(build_project(ROOT / "starter/axpy", folder).registry).axpy
+    return lambda x, y: axpy(x, y, alpha=2.0)
+
+
+def _standard_axpy(_: Path) -> Callable[..., Any]:
+    add = sl.ops.add
+    return lambda x, y: add(y, x, alpha=2.0)
+
+
+def _time_calls(device: sl.Device, calls: Sequence[Callable[[], object]]) -> float:
+    start = time.perf_counter()
+    for call in islice(cycle(calls), HOST_CALLS):
+        call()
+    device.flush()
+    seconds = time.perf_counter() - start
+    device.wait()
+    return seconds / HOST_CALLS
 
 
 def _add_as_dispatch(session: Session, *pair: Input) -> tuple[Kernel, dict[str, Any], sl.Tensor]:

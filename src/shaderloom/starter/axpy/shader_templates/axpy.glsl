@@ -13,11 +13,11 @@ layout(push_constant) uniform Arguments {
 {{ sl.input("y", dtype, storage) }}
 {{ sl.output("out", dtype, storage) }}
 
-// One invocation computes one texel: four elements, in float32.
+// One invocation computes one vec4: four elements, in float32.
 void main() {
-    uint texel = gl_GlobalInvocationID.x;
-    if (texel * 4 >= n) {
+    uint i = gl_GlobalInvocationID.x;
+    if (4 * i >= n) {
         return;
     }
-    out_store4(texel, alpha * x_load4(texel) + y_load4(texel));
+    out_store4(i, alpha * x_load4(i) + y_load4(i));
 }

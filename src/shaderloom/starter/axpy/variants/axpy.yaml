@@ -10,5 +10,11 @@ axpy:
   # float16 and bfloat16 as float32, and this one tells the shader how to round its results.
   constants:
     logical_dtype: {held_by: dtype}
+  # What a call takes and makes, and its grid. `alpha` gets no value here, so the caller gives it.
+  launch:
+    inputs: {x: [...], y: [...]}
+    outputs: {out: [...]}
+    values: {n: out.size}
+    threads: (n + 3) // 4
   test:
     reference: reference.py:axpy
