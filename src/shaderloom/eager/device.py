@@ -83,17 +83,17 @@ class Device(runtime.Device):
         for other in (kwargs.get("device") or self, *[tensor.device for tensor in tensors]):
             if other is not self:
                 raise ArgumentError(f"{op.name} works on one device, not {self!r} and {other!r}.")
-        call = self._calls.get(key) or self._prepared(key, op, args, kwargs, tensors)
+        call = self._calls.get(key) or self._plan_call(key, op, args, kwargs, tensors)
         if call.writes_inputs:
             # The plan must then know which of its inputs are one memory.
             memories = [id(each.memory) for each in tensors]
             slots = tuple(map(memories.index, memories))
-            call = self._calls.get((key, slots)) or self._prepared(
+            call = self._calls.get((key, slots)) or self._plan_call(
                 (key, slots), op, args, kwargs, tensors, slots
             )
         return call.run(self, tensors, self.allocate)
 
-    def _prepared(
+    def _plan_call(
         self,
         key: Hashable,
         op: Operator,
