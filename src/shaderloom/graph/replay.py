@@ -1,6 +1,7 @@
 """A schedule as recorded commands, from mapped memory to mapped memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from shaderloom.graph.calls import Call, View
 from shaderloom.graph.ir import Node
 from shaderloom.graph.memory import aligned
 from shaderloom.graph.schedule import Choices, HostCall, Schedule, StateUpdate, Transfer, located
-from shaderloom.runtime import HostMemory, Memory, Recording
+from shaderloom.runtime import HostMemory, Launch, Memory, Recording
 from shaderloom.runtime.host import Array, check_fits, convert_into, read_host, storage_type
 
 
@@ -64,18 +65,26 @@ class Replay:
         self._calls: list[tuple[Node, HostCall]] = []
         self._ports: dict[tuple[View, bool], Port] = {}
         self._mapped = {False: 0, True: 0}
-        node, launches = None, {}
+        node, launches = None, dict[Call, Any]()
+
+        def launched(steps: Iterable[Any]) -> Iterator[tuple[Launch, Sequence[Memory]]]:
+            nonlocal node
+            for (action, _, node), memories in steps:
+                for launch, pick in launches[action]:
+                    self.launchers.append(node)
+                    yield launch, pick(memories)
+
         try:
             for call, each in choices.items():
                 node = schedule.calls[call][1]
                 launches[call] = prepare(device, each.plan, sizes, each.slots, bound.oversized)
-            for (action, _, node), memories in zip(schedule.steps, bound.memories, strict=True):
-                if not isinstance(action, Call):
-                    self._record(action, memories, node)
+            pairs = zip(schedule.steps, bound.memories, strict=True)
+            for kind, steps in groupby(pairs, lambda pair: type(pair[0].action)):
+                if kind is Call:
+                    self.recordings[-1].extend(launched(steps))
                     continue
-                for launch, pick in launches[action]:
-                    self.recordings[-1].launch(launch, pick(memories))
-                    self.launchers.append(node)
+                for (action, _, node), memories in steps:
+                    self._record(action, memories, node)
         except Error as error:
             raise located(error, node, self.binding) from None
         self.recordings[-1].finish()

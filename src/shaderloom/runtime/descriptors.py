@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from shaderloom.core.errors import ArgumentError
 from shaderloom.runtime.api import CData
@@ -14,6 +14,8 @@ from shaderloom.runtime.ranges import Hazards, Span
 
 TakenSet = tuple[list[DescriptorSet], DescriptorSet]
 """The list of spare sets that a set goes back to, and the set."""
+Bindings = tuple[Sequence[tuple[int, CData]], Sequence[Span], Sequence[Span], Hazards | None]
+"""A launch's written sets by number, what it reads and writes, and maybe those as hazards."""
 Deferrer = Callable[[Callable[[], None]], None]
 
 
@@ -67,28 +69,18 @@ def give_back(sets: list[TakenSet]) -> None:
 class DescriptorSets:
     """A launch's sets, written for its memories, and what it reads and writes."""
 
-    __slots__ = (
-        "__weakref__",
-        "_dropped",
-        "_release",
-        "alone",
-        "memories",
-        "reads",
-        "sets",
-        "writes",
-    )
+    __slots__ = ("__weakref__", "_dropped", "_release", "bindings")
 
     def __init__(
         self, context: Context, launch: Launch, memories: Sequence[Memory], defer: Deferrer
     ) -> None:
         taken: list[TakenSet] = []
         self._dropped, self._release = context.dropped, (defer, partial(give_back, taken))
-        descriptors, self.reads, self.writes = describe(context, launch, memories)
-        self.memories, self.alone = tuple(memories), Hazards()
-        self.alone.admit(self.reads, self.writes, self.alone.clear)
-        self.sets = (
-            write_sets(context, launch.pipeline[1], descriptors, taken) if launch.pipeline else []
-        )
+        descriptors, reads, writes = describe(context, launch, memories)
+        alone, pipeline = Hazards(), launch.pipeline
+        alone.admit(reads, writes, alone.clear)
+        sets = write_sets(context, pipeline[1], descriptors, taken) if pipeline else []
+        self.bindings: Bindings = sets, reads, writes, alone
 
     def __del__(self) -> None:
         self._dropped.append(self._release)
@@ -103,16 +95,18 @@ class DescriptorCache:
 
     def __init__(self, context: Context, defer: Deferrer) -> None:
         self._context, self._defer = context, defer
-        self._sets: WeakValueDictionary[Hashable, DescriptorSets] = WeakValueDictionary()
+        # A key keeps its memories alive until its sets go.
+        self._sets: dict[Hashable, ref[DescriptorSets]] = {}
 
     def sets(self, launch: Launch, memories: Sequence[Memory]) -> DescriptorSets:
-        key = (launch.binder.signature, *memories)
+        key, known = (launch.binder.signature, *memories), self._sets
         try:
-            return self._sets[key]
+            if found := known[key]():
+                return found
         except (KeyError, TypeError):
             # Making them refuses what is no memory, hashable or not.
             pass
         made = DescriptorSets(self._context, launch, memories, self._defer)
         if launch.pipeline:
-            self._sets[key] = made
+            known[key] = ref(made, partial(known.pop, key))
         return made

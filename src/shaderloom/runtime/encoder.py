@@ -1,12 +1,13 @@
 """Writes commands into one command buffer, with a barrier wherever there is a hazard."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from shaderloom.core.errors import ArgumentError
 from shaderloom.runtime.api import CData
 from shaderloom.runtime.binder import Launch
 from shaderloom.runtime.context import Context
-from shaderloom.runtime.descriptors import TakenSet, describe, give_back, write_sets
+from shaderloom.runtime.descriptors import Bindings, TakenSet, describe, give_back, write_sets
 from shaderloom.runtime.memory import Buffer, Image, Memory
 from shaderloom.runtime.ranges import Hazards, Span, boxes
 
@@ -31,7 +32,7 @@ class Encoder:
         writes = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
         reads = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT
         self._accesses = writes | reads | vk.VK_ACCESS_UNIFORM_READ_BIT
-        self._to_device, self._to_host = (
+        to_device, to_host = (
             api.struct("VkMemoryBarrier", srcAccessMask=writes, dstAccessMask=accesses)
             for accesses in (self._accesses, vk.VK_ACCESS_HOST_READ_BIT)
         )
@@ -48,6 +49,14 @@ class Encoder:
             context.destroy(self._pool)
             raise
         self.handle = created[0]
+        barrier = partial(api.lib.vkCmdPipelineBarrier, self.handle, self._stages)
+        self._device_barrier, self._host_barrier = (
+            partial(barrier, stages, 0, 1, each, 0, api.null, 0, api.null)
+            for stages, each in (
+                (self._stages, to_device),
+                (vk.VK_PIPELINE_STAGE_HOST_BIT, to_host),
+            )
+        )
 
     def begin(self, usage: int) -> None:
         context = self._context
@@ -59,7 +68,7 @@ class Encoder:
 
     def end(self) -> None:
         """Finish, making what was written visible to the host."""
-        self._memory_barrier(self._api.vk.VK_PIPELINE_STAGE_HOST_BIT, self._to_host)
+        self._host_barrier()
         self._context.call("vkEndCommandBuffer", self.handle)
 
     def recycle(self) -> None:
@@ -71,7 +80,7 @@ class Encoder:
         self._context.destroy(self._pool)
 
     def barrier(self) -> None:
-        self._memory_barrier(self._stages, self._to_device)
+        self._device_barrier()
         self._hazards.clear()
         self.barriers += 1
 
@@ -80,41 +89,31 @@ class Encoder:
         descriptors, reads, writes = describe(self._context, launch, memories)
         if launch.pipeline:
             sets = write_sets(self._context, launch.pipeline[1], descriptors, self._sets)
-            self.dispatch(launch, sets, reads, writes)
+            self.dispatch([(launch, (sets, reads, writes, None))])
 
-    def dispatch(
-        self,
-        launch: Launch,
-        sets: Sequence[tuple[int, CData]],
-        reads: Sequence[Span],
-        writes: Sequence[Span],
-        alone: Hazards | None = None,
-        stamp: "Callable[[Encoder], None] | None" = None,
-    ) -> None:
-        """Take sets that are written. With `stamp`, it runs alone, between two timestamps."""
-        assert launch.pipeline is not None
-        (handle, layout), lib, commands = launch.pipeline, self._lib, self.handle
-        if handle is not self._bound:
-            lib.vkCmdBindPipeline(commands, _BIND_POINT_COMPUTE, handle)
-            self._bound, self._pushed = handle, b""
-        for number, pointer in sets:
-            lib.vkCmdBindDescriptorSets(
-                commands, _BIND_POINT_COMPUTE, layout.handle, number, 1, pointer, 0, self._null
-            )
-        if stamp:
-            self.barrier()
-            stamp(self)
-        for push, x, y, z in launch.pieces:
-            self._hazards.admit(reads, writes, self.barrier, alone)
-            if push != self._pushed:
-                lib.vkCmdPushConstants(
-                    commands, layout.handle, _SHADER_STAGE_COMPUTE, 0, len(push), push
+    def dispatch(self, launches: Iterable[tuple[Launch, Bindings]]) -> None:
+        """Add launches that have work. A program runs this loop for each new size."""
+        lib, commands, null = self._lib, self.handle, self._null
+        for launch, (sets, reads, writes, alone) in launches:
+            assert launch.pipeline is not None
+            handle, layout = launch.pipeline
+            if handle is not self._bound:
+                lib.vkCmdBindPipeline(commands, _BIND_POINT_COMPUTE, handle)
+                self._bound, self._pushed = handle, b""
+            for number, pointer in sets:
+                lib.vkCmdBindDescriptorSets(
+                    commands, _BIND_POINT_COMPUTE, layout.handle, number, 1, pointer, 0, null
                 )
-                self._pushed = push
-            lib.vkCmdDispatch(commands, x, y, z)
-            self.dispatches += 1
-        if stamp:
-            stamp(self)
+            for push, x, y, z in launch.pieces:
+                if self._hazards.admit(reads, writes, self._device_barrier, alone):
+                    self.barriers += 1
+                if push != self._pushed:
+                    lib.vkCmdPushConstants(
+                        commands, layout.handle, _SHADER_STAGE_COMPUTE, 0, len(push), push
+                    )
+                    self._pushed = push
+                lib.vkCmdDispatch(commands, x, y, z)
+                self.dispatches += 1
 
     def copy(
         self,
@@ -181,12 +180,6 @@ class Encoder:
         self._lib.vkCmdResetQueryPool(self.handle, pool, index, 1)
         bottom = self._api.vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
         self._lib.vkCmdWriteTimestamp(self.handle, bottom, pool, index)
-
-    def _memory_barrier(self, stages: int, barrier: CData) -> None:
-        null = self._null
-        self._lib.vkCmdPipelineBarrier(
-            self.handle, self._stages, stages, 0, 1, barrier, 0, null, 0, null
-        )
 
 
 def checked_copy_size(context: Context, source: Memory, target: Memory, nbytes: int | None) -> int:

@@ -32,20 +32,21 @@ class Hazards:
         writes: Sequence[Span],
         barrier: Callable[[], None],
         alone: "Hazards | None" = None,
-    ) -> None:
-        """Note a command. If it must wait for an earlier one, call `barrier` first.
+    ) -> bool:
+        """Note a command. If it must wait for an earlier one, call `barrier` first, and say so.
 
         `alone` holds this command and no other, which saves working that out again.
         """
         written, touched = self._written, self._touched
-        if _meets(touched, writes) or _meets(written, reads):
+        if waits := _meets(written, reads) or _meets(touched, writes):
             barrier()
             if alone:
                 written[:], touched[:] = alone._written, alone._touched
-                return
+                return True
             self.clear()
         _cover(touched, [*writes, *reads])
         _cover(written, writes)
+        return waits
 
     def clear(self) -> None:
         del self._written[:-1], self._touched[:-1]

@@ -1,7 +1,7 @@
 """Commands that are recorded once and replayed with one submit."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from shaderloom.core.errors import ArgumentError
@@ -41,19 +41,32 @@ class Recording:
 
     def launch(self, launch: Launch, memories: Sequence[Memory]) -> None:
         """Add a launch, with one memory for each of `launch.binding_names`."""
+        self.extend([(launch, memories)])
+
+    def extend(self, launches: Iterable[tuple[Launch, Sequence[Memory]]]) -> None:
+        """Add many launches at less cost. After a refusal the recording is of no use."""
         with self._context.lock:
             self._expect(_OPEN)
-            # Each recording takes fault records in the same order, so that they can share sets.
-            memories = self._engine.complete(launch, memories, self._faulting)
-            self._faulting += launch.binder.fault_index is not None
-            held = self._engine.descriptors.sets(launch, memories)
-            if launch.pieces:
-                stamp = self._timestamps.write if self._timestamps else None
-                self._encoder.dispatch(
-                    launch, held.sets, held.reads, held.writes, held.alone, stamp
-                )
-                self._held.append(held)
-                self._kernels.append(launch.kernel)
+            engine, encoder, ready = self._engine, self._encoder, []
+            for launch, memories in launches:
+                binder = launch.binder
+                if binder.fault_index is not None or len(memories) != len(binder.slots):
+                    # Recordings take fault records in the same order, so that they share sets.
+                    memories = engine.complete(launch, memories, self._faulting)
+                    self._faulting += 1
+                held = engine.descriptors.sets(launch, memories)
+                if launch.pieces:
+                    ready.append((launch, held.bindings))
+                    self._held.append(held)
+                    self._kernels.append(binder.kernel)
+            if stamps := self._timestamps:
+                for each in ready:
+                    encoder.barrier()
+                    stamps.write(encoder)
+                    encoder.dispatch([each])
+                    stamps.write(encoder)
+            else:
+                encoder.dispatch(ready)
 
     def copy(self, src: Memory, dst: Memory, nbytes: int | None = None) -> None:
         """Add a copy of the first `nbytes`; by default, of all that both memories have."""
