@@ -13,7 +13,7 @@ from shaderloom.cli import main
 from shaderloom.ops.families import gemm
 from shaderloom.testing.standard import workloads as standard_workloads
 from shaderloom.tuning import stopwatch, workloads
-from shaderloom.tuning.rivals import chosen, find_rivals
+from shaderloom.tuning.candidates import chosen, find_candidates
 from shaderloom.variants import load_project
 
 # `flaw` 1 is always wrong, and 2 only beyond the sizes of the test.
@@ -121,9 +121,9 @@ def test_wrong_candidates_are_rejected_even_the_default(project, device, timed):
 
 
 def test_a_near_tie_goes_to_the_default(project):
-    default, rival, _ = built(project()).kernels()
-    for seconds, winner in ((0.99, default), (0.9, rival)):
-        candidates = tuning.Candidate(default, 1.0), tuning.Candidate(rival, seconds)
+    default, other, _ = built(project()).kernels()
+    for seconds, winner in ((0.99, default), (0.9, other)):
+        candidates = tuning.Candidate(default, 1.0), tuning.Candidate(other, seconds)
         assert tuning.Contest(candidates).winner is winner
 
 
@@ -204,14 +204,16 @@ def test_the_manual_runs(tmp_path, monkeypatch, capsys):
     assert_examples_run("tuning.md", capsys)
 
 
-def standard_rivals(*only):
+def standard_candidates(*only):
     variants = load_project(standard.ROOT).variants
-    groups = find_rivals(standard.ROOT, variants, sl.Registry.standard(), chosen(variants, only))
+    groups = find_candidates(
+        standard.ROOT, variants, sl.Registry.standard(), chosen(variants, only)
+    )
     return [group for group in groups if len(group.kernels) > 1]
 
 
 def test_standard_candidates_share_a_size_class_and_a_logical_dtype():
-    groups = standard_rivals()
+    groups = standard_candidates()
     assert groups
     for group in groups:
         assert group.states_sizes, f"{group.variant.family} needs a workload, or `fixed` constants"
@@ -227,7 +229,7 @@ def test_standard_products_are_typical_of_their_classes():
 
 @pytest.mark.exhaustive
 def test_operators_take_the_standard_winners(device, timed):
-    first = standard_rivals("gemm_tiled_alike_float32_buffer*")[0].kernels[0]
+    first = standard_candidates("gemm_tiled_alike_float32_buffer*")[0].kernels[0]
     (contest,) = tuning.tune(only=first.name, device=device)
     assert not any(problems(contest))
     selectors = {name: first.constants[name] for name in ("size_class", "logical_dtype")}

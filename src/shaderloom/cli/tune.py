@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="GLOB",
         action="append",
         default=[],
-        help="matching families, or matching variants and their rivals; may be repeated",
+        help="matching families, or matching variants and their candidates; may be repeated",
     )
     add("--library", metavar="OUT", help="tune this build of DIR (default: build it in the cache)")
     add("--forget", action="store_true", help="remove the stored winners, and time nothing")

@@ -1,4 +1,4 @@
-"""Checking and timing rivals, and storing the outcome."""
+"""Checking and timing candidates, and storing the outcome."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,12 +15,12 @@ from shaderloom.testing.runner import Failure, Runner, lacking
 from shaderloom.testing.session import Subject
 from shaderloom.testing.trial import Trial
 from shaderloom.tuning import stopwatch
-from shaderloom.tuning.rivals import Rivals, chosen, find_rivals
+from shaderloom.tuning.candidates import CandidateGroup, chosen, find_candidates
 from shaderloom.tuning.workloads import Workload
 from shaderloom.variants import load_project
 
 MARGIN = 0.02
-"""By how much a rival must beat the default, so that noise does not choose."""
+"""By how much a candidate must beat the default, so that noise does not choose."""
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,10 @@ def tune(
         # A constant may have been tunable the last time.
         alone = [kernels[0] for kernels in runnable if len(kernels) == 1]
         _store(device, alone)
-        for rivals, kernels in zip(groups, runnable, strict=True):
+        for group, kernels in zip(groups, runnable, strict=True):
             if len(kernels) > 1:
-                contest = Contest(tuple(_candidates(device, rivals, kernels)))
-                _store(device, rivals.kernels, contest)
+                contest = Contest(tuple(_candidates(device, group, kernels)))
+                _store(device, group.kernels, contest)
                 contests.append(contest)
                 if progress:
                     progress(contest)
@@ -108,7 +108,7 @@ def _opened(device: Device | None) -> Iterator[Device]:
 
 def _groups(
     project: str | PathLike[str] | None, only: str | Sequence[str], registry: Registry | None
-) -> list[Rivals]:
+) -> list[CandidateGroup]:
     if not isinstance(registry, Registry | None):
         raise ArgumentError(f"registry must come from Registry.load(), and is {registry!r}.")
     root = standard.ROOT if project is None else Path(project).expanduser().resolve()
@@ -117,13 +117,15 @@ def _groups(
     library = Subject(root).registry if registry is None else registry
     if registry is not None and not any(name in registry for name in names):
         raise ArgumentError(f"The library has none of the chosen variants of {root}.")
-    return list(find_rivals(root, variants, library, names))
+    return list(find_candidates(root, variants, library, names))
 
 
-def _candidates(device: Device, rivals: Rivals, kernels: list[Kernel]) -> Iterator[Candidate]:
-    test, block = rivals.test, rivals.workload
+def _candidates(
+    device: Device, group: CandidateGroup, kernels: list[Kernel]
+) -> Iterator[Candidate]:
+    test, block = group.test, group.workload
     if test is None or block is None:
-        problem = f"{rivals.variant.family} has no `test` block to say what is right."
+        problem = f"{group.variant.family} has no `test` block to say what is right."
         yield from (Candidate(kernel, problem=problem) for kernel in kernels)
         return
     workload = None
@@ -132,12 +134,12 @@ def _candidates(device: Device, rivals: Rivals, kernels: list[Kernel]) -> Iterat
         try:
             Runner(Trial(kernel, device, test.options), test).run()
             stage = "the workload"
-            workload = workload or Workload(device, block, kernels, rivals.states_sizes)
+            workload = workload or Workload(device, block, kernels, group.states_sizes)
             yield Candidate(kernel, stopwatch.seconds_of(device, workload.launches(kernel)))
         except (DeviceLostError, SourceError):
             raise
         except ImportError as error:
-            extra = " Install shaderloom[test]." if rivals.root == standard.ROOT else ""
+            extra = " Install shaderloom[test]." if group.root == standard.ROOT else ""
             raise Error(f"The test of {kernel.family} cannot run: {error}.{extra}") from error
         except Exception as error:
             kind = "" if isinstance(error, Failure | Error) else f"{type(error).__name__}: "

@@ -1,4 +1,4 @@
-"""The work on which rivals are timed: the same for all, and checked like a test's."""
+"""The work on which candidates are timed: the same for all, and checked like a test's."""
 
 import math
 import time

@@ -15,7 +15,7 @@ from shaderloom.variants import Variant
 
 
 @dataclass(frozen=True)
-class Rivals:
+class CandidateGroup:
     root: Path
     variant: Variant
     """The first of them."""
@@ -66,9 +66,9 @@ def chosen(variants: Sequence[Variant], only: Sequence[str]) -> set[str]:
     return names
 
 
-def find_rivals(
+def find_candidates(
     root: Path, variants: Sequence[Variant], registry: Registry, names: set[str]
-) -> Iterator[Rivals]:
+) -> Iterator[CandidateGroup]:
     """Yield each group of built variants that has one of `names`, groups of one included."""
     for family in dict.fromkeys(v.family for v in variants if v.name in names):
         members = [variant for variant in variants if variant.family == family]
@@ -81,7 +81,7 @@ def find_rivals(
                 groups.setdefault(repr(shared), []).append(variant)
         for group in groups.values():
             if any(variant.name in names for variant in group):
-                yield Rivals(root, group[0], [built[variant.name] for variant in group])
+                yield CandidateGroup(root, group[0], [built[variant.name] for variant in group])
 
 
 def _test_block(root: Path, variant: Variant) -> Block | None:
