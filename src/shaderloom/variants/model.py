@@ -9,6 +9,7 @@ from shaderloom.variants.document import Node
 from shaderloom.variants.launch import DeclaredLaunch
 
 AxisValue = bool | int | float | str
+_ANSWERS = {"reference", "cases"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,10 @@ class Settings:
             return self
         merged = {**changes, "requires": (*self.requires, *changes.get("requires", ()))}
         for block in changes.keys() & {"test", "tune"}:
-            merged[block] = {**(getattr(self, block) or {}), **changes[block]}
+            # A row's `reference` takes the place of its family's `cases`, and the other way round.
+            replaced = _ANSWERS if changes[block].keys() & _ANSWERS else set()
+            kept = {k: v for k, v in (getattr(self, block) or {}).items() if k not in replaced}
+            merged[block] = {**kept, **changes[block]}
         if self.launch and changes.get("launch"):
             merged["launch"] = self.launch.updated(changes["launch"])
         return replace(self, **merged)
