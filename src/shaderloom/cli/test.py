@@ -41,12 +41,11 @@ def run(args: argparse.Namespace) -> int:
     root = Path(folder).expanduser().resolve() if folder else standard.ROOT
     if not root.is_dir():
         raise ArgumentError(f"{folder} is not a folder.")
-    for part in ("variants", "shader_templates"):
-        if not (root / part).is_dir():
-            raise ArgumentError(
-                f"{root} is not a kernel project: it has no {part}/. "
-                "`shaderloom new NAME` writes one."
-            )
+    if not (root / "variants").is_dir():
+        raise ArgumentError(
+            f"{root} is not a kernel project: it has no variants/. "
+            "`shaderloom new NAME` writes one."
+        )
 
     # The project may be read-only, or lie inside one whose pytest settings are not meant for it.
     state = cache_root() / "pytest" / root.name

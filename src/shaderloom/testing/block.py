@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import importlib
+import itertools
 import math
 import re
 import sys
@@ -14,8 +15,9 @@ from typing import Any
 
 from shaderloom.core.errors import SourceError, did_you_mean
 from shaderloom.core.specs import Shape
+from shaderloom.registry.launch import LEADING
 
-_REFERENCE_ONLY = ("arguments", "shapes", "special")
+_REFERENCE_ONLY = ("arguments", "sizes", "shapes", "special")
 _KEYS = ("reference", "cases", *_REFERENCE_ONLY, "per_invocation", "ulp", "rtol", "atol", "options")
 
 
@@ -28,8 +30,10 @@ class Block:
     reference: str | None = None
     cases: str | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    sizes: tuple[Mapping[str, Any], ...] = ()
+    """Each combination of the values that are given for named sizes."""
     shapes: tuple[Shape | Mapping[str, Shape], ...] = ()
-    special: bool = True
+    special: bool | None = None
     per_invocation: int | str | None = None
     ulp: float | None = None
     rtol: float = 0
@@ -173,6 +177,21 @@ def _shapes(value: Any) -> Any:
     )
 
 
+def _sizes(value: Any) -> Any:
+    combinations = []
+    for entry in _require(value, value if isinstance(value, list | tuple) else [value]):
+        choices: dict[str, list[Any]] = {}
+        for name, given in _mapping(entry).items():
+            if name in (LEADING, "\N{HORIZONTAL ELLIPSIS}"):
+                several = isinstance(given, list) and any(isinstance(v, list) for v in given)
+                choices[LEADING] = list(map(_shape, given if several else [given]))
+            else:
+                choices[str(name)] = list(_require(_shape(given), _shape(given)))
+        for each in itertools.product(*choices.values()):
+            combinations.append(dict(zip(choices, each, strict=True)))
+    return tuple(combinations)
+
+
 def _product(value: Any) -> Any:
     factor = r"\s*([1-9]\d*|[A-Za-z_]\w*)\s*"
     return _require(
@@ -189,6 +208,7 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
         lambda value: {str(name): _numbers(item) for name, item in _mapping(value).items()},
         "a mapping from GLSL names to numbers or lists of numbers",
     ),
+    "sizes": (_sizes, "a mapping such as {rows: 3, columns: [64, 100]}, or a list of them"),
     "shapes": (_shapes, "a list of shapes, such as [7, [3, 5]]"),
     "special": (lambda value: _require(isinstance(value, bool), value), "true or false"),
     "per_invocation": (_product, "a positive integer, or a product such as `4 * unroll`"),

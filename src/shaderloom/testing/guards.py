@@ -13,6 +13,7 @@ from shaderloom.core.specs import Shape, TensorSpec, ceil_div, contiguous_stride
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.host import check_fits
 from shaderloom.testing.compare import Array, bits, show
+from shaderloom.testing.views import positions
 
 if TYPE_CHECKING:
     from shaderloom.runtime import Device, Tensor
@@ -58,7 +59,9 @@ class Guards:
         self._buffer_guard = max(16 * math.prod(kernel.needs.workgroup_size), 256)
         self._allocations: list[_Allocation] = []
 
-    def input(self, spec: TensorSpec, array: Array, name: str = "", exact: bool = False) -> Tensor:
+    def input(
+        self, spec: TensorSpec, array: Array | None, name: str = "", exact: bool = False
+    ) -> Tensor:
         return self._make(spec, array, _padding(spec.dtype), True, name, exact)
 
     def output(
@@ -81,14 +84,18 @@ class Guards:
         found = []
         for allocation in self._allocations:
             spec, before, after = allocation.tensor.spec, allocation.before, allocation.download()
-            start = 0 if allocation.is_input else 4 * ceil_div(_reach(spec), 4)
-            changed = start + np.flatnonzero(bits(before[start:]) != bits(after[start:]))
+            differs = bits(before) != bits(after)
+            if not allocation.is_input:
+                own = slice(4 * ceil_div(spec.size, 4)) if spec.is_dense else positions(spec)
+                differs[own] = False
+            changed = np.flatnonzero(differs)
             if not changed.size:
                 continue
             name = f"'{allocation.name}'" if allocation.name else f"of shape {spec.shape}"
             fault = (
-                "modified the input" if allocation.is_input else "wrote past the end of the output"
+                "wrote past the end of the output" if spec.is_dense else "wrote outside the view"
             )
+            fault = "modified the input" if allocation.is_input else fault
             first = changed[0]
             found.append(
                 f"The kernel {fault} {name}, which has {spec.size} elements. "
@@ -121,7 +128,8 @@ class Guards:
         before = np.full(math.prod(shape), filler, raw.numpy)
         if array is not None:
             check_fits(array, spec.dtype, spec.physical)
-            before[: array.size] = array.reshape(-1)
+            places = slice(array.size) if spec.is_dense else positions(spec).reshape(-1)
+            before[places] = array.reshape(-1)
         whole = self._device.allocate(
             TensorSpec(shape, raw, raw, spec.storage, contiguous_strides(shape))
         )
@@ -150,6 +158,5 @@ class Guards:
 def _reach(spec: TensorSpec) -> int:
     """One more than the last element of memory that the tensor covers."""
     steps = zip(spec.shape, spec.strides, strict=True)
-    return (
-        spec.offset + sum((length - 1) * stride for length, stride in steps) + 1 if spec.size else 0
-    )
+    ahead = sum((length - 1) * max(stride, 0) for length, stride in steps)
+    return spec.offset + ahead + 1 if spec.size else 0

@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shaderloom.core.dtypes import DType, as_dtype
-from shaderloom.core.errors import UnsupportedError, did_you_mean
+from shaderloom.core.dtypes import DType, as_dtype, float32
+from shaderloom.core.errors import ArgumentError, UnsupportedError, did_you_mean
+from shaderloom.core.expressions import spelled
 from shaderloom.core.specs import Shape, TensorSpec, ceil_div, dense_spec, texture_extent
 from shaderloom.registry.interface import Binding, Member
 from shaderloom.registry.kernel import Kernel
+from shaderloom.registry.launcher import Launcher
+from shaderloom.registry.scope import Scope
 from shaderloom.testing import operands
 from shaderloom.testing.block import Block
+from shaderloom.testing.calls import input_spec
 from shaderloom.testing.compare import Array, as_array
 from shaderloom.testing.trial import Trial
 
@@ -105,14 +109,63 @@ def launch(
 
     first = next(iter(written))
     spec = arguments[first.name].spec
-    for member in operands.scalar_members(kernel):
-        if operands.is_count(member):
+    counts = list(filter(operands.is_count, operands.scalar_members(kernel)))
+    for member in counts:
+        if len(counts) == 1 or operands.is_plain_count(kernel, member):
             arguments.setdefault(member.name, count_value(member, spec.size))
     if groups is None:
         groups = _cover(trial, first, spec, tile)
     grid = (groups,) if isinstance(groups, int | np.integer) else tuple(groups)
     trial.device.dispatch(kernel, groups=(*map(int, grid), 1, 1)[:3], **arguments)
     return {name: arguments[binding.name] for binding, name in written.items()}
+
+
+def launch_by_block(trial: Trial, scope: Scope, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Dispatch a kernel as its launch block says. An input is an array or a tensor."""
+    launcher, guards, kernel = scope.launcher, trial._guards, scope.launcher.kernel
+    memories, outputs = {}, {}
+    for name, binding in launcher.bindings.items():
+        given, writes = inputs.get(name), name in launcher.block.outputs
+        is_absent = given is None and launcher.operands[name].optional
+        if is_absent:
+            physical = launcher.physical[name] or float32
+            spec = TensorSpec((1,), physical, physical, launcher.storages[name], (1,))
+        else:
+            spec = scope.spec(name)
+        plain_image = bool(binding.dimensions) and not operands.uses_macros(kernel)
+        exact = spec.is_dense and (binding.measured or (plain_image and queries_image_size(kernel)))
+        make = guards.output if writes else guards.input
+        tensor: Any = given if hasattr(given, "with_spec") else make(spec, given, name, exact)
+        memories[binding.name] = tensor.memory
+        if writes and not is_absent:
+            outputs[name] = tensor
+    device = trial.device
+    device.launch(*device.bind(kernel, scope.groups(), {**scope.constants(), **memories}))
+    return outputs
+
+
+def launch_case(trial: Trial, launcher: Launcher, given: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Dispatch the inputs and arguments of a written case, by the launch block."""
+    device, inputs, specs = trial.device.capabilities, {}, {}
+    for name in launcher.block.inputs:
+        if hasattr(value := given.get(name), "with_spec"):
+            inputs[name], specs[name] = value, given[name].spec
+        elif value is not None:
+            inputs[name] = array = as_array(value)
+            specs[name] = input_spec(launcher, device, name, array.shape, as_dtype(array.dtype))
+            if specs[name].physical not in (specs[name].dtype, specs[name].dtype.widened):
+                wanted = launcher.logical_dtype(name)
+                raise ArgumentError(f"'{name}' takes {wanted}, and the case gives {array.dtype}.")
+        elif not launcher.operands[name].optional:
+            raise ArgumentError(f"The case lacks the input '{name}'.")
+    # What the block works out may be repeated in a case, for its report.
+    settled = {*launcher.operands, *launcher.sizes, *launcher.block.values}
+    arguments = {name: value for name, value in given.items() if name not in settled}
+    launcher.check_arguments(arguments)
+    scope = Scope(launcher, device, specs, arguments)
+    if not scope.applies():
+        raise ArgumentError(f"The case is not for this variant: `{spelled(launcher.block.when)}`.")
+    return launch_by_block(trial, scope, inputs)
 
 
 def _spec(trial: Trial, binding: Binding, shape: Shape, dtype: Any) -> TensorSpec:

@@ -15,7 +15,7 @@ from shaderloom.core.errors import DeviceLostError, Error
 from shaderloom.registry.kernel import Kernel
 from shaderloom.testing.block import Block, read_block
 from shaderloom.testing.plugin import session_of
-from shaderloom.testing.runner import Failure, Runner, lacking
+from shaderloom.testing.runner import Failure, Runner, declined, lacking
 from shaderloom.testing.session import Subject
 from shaderloom.testing.trial import Trial
 from shaderloom.testing.validation import take_messages
@@ -87,6 +87,8 @@ class VariantTest(pytest.Item):
         device = self._device()
         if missing := lacking(device, kernel):
             self._skip(f"{device.capabilities.name} lacks {', '.join(missing)}")
+        if condition := declined(device, kernel, self.block):
+            self._skip(f"`{condition}` is false on {device.capabilities.name}")
 
         session.record(self.variant, "failed")
         runner = Runner(Trial(kernel, device, self.block.options, session.seed), self.block)

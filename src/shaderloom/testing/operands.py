@@ -18,6 +18,7 @@ _COUNT_WORDS = {
     *("size", "len", "length", "width", "extent", "extents", "limit", "limits"),
     *("texels", "vectors", "vecs"),
 }
+_NEUTRAL_WORDS = {"of", "in", "input", "buffer", "tensor", "array", "data", "u", *_OUTPUT_WORDS}
 
 
 def _words(name: str) -> set[str]:
@@ -62,6 +63,12 @@ def scalar_members(kernel: Kernel) -> list[Member]:
 
 def is_count(member: Member) -> bool:
     return "int" in member.scalar and bool(_words(member.name.rpartition(".")[2]) & _COUNT_WORDS)
+
+
+def is_plain_count(kernel: Kernel, member: Member) -> bool:
+    """Whether its name says no more than how long an operand is: x_size, but not hidden_size."""
+    own = {word for each in kernel.interface.bindings for word in _words(each.name)}
+    return _words(member.name.rpartition(".")[2]) <= _COUNT_WORDS | _NEUTRAL_WORDS | own
 
 
 def uses_macros(kernel: Kernel) -> bool:

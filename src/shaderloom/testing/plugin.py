@@ -6,6 +6,7 @@ once it meets a variant file.
 
 from __future__ import annotations
 
+import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _SESSION = pytest.StashKey["Session"]()
 _WORKER_OUTPUT = "shaderloom"
+_OURS = re.compile(rb"""extends["']?\s*:\s*["']?standard\b|template["']?\s*:\s*\S+\.glsl""")
 
 
 def session_of(config: pytest.Config) -> Session:
@@ -59,12 +61,20 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     if file_path.suffix.lower() not in (".yaml", ".yml"):
         return None
     for folder in file_path.parents:
-        if folder.name == "variants" and (folder.parent / "shader_templates").is_dir():
+        if folder.name == "variants" and _is_project(folder):
             from shaderloom.testing.nodes import VariantFile
 
             subject = session_of(parent.config).subject(folder.parent)
             return VariantFile.from_parent(parent, path=file_path, subject=subject)
     return None
+
+
+def _is_project(variants: Path) -> bool:
+    """Other projects have folders of this name too. Ours may use standard templates alone."""
+    if (variants.parent / "shader_templates").is_dir():
+        return True
+    files = (each for each in variants.rglob("*") if each.suffix.lower() in (".yaml", ".yml"))
+    return any(_OURS.search(each.read_bytes()) for each in files if each.is_file())
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

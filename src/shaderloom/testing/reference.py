@@ -1,4 +1,4 @@
-"""Cases made from a `reference` function alone, for kernels that map elements to elements."""
+"""Cases made from a `reference` function alone, for elementwise kernels with no launch block."""
 
 import inspect
 import itertools
@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from shaderloom.core.dtypes import DType, bfloat16, float16, float32
+from shaderloom.core.dtypes import float16
 from shaderloom.core.errors import did_you_mean
 from shaderloom.core.specs import Shape, ceil_div
 from shaderloom.registry.interface import Binding, Member
 from shaderloom.testing import operands
+from shaderloom.testing.answers import flush_slack, saturated
 from shaderloom.testing.block import Block
 from shaderloom.testing.compare import Array, as_array, bits, is_float
 from shaderloom.testing.guards import poison
@@ -24,7 +25,7 @@ from shaderloom.testing.launch import (
     stated_tile,
 )
 from shaderloom.testing.trial import Case, Trial
-from shaderloom.testing.values import round_once
+from shaderloom.testing.values import float_argument, round_once
 
 _ONE_ROW = ("height", "depth")
 _MAX_PER_INVOCATION = 64
@@ -42,6 +43,9 @@ class ReferenceCases:
         self._dtypes = {b.name: logical_dtype(trial, b) for b in self._bindings}
         self._counts = self._find_counts()
         self._parameters = self._match_parameters()
+        self._check_counts()
+        if block.sizes:
+            raise block.error("sizes", "`sizes` needs a `launch` block, whose shapes name them.")
         self._elements_per_count = 1
         self.tile = 1
 
@@ -75,6 +79,26 @@ class ReferenceCases:
                     "call it n, count, size, numel or length.",
                 )
         return open_integers
+
+    def _check_counts(self) -> None:
+        """A wrong guess gives the kernel and the reference one value, and both may then agree."""
+        several = len(self._counts) + any(b.measured for b in self._bindings) > 1
+        doubts = {
+            member.name: (
+                several
+                + (member.name in self._parameters.values())
+                + (not operands.is_plain_count(self._kernel, member))
+            )
+            for member in self._counts
+        }
+        if doubts and doubts[name := max(doubts, key=doubts.__getitem__)] > 1:
+            raise self._block.error(
+                "test",
+                f"The test cannot tell whether '{name}' is the number of elements. Give "
+                f"{self._kernel.family} a `launch` block, whose shapes say what it is, as in "
+                f"`inputs: {{{self._bindings[0].name}: [..., {name}]}}`; or give it values, as in "
+                f"`arguments: {{{name}: [3, 8]}}`. If it is that number, call it n.",
+            )
 
     def _match_parameters(self) -> dict[str, str]:
         """Map each of the reference's parameters to the name of its value."""
@@ -118,9 +142,7 @@ class ReferenceCases:
             elif member in self._counts:
                 scalars[member.name] = count_value(member, count)
             elif "float" in member.scalar:
-                # Between 1 and 4, and exact in every float dtype.
-                steps = 2 * self._trial.rng.integers(32, 128, member.shape) + 1
-                scalars[member.name] = (steps / 64).tolist()
+                scalars[member.name] = float_argument(self._trial.rng, member.shape)
             else:
                 scalars[member.name] = 1
         return scalars
@@ -189,7 +211,9 @@ class ReferenceCases:
     def _case(self, shape: Shape | Mapping[str, Shape], arguments: Mapping[str, Any]) -> Case:
         arrays = {
             b.name: self._trial.values(
-                self._shape_of(b, shape), self._dtypes[b.name], special=self._block.special
+                self._shape_of(b, shape),
+                self._dtypes[b.name],
+                special=self._block.special is not False,
             )
             for b in self._bindings
             if self._is_input(b)
@@ -204,10 +228,10 @@ class ReferenceCases:
         if "shaderFloat16" in self._kernel.needs.features:
             accept.append(self._rounded(self._evaluate(arrays, scalars, shape, float16.numpy)))
         if self._output.image_format == "rgba16f" and not operands.uses_macros(self._kernel):
-            accept.append(self._rounded({name: _saturate(value) for name, value in exact.items()}))
+            accept.append(self._rounded({name: saturated(value) for name, value in exact.items()}))
 
         atol = {
-            name: _flush_slack(value, self._dtypes[name]) + self._block.atol
+            name: flush_slack(value, self._dtypes[name]) + self._block.atol
             for name, value in expected.items()
         }
         label = f"shape {shape}" + "".join(f", {name}={value}" for name, value in arguments.items())
@@ -249,7 +273,7 @@ class ReferenceCases:
                 raise self._block.error(
                     "reference",
                     f"The reference returned {got} for '{name}', whose shape is {wanted}. "
-                    "For operands of several shapes, use `shapes` or `cases`.",
+                    "For operands of several shapes, give the family a `launch` block.",
                 )
             outputs[binding.name] = np.broadcast_to(array, wanted)
         for binding in self._bindings:
@@ -263,14 +287,3 @@ class ReferenceCases:
 
     def _rounded(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
         return {name: round_once(value, self._dtypes[name]) for name, value in outputs.items()}
-
-
-def _saturate(values: Array) -> Array:
-    """Vulkan lets an image store round toward zero, and so never overflow."""
-    return np.where(np.isfinite(values), np.clip(values, -65504, 65504), values)
-
-
-def _flush_slack(expected: Array, dtype: DType) -> Array:
-    """A subnormal intermediate may be flushed, which moves a result by the smallest normal."""
-    flushes = dtype in (float32, bfloat16)
-    return np.asarray((expected != 0) * (2.0**-126 if flushes else 0.0))

@@ -9,12 +9,16 @@ import numpy as np
 
 from shaderloom.core.dtypes import find_dtype
 from shaderloom.registry.kernel import Kernel
+from shaderloom.registry.launcher import Launcher
 from shaderloom.testing.block import Block
+from shaderloom.testing.calls import refused_by_device
 from shaderloom.testing.compare import Array, as_array, bits, describe_mismatch, is_float, show
+from shaderloom.testing.derived import DerivedCases
 from shaderloom.testing.guards import poison
-from shaderloom.testing.launch import launch, stated_tile
+from shaderloom.testing.launch import launch, launch_case, stated_tile
 from shaderloom.testing.operands import tensor_bindings
 from shaderloom.testing.reference import ReferenceCases
+from shaderloom.testing.rows import is_row, row_cases
 from shaderloom.testing.trial import Case, Trial
 
 if TYPE_CHECKING:
@@ -29,14 +33,24 @@ class Runner:
     def __init__(self, trial: Trial, block: Block) -> None:
         self._trial, self._block, self._guards = trial, block, trial._guards
         self._reference: ReferenceCases | None = None
+        self._launcher = launcher_of(trial.kernel)
         self.place = "while preparing its cases"
         """What was going on, for the report of a failure."""
 
+    def cases(self) -> Any:
+        trial, block = self._trial, self._block
+        if not block.reference:
+            return block.function(trial)
+        if is_row(trial.kernel):
+            return row_cases(trial, block)
+        if self._launcher:
+            return DerivedCases(trial, block, self._launcher)
+        self._reference = ReferenceCases(trial, block)
+        return self._reference
+
     def run(self) -> None:
         trial, block, guards = self._trial, self._block, self._guards
-        if block.reference:
-            self._reference = ReferenceCases(trial, block)
-        cases = self._reference or block.function(trial)
+        cases = self.cases()
         if not isinstance(cases, Iterable):
             raise block.error("cases", f"{block.cases} must yield cases, not return {cases!r}.")
 
@@ -71,6 +85,12 @@ class Runner:
     def outputs(self, case: Case) -> dict[Any, Any]:
         if case.run is not None:
             return by_key(case.run())
+        if self._launcher and case.groups is None:
+            made = launch_case(self._trial, self._launcher, case.inputs)
+            if isinstance(case.expected, Mapping):
+                return made
+            is_one = len(made) == 1 and not isinstance(case.expected, tuple)
+            return by_key(next(iter(made.values())) if is_one else tuple(made.values()))
         if isinstance(case.expected, tuple):
             raise Failure("Without `run`, several expected outputs must be a dict by GLSL name.")
         kernel = self._trial.kernel
@@ -96,7 +116,7 @@ class Runner:
     def _compare(self, case: Case, outputs: Mapping[Any, Any]) -> list[str]:
         expected = by_key(case.expected)
         if outputs.keys() != expected.keys():
-            return [f"Expected {_describe(expected)}, but `run` returned {_describe(outputs)}."]
+            return [f"Expected {_describe(expected)}, but the launch gave {_describe(outputs)}."]
         problems = []
         for key, wanted in expected.items():
             if problem := self._compare_one(case, key, outputs[key], as_array(wanted)):
@@ -129,6 +149,16 @@ class Runner:
             inputs=case.inputs,
             unwritten=unwritten,
         )
+
+
+def launcher_of(kernel: Kernel) -> Launcher | None:
+    return Launcher(kernel, kernel.launch) if kernel.launch else None
+
+
+def declined(device: Device, kernel: Kernel, block: Block) -> str | None:
+    """The part of `when` that rules out this device, for cases that follow the launch block."""
+    launcher = launcher_of(kernel) if block.reference else None
+    return refused_by_device(launcher, device.capabilities) if launcher else None
 
 
 def lacking(device: Device, kernel: Kernel) -> list[str]:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -32,6 +33,19 @@ def random_values(
         count = min(size // 2, 8 * pool.size)
         values[rng.permutation(size)[:count]] = np.resize(rng.permutation(pool), count)
     return values.reshape(shape)
+
+
+def with_sparse_specials(rng: np.random.Generator, values: Array) -> Array:
+    """Put in a NaN, infinities and a negative zero: so few that most results stay finite."""
+    specials = rng.permutation([math.nan, math.inf, -math.inf, -0.0])[: (values.size + 7) // 8]
+    flat = values.flatten()
+    flat[rng.permutation(values.size)[: specials.size]] = specials
+    return flat.reshape(values.shape)
+
+
+def float_argument(rng: np.random.Generator, shape: tuple[int, ...]) -> Any:
+    """Between 1 and 4, and exact in every float dtype."""
+    return ((2 * rng.integers(32, 128, shape) + 1) / 64).tolist()
 
 
 @functools.cache

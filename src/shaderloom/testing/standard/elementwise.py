@@ -1,4 +1,4 @@
-"""Cases of the unary, binary and where families. A new row needs none of its own."""
+"""Cases of the unary, binary and where families. A row that torch has needs none of its own."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from shaderloom.core.dtypes import bool_
+from shaderloom.core.errors import ArgumentError
 from shaderloom.ops.families import elementwise, rows
 from shaderloom.testing.compare import Array, as_array
 from shaderloom.testing.standard.contract import elementwise_answers, elementwise_bound, to_torch
@@ -28,7 +29,13 @@ _OTHER_NAMES: dict[str, Callable[..., Any]] = {
 
 def _reference(op: str) -> Callable[..., Any]:
     homes = (torch.nn.functional, torch, torch.special)
-    return _OTHER_NAMES.get(op) or next(getattr(home, op) for home in homes if hasattr(home, op))
+    found = (getattr(home, op, None) for home in homes)
+    if function := _OTHER_NAMES.get(op) or next(filter(callable, found), None):
+        return function
+    raise ArgumentError(
+        f"torch has no function '{op}' to compare the row with. Give the row a NumPy function of "
+        f'its operands and scalars, as in `test: {{reference: "reference.py:{op}"}}`.'
+    )
 
 
 def sweep(trial: Trial) -> Array:

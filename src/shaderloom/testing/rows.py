@@ -1,0 +1,99 @@
+"""Cases of a `unary` or `binary` row that gives a reference function of its own."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shaderloom.core.dtypes import find_dtype
+from shaderloom.core.errors import did_you_mean
+from shaderloom.core.specs import Shape
+from shaderloom.ops.families import rows
+from shaderloom.registry.kernel import Kernel
+from shaderloom.testing.answers import Question, Reference, as_pushed
+from shaderloom.testing.block import Block
+from shaderloom.testing.derived import SPECIAL
+from shaderloom.testing.standard.harness import Harness
+from shaderloom.testing.trial import Case, Trial
+
+_TILE = 512
+
+
+def is_row(kernel: Kernel) -> bool:
+    is_map = kernel.family in rows.ROW_FAMILIES and "operands" in kernel.parameters
+    return is_map and "op" in kernel.axes
+
+
+def row_cases(trial: Trial, block: Block) -> Iterator[Case]:
+    """A row is run by its operator, which works out the template's strided arguments."""
+    kernel = trial.kernel
+    operands, defaults = kernel.parameters["operands"], kernel.parameters["scalars"]
+    fixed = {**kernel.parameters, **kernel.axes, **kernel.constants}
+    reference = Reference(trial, block, operands, defaults, fixed)
+    operator = partial(getattr(rows, kernel.family), kernel.axes["op"])
+    result_dtype = find_dtype(kernel.parameters["result_dtype"]) or trial.dtype
+
+    def question(
+        shapes: Mapping[str, Shape], scalars: Mapping[str, Any], special: bool
+    ) -> Question:
+        arrays = {name: trial.values(shapes[name], special=special) for name in operands}
+        known = {**fixed, **{name: _as_seen(trial, each) for name, each in scalars.items()}}
+        shape = np.broadcast_shapes(*(shapes[name] for name in operands))
+        return Question(arrays, known.__getitem__, {"out": (shape, result_dtype)})
+
+    for scalars in _scalar_sets(trial, block, reference):
+        reference.study(partial(question, dict.fromkeys(operands, (_TILE,)), scalars, False))
+        specials = (False, True) if block.special is not False else (False,)
+        for special, shapes in itertools.product(specials, _shapes(trial, block, operands)):
+            asked = question(shapes, scalars, special)
+            run = Harness(trial).runner(partial(operator, **scalars), *asked.arrays.values())
+            label = [f"{name} of shape {shapes[name]}" for name in operands] + [SPECIAL] * special
+            yield reference.answer(asked, special).case(
+                {**asked.arrays, **scalars}, partial(_named, run), ", ".join(label)
+            )
+
+
+def _named(run: Any) -> dict[str, Any]:
+    return {"out": run()}
+
+
+def _as_seen(trial: Trial, scalar: Any) -> Any:
+    """A scalar is float32, or is rounded to the dtype of the tensors."""
+    is_wide = trial.kernel.parameters.get("scalar_type") == "float32"
+    if is_wide and trial.dtype.is_floating_point:
+        return as_pushed(scalar, "float32")
+    return np.asarray(scalar).astype(trial.dtype.numpy).item()
+
+
+def _scalar_sets(trial: Trial, block: Block, reference: Reference) -> list[dict[str, Any]]:
+    defaults = trial.kernel.parameters["scalars"]
+    for name in block.arguments.keys() - defaults.keys():
+        raise block.error(
+            name,
+            f"The row has no scalar '{name}'.{did_you_mean(name, defaults)} "
+            f"It has {', '.join(defaults) or 'none'}.",
+        )
+    choices = {k: v if isinstance(v, list) else [v] for k, v in block.arguments.items()}
+    combinations = itertools.product(*choices.values())
+    sets = [{**defaults, **dict(zip(choices, each, strict=True))} for each in combinations]
+    # A default such as 1.0 would hide a scalar that the expression ignores.
+    others = (defaults.keys() - choices.keys()) & set(reference.parameters.values())
+    if others and trial.dtype.is_floating_point:
+        sets.append({**sets[0], **{name: 1.5 * defaults[name] or 0.5 for name in others}})
+    return sets
+
+
+def _shapes(trial: Trial, block: Block, operands: list[str]) -> list[Mapping[str, Shape]]:
+    if block.sizes:
+        raise block.error("sizes", "An elementwise row names no sizes. Give `shapes` instead.")
+    flat = [(size,) for size in (*trial.sizes(_TILE), _TILE + 4, 8 * _TILE)]
+    broadcast = dict(zip(operands, [(3, 1, 7), (5, 1)], strict=False))
+    found = []
+    for each in block.shapes or (*flat, broadcast):
+        shapes = each if isinstance(each, Mapping) else dict.fromkeys(operands, each)
+        for name in set(operands) - shapes.keys():
+            raise block.error("shapes", f"{dict(shapes)} has no shape for '{name}'.")
+        found.append(shapes)
+    return found
