@@ -38,6 +38,8 @@ def read(write_project):
         (REFERENCE, "ulp: -1", ":10: `ulp` must be a number, 0 or more"),
         (REFERENCE, "atol: tiny", ":10: `atol` must be a number"),
         (REFERENCE, "shapes: [[2, -1]]", ":10: `shapes` must be a list of shapes"),
+        (REFERENCE, "sizes: [3, 4]", ":10: `sizes` must be a mapping such as"),
+        (REFERENCE, "sizes: {m: []}", ":10: `sizes` must be a mapping such as"),
         (REFERENCE, "per_invocation: 0", ":10: `per_invocation` must be a positive integer"),
         (REFERENCE, "arguments: {alpha: []}", ":10: `arguments` must be a mapping"),
         (REFERENCE, "special: sometimes", ":10: `special` must be true or false"),
@@ -56,6 +58,9 @@ def test_values_are_read_as_people_write_them(read):
     assert read(REFERENCE, "rtol: 1e-3").rtol == 0.001
     assert read(REFERENCE, "special: off").special is False
     assert read(REFERENCE, "shapes: [7, [2, 3], {x: 4}]").shapes == ((7,), (2, 3), {"x": (4,)})
+    assert read(REFERENCE, "sizes: {m: [1, 2], k: 3}").sizes == ({"m": 1, "k": 3}, {"m": 2, "k": 3})
+    assert read(REFERENCE, "sizes: {...: [2, 3]}").sizes == ({"...": (2, 3)},)
+    assert read(REFERENCE, "sizes: {...: [[], [2]]}").sizes == ({"...": ()}, {"...": (2,)})
     assert read(REFERENCE, "arguments: {a: [inf, 2]}").arguments == {"a": [float("inf"), 2]}
 
 

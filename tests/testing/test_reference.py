@@ -79,6 +79,8 @@ VARIANTS = """
           unbounded: {count: "", stop: "false"}
           one_a_group: {count: "", stop: "false", width: 1}
           camel_case: {count: int numElements;, stop: i >= arguments.numElements}
+          qualified: {count: int batch_size;, stop: i >= arguments.batch_size}
+          one_each: {count: int x_size; int out_size;, stop: i >= arguments.out_size}
           uniform_block: {uniform: true, stop: i >= n}
           native: {native: true}
           texels: {storage: texture, stop: i * 4 >= arguments.n}
@@ -135,6 +137,17 @@ VARIANTS = """
           padding: {extra: "if (isnan(x[arguments.n])) value = 0.0;", test: {special: false}}
           tile: {test: {per_invocation: 2 * unroll}}
           integer: {count: uint n; int mode;}
+          qualified: &wraps
+            count: uint n; uint hidden_size;
+            test: {reference: "reference.py:wrapped"}
+          only_qualified: {<<: *wraps, count: uint hidden_size;, stop: i >= arguments.hidden_size}
+          measured: {<<: *wraps, count: uint hidden_size;, stop: i >= x.length()}
+          untaken: {count: uint n; uint hidden_size;}
+          two_counts: {count: uint n; uint size;, test: {reference: "reference.py:by_size"}}
+          stated:
+            <<: *wraps
+            test: {reference: "reference.py:wrapped", arguments: {hidden_size: 5}}
+          sizes: {test: {sizes: {n: 4}}}
           argument: {test: {arguments: {alhpa: 1}}}
           parameter: {test: {reference: "reference.py:misnamed"}}
           function: {test: {reference: "reference.py:axpi"}}
@@ -170,6 +183,12 @@ REFERENCE = """
     def axpy(alpha, x, out):
         return alpha * x + out
 
+    def wrapped(alpha, x, out, hidden_size):
+        return alpha * x[[i % hidden_size for i in range(len(x))]] + out
+
+    def by_size(alpha, x, out, size):
+        return wrapped(alpha, x, out, size)
+
     def misnamed(alpha, xs):
         return xs
 
@@ -192,7 +211,7 @@ def run(write_project, run_pytest):
 
 def test_every_way_to_write_axpy_passes(run, device):
     good = [name for name in run.outcomes if name.startswith("good")]
-    assert len(good) == 95, run.output
+    assert len(good) == 103, run.output
     for name in good:
         if (
             run.outcomes[name] == "skipped"
@@ -224,11 +243,18 @@ def test_every_way_to_write_axpy_passes(run, device):
         ("broken_macros_zero_buffer", r"-0.0 +0.0 +sign of zero"),
         ("unrounded_float32_logical_float16", r"not rounded to float16"),
         ("broken_integer", r"axpy.yml:\d+: The test has no value for the integer 'mode'"),
+        ("broken_qualified", r"cannot tell whether 'hidden_size'.*`launch`.*`arguments: {hidden_"),
+        ("broken_only_qualified", r"cannot tell whether 'hidden_size'"),
+        ("broken_measured", r"cannot tell whether 'hidden_size'"),
+        ("broken_untaken", r"cannot tell whether 'hidden_size'"),
+        ("broken_two_counts", r"cannot tell whether 'size'"),
+        ("broken_stated", r"(?s)hidden_size=5.*elements are wrong"),
+        ("broken_sizes", r"`sizes` needs a `launch` block"),
         ("broken_argument", r"no push constant 'alhpa'. Did you mean 'alpha'\?"),
         ("broken_parameter", r"The reference takes 'xs'.* Did you mean 'x'\?"),
         ("broken_function", r"no function 'axpi'. Did you mean 'axpy'\?"),
         ("broken_file", r"no refrence.py .* Did you mean 'reference.py'\?"),
-        ("broken_raises", r'(?s)reference.py", line 8, in raises.*ZeroDivisionError'),
+        ("broken_raises", r'(?s)reference.py", line 14, in raises.*ZeroDivisionError'),
     ],
 )
 def test_a_fault_fails_and_is_explained(run, name, pattern):

@@ -1,6 +1,7 @@
 """Tuning real kernels. Where the order matters, the clock is scripted: no test judges a speed."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -10,7 +11,8 @@ from manuals import assert_examples_run, blocks, read_page
 from shaderloom import standard, tuning
 from shaderloom.build import build_project
 from shaderloom.cli import main
-from shaderloom.ops.families import gemm
+from shaderloom.ops.families import matmul
+from shaderloom.ops.planning.plan import Plan
 from shaderloom.testing.standard import workloads as standard_workloads
 from shaderloom.tuning import stopwatch, workloads
 from shaderloom.tuning.candidates import chosen, find_candidates
@@ -221,10 +223,21 @@ def test_standard_candidates_share_a_size_class_and_a_logical_dtype():
             assert len({kernel.constants.get(name) for kernel in group.kernels}) == 1
 
 
-def test_standard_products_are_typical_of_their_classes():
-    for size_class, ((rows, columns, depth), _) in standard_workloads.PRODUCTS.items():
-        along_k = size_class != gemm.FEW_ROWS_ACROSS
-        assert gemm._size_class((1, 1, rows, columns), depth, along_k) == size_class
+def planned_gemm(capabilities, size_class):
+    """The kernel that an operator takes for a class's workload."""
+    plan = Plan(capabilities, sl.Registry.standard())
+    m, n, k = standard_workloads.GEMMS[size_class][capabilities.kind == "cpu"]
+    if size_class == "FEW_ROWS_ACROSS":
+        matmul.mm(plan.empty((m, k)), plan.empty((k, n)))
+    else:
+        matmul.linear(plan.empty((m, k)), plan.empty((n, k)))
+    return next(each.kernel for each in plan.dispatches if each.kernel.family == "gemm")
+
+
+@pytest.mark.parametrize("size_class", standard_workloads.GEMMS)
+def test_standard_gemms_are_typical_of_their_classes(device, size_class):
+    kernel = planned_gemm(replace(device.capabilities, kind="discrete"), size_class)
+    assert kernel.constants["size_class"] == kernel.launch.values[size_class]
 
 
 @pytest.mark.exhaustive
@@ -232,6 +245,5 @@ def test_operators_take_the_standard_winners(device, timed):
     first = standard_candidates("gemm_tiled_alike_float32_buffer*")[0].kernels[0]
     (contest,) = tuning.tune(only=first.name, device=device)
     assert not any(problems(contest))
-    selectors = {name: first.constants[name] for name in ("size_class", "logical_dtype")}
-    taken = device.new_plan().kernel("gemm", **first.axes, **selectors)
+    taken = planned_gemm(replace(device.capabilities, kind="discrete"), "LARGE")
     assert taken is contest.winner is contest.candidates[-1].kernel

@@ -64,9 +64,12 @@ def _show(contest: tuning.Contest) -> None:
     )
     labels = [" ".join(f"{n}={v}" for n, v in k.constants.items() if n in varying) for k in kernels]
     for label, each in zip(labels, contest.candidates, strict=True):
-        time = "rejected" if each.seconds is None else f"{each.seconds * 1e6:,.1f} us"
+        untimed = "rejected" if each.problem else "not timed"
+        time = untimed if each.seconds is None else f"{each.seconds * 1e6:,.1f} us"
         roles = ["default"] * (each.kernel is first) + ["winner"] * (each.kernel is contest.winner)
         print(f"  {label:{max(map(len, labels))}}  {time:>14}  {', '.join(roles)}".rstrip())
         if each.problem:
             print(textwrap.indent(each.problem, " " * 6))
+        elif each.seconds is None:
+            print("      Its `when` does not hold for the workload.")
     print(end="", flush=True)

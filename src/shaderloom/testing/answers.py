@@ -68,10 +68,10 @@ class Reference:
         """Whether an output element depends on several elements of one input, as in a sum."""
         self._typical: dict[str, float] = {}
 
-    def study(self, draw: Callable[[], Question]) -> None:
+    def study(self, draw: Callable[[], Question], draws: int = 16) -> None:
         """Learn from random inputs whether the function mixes elements, and its results' size."""
         rng, seen = np.random.default_rng(0), dict[str, list[Array]]()
-        for _ in range(16):
+        for _ in range(draws):
             question, other = draw(), draw().arrays
             exact = self._evaluate(question)
             for name, value in exact.items():

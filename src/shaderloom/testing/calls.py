@@ -114,7 +114,7 @@ class CallFinder:
         """Vary each free size on its own. Then leave out optional inputs, and give views."""
         found: list[Call | None] = []
         for form in self._forms(start):
-            if not (base := self.nearest(form)):
+            if not (base := self._nearest(form)):
                 continue
             varied = [] if found else [*self._varied(base)]
             varied.append(self._repaired(self._several_groups(base), base.free))
@@ -123,7 +123,11 @@ class CallFinder:
         distinct = {repr(each): each for each in found if each}
         return list(distinct.values())
 
-    def nearest(self, call: Call) -> Call | None:
+    def first_served(self, start: Call) -> Call | None:
+        """Some variants serve only views, or only calls that leave an input out."""
+        return next(filter(None, map(self._nearest, self._forms(start))), None)
+
+    def _nearest(self, call: Call) -> Call | None:
         """This call, or one with other free sizes, that the variants serve."""
         names = [name for name in call.free if name != LEADING]
         starts = [call, *(call.resized(dict.fromkeys(names, size)) for size in (16, 1, 128))]
@@ -142,12 +146,14 @@ class CallFinder:
         while growing:
             name, *growing = growing
             size = math.prod(call.sizes[name]) if name == LEADING else call.sizes[name]
-            doubled = 1 << size.bit_length()
-            larger = call.resized({name: (doubled,) if name == LEADING else doubled})
-            found = self._repaired(larger, [each for each in call.free if each != name])
-            found = found or self._repaired(larger, call.free)
-            if found and self._volume(found) > self._volume(call) and fits(found):
-                call, growing = found, [*growing, name]
+            # The next power of two may be so near that `when` leads back to this size.
+            for target in (1 << size.bit_length(), 2 * size):
+                larger = call.resized({name: (target,) if name == LEADING else target})
+                found = self._repaired(larger, [each for each in call.free if each != name])
+                found = found or self._repaired(larger, call.free)
+                if found and self._volume(found) > self._volume(call) and fits(found):
+                    call, growing = found, [*growing, name]
+                    break
         return call
 
     def serves(self, call: Call) -> bool:

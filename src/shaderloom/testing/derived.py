@@ -36,10 +36,10 @@ _SPARSE_CASES = 6
 
 class DerivedCases:
     def __init__(self, trial: Trial, block: Block, launcher: Launcher) -> None:
-        self._trial, self._block, self._launcher = trial, block, launcher
+        self.trial, self._block, self._launcher = trial, block, launcher
         self._device = trial.device.capabilities
         self._finder = CallFinder([launcher], self._device)
-        self._declared = {**launcher.constants, **launcher.members}
+        self._declared: dict[str, Any] = {**launcher.constants, **launcher.members}
         scalars = [*launcher.required, *launcher.block.arguments]
         self._arguments = list(dict.fromkeys([*scalars, *block.arguments]))
         others = [*launcher.sizes, *launcher.definitions, *launcher.members]
@@ -80,7 +80,7 @@ class DerivedCases:
             if name in stated:
                 values = stated[name] if np.ndim(stated[name]) > len(shape) else [stated[name]]
             elif self._is_float(name):
-                values = [float_argument(self._trial.rng, shape)]
+                values = [float_argument(self.trial.rng, shape)]
             else:
                 raise self._block.error(
                     "test",
@@ -120,9 +120,9 @@ class DerivedCases:
             f"it serves, as in `{example}`, and `arguments` if `when` reads any.",
         )
 
-    def study(self, call: Call) -> None:
+    def study(self, call: Call, draws: int = 16) -> None:
         scope = scope_of(self._launcher, self._device, call)
-        self._reference.study(lambda: self._question(scope, self._arrays(scope, False)))
+        self._reference.study(lambda: self._question(scope, self._arrays(scope, False)), draws)
 
     def case(self, call: Call, special: bool = False) -> Case:
         arrays, answer = self.solve(call, special)
@@ -153,7 +153,7 @@ class DerivedCases:
             spec = scope.specs[name]
             words.append(f"{name} a view with strides {spec.strides} and offset {spec.offset}")
         scalars = {name: scope[name] for name in self._arguments}
-        run = partial(launch_by_block, self._trial, scope, arrays)
+        run = partial(launch_by_block, self.trial, scope, arrays)
         return answer.case({**arrays, **scalars}, run, ", ".join(words + [SPECIAL] * special))
 
     def _with_shapes(self, call: Call, stated: Shape | Mapping[str, Shape]) -> Call:
@@ -177,7 +177,7 @@ class DerivedCases:
         """A default such as 1.0 would hide an argument that the shader ignores."""
         taken = self._reference.parameters.values()
         others = {
-            name: float_argument(self._trial.rng, getattr(self._declared[name], "shape", ()))
+            name: float_argument(self.trial.rng, getattr(self._declared[name], "shape", ()))
             for name in self._launcher.block.arguments
             if name in taken and name not in call.arguments and self._is_float(name)
         }
@@ -199,9 +199,9 @@ class DerivedCases:
     def _values(self, spec: TensorSpec, special: bool) -> Array:
         # In a sum, many NaNs would hide all else, and extremes overflow in one order only.
         sparse = special and self._reference.mixes
-        values = self._trial.values(spec.shape, spec.dtype, special=special and not sparse)
+        values = self.trial.values(spec.shape, spec.dtype, special=special and not sparse)
         if sparse and spec.dtype.is_floating_point:
-            values = with_sparse_specials(self._trial.rng, values)
+            values = with_sparse_specials(self.trial.rng, values)
         return values.reshape(-1)[positions(spec)] if 0 in spec.strides else values
 
     def _question(self, scope: Scope, arrays: Mapping[str, Array]) -> Question:

@@ -11,7 +11,6 @@ from shaderloom.core.dtypes import find_dtype
 from shaderloom.core.errors import did_you_mean
 from shaderloom.core.specs import Shape
 from shaderloom.ops.families import rows
-from shaderloom.registry.kernel import Kernel
 from shaderloom.testing.answers import Question, Reference, as_pushed
 from shaderloom.testing.block import Block
 from shaderloom.testing.derived import SPECIAL
@@ -19,11 +18,6 @@ from shaderloom.testing.standard.harness import Harness
 from shaderloom.testing.trial import Case, Trial
 
 _TILE = 512
-
-
-def is_row(kernel: Kernel) -> bool:
-    is_map = kernel.family in rows.ROW_FAMILIES and "operands" in kernel.parameters
-    return is_map and "op" in kernel.axes
 
 
 def row_cases(trial: Trial, block: Block) -> Iterator[Case]:

@@ -18,7 +18,8 @@ from shaderloom.testing.guards import poison
 from shaderloom.testing.launch import launch, launch_case, stated_tile
 from shaderloom.testing.operands import tensor_bindings
 from shaderloom.testing.reference import ReferenceCases
-from shaderloom.testing.rows import is_row, row_cases
+from shaderloom.testing.rows import row_cases
+from shaderloom.testing.standard.harness import is_row
 from shaderloom.testing.trial import Case, Trial
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Runner:
         self.place = "while preparing its cases"
         """What was going on, for the report of a failure."""
 
-    def cases(self) -> Any:
+    def _cases(self) -> Any:
         trial, block = self._trial, self._block
         if not block.reference:
             return block.function(trial)
@@ -48,9 +49,10 @@ class Runner:
         self._reference = ReferenceCases(trial, block)
         return self._reference
 
-    def run(self) -> None:
+    def run(self, given: Iterable[Case] | None = None) -> None:
+        """Check the block's cases, or those given."""
         trial, block, guards = self._trial, self._block, self._guards
-        cases = self.cases()
+        cases = self._cases() if given is None else given
         if not isinstance(cases, Iterable):
             raise block.error("cases", f"{block.cases} must yield cases, not return {cases!r}.")
 

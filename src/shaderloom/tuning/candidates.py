@@ -40,13 +40,14 @@ class CandidateGroup:
         named = {} if "cases" in stated else {"reference": test.reference}
         block = read_block(named | stated, self.root, variant.path, variant.line)
         arguments = {**test.arguments, **block.arguments}
+        sized = block if block.shapes or block.sizes else test
         return replace(
-            test, cases=block.cases, shapes=block.shapes or test.shapes, arguments=arguments
+            test, cases=block.cases, shapes=sized.shapes, sizes=sized.sizes, arguments=arguments
         )
 
     @property
     def states_sizes(self) -> bool:
-        return bool(self.variant.settings.tune.keys() & {"cases", "shapes"})
+        return bool(self.variant.settings.tune.keys() & {"cases", "sizes", "shapes"})
 
 
 def chosen(variants: Sequence[Variant], only: Sequence[str]) -> set[str]:

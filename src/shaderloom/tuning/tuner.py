@@ -11,11 +11,14 @@ from shaderloom.core.errors import ArgumentError, DeviceLostError, Error, Source
 from shaderloom.eager import Device
 from shaderloom.registry import Kernel, Registry, winners
 from shaderloom.registry.registry import forget_device_lookups
-from shaderloom.testing.runner import Failure, Runner, lacking
+from shaderloom.testing.block import Block
+from shaderloom.testing.runner import Failure, Runner, declined, lacking, launcher_of
 from shaderloom.testing.session import Subject
+from shaderloom.testing.standard.harness import is_row
 from shaderloom.testing.trial import Trial
 from shaderloom.tuning import stopwatch
 from shaderloom.tuning.candidates import CandidateGroup, chosen, find_candidates
+from shaderloom.tuning.derived import DerivedWorkload
 from shaderloom.tuning.workloads import Workload
 from shaderloom.variants import load_project
 
@@ -29,7 +32,7 @@ class Candidate:
     seconds: float | None = None
     """The time of the workload, or None if it was not timed."""
     problem: str = ""
-    """Why it was not timed."""
+    """Why it was rejected. One whose `when` declines the workload has no time and no problem."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ def tune(
     contests = []
     with _opened(device) as device:
         groups = _groups(project, only, registry)
-        runnable = [[k for k in each.kernels if not lacking(device, k)] for each in groups]
+        runnable = [[k for k in each.kernels if _runs(device, each, k)] for each in groups]
         # A constant may have been tunable the last time.
         alone = [kernels[0] for kernels in runnable if len(kernels) == 1]
         _store(device, alone)
@@ -120,6 +123,21 @@ def _groups(
     return list(find_candidates(root, variants, library, names))
 
 
+def _runs(device: Device, group: CandidateGroup, kernel: Kernel) -> bool:
+    if lacking(device, kernel):
+        return False
+    return not (kernel.launch and group.test and declined(device, kernel, group.test))
+
+
+def _workload(
+    device: Device, block: Block, kernels: list[Kernel], states_sizes: bool
+) -> Workload | DerivedWorkload:
+    launchers = list(filter(None, map(launcher_of, kernels)))
+    if block.reference and len(launchers) == len(kernels) and not is_row(kernels[0]):
+        return DerivedWorkload(device, block, launchers, states_sizes)
+    return Workload(device, block, kernels, states_sizes)
+
+
 def _candidates(
     device: Device, group: CandidateGroup, kernels: list[Kernel]
 ) -> Iterator[Candidate]:
@@ -134,8 +152,10 @@ def _candidates(
         try:
             Runner(Trial(kernel, device, test.options), test).run()
             stage = "the workload"
-            workload = workload or Workload(device, block, kernels, group.states_sizes)
-            yield Candidate(kernel, stopwatch.seconds_of(device, workload.launches(kernel)))
+            workload = workload or _workload(device, block, kernels, group.states_sizes)
+            launches = workload.launches(kernel)
+            seconds = None if launches is None else stopwatch.seconds_of(device, launches)
+            yield Candidate(kernel, seconds)
         except (DeviceLostError, SourceError):
             raise
         except ImportError as error:

@@ -20,6 +20,7 @@ from shaderloom.testing.block import Block
 from shaderloom.testing.compare import as_array
 from shaderloom.testing.reference import ReferenceCases
 from shaderloom.testing.runner import Failure, Runner, by_key
+from shaderloom.testing.standard.harness import is_row
 from shaderloom.testing.trial import Case, Trial
 
 CPU_ELEMENTS, GPU_ELEMENTS = 1 << 16, 1 << 23
@@ -31,12 +32,18 @@ _Answers = list[tuple[Shape, int]]
 """The shape and the checksum of each expected output."""
 
 
+def workload_elements(device: Device) -> int:
+    return CPU_ELEMENTS if device.capabilities.kind == "cpu" else GPU_ELEMENTS
+
+
 class Workload:
+    """Of written cases, or of a reference with no launch block."""
+
     def __init__(
         self, device: Device, block: Block, kernels: list[Kernel], states_sizes: bool
     ) -> None:
         self._device, self._block, self._first = device, block, kernels[0]
-        self._elements = CPU_ELEMENTS if device.capabilities.kind == "cpu" else GPU_ELEMENTS
+        self._elements = workload_elements(device)
         self._size: int | None = None
         self._answers: _Answers | None = None
         if block.reference:
@@ -90,6 +97,8 @@ class Workload:
             self._size, before = 2 * self._size, elements
 
     def _large_shape(self, kernels: list[Kernel]) -> Shape | Mapping[str, Shape]:
+        if is_row(self._first):
+            return (self._elements,)
         tiles, most = [], self._elements
         for kernel in kernels:
             cases = ReferenceCases(self._trial(kernel), self._block)

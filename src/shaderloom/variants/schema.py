@@ -94,7 +94,7 @@ def _read_optional(node: Node) -> bool:
 
 
 def _read_tune(node: Node) -> dict[str, Any]:
-    entries = node.mapping("tune", ("fixed", "shapes", "arguments", "cases"))
+    entries = node.mapping("tune", ("fixed", "sizes", "shapes", "arguments", "cases"))
     tune = {key: each.plain(switches=False) for key, each in entries.items()}
     if "fixed" in entries:
         tune["fixed"] = [_read_identifier(n, "a constant") for n in entries["fixed"].listed()]

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from shaderloom.core.dtypes import bool_
-from shaderloom.core.errors import ArgumentError
 from shaderloom.ops.families import elementwise, rows
 from shaderloom.testing.compare import Array, as_array
+from shaderloom.testing.runner import Failure
 from shaderloom.testing.standard.contract import elementwise_answers, elementwise_bound, to_torch
 from shaderloom.testing.standard.harness import Harness
 from shaderloom.testing.trial import Case, Trial
@@ -32,7 +32,7 @@ def _reference(op: str) -> Callable[..., Any]:
     found = (getattr(home, op, None) for home in homes)
     if function := _OTHER_NAMES.get(op) or next(filter(callable, found), None):
         return function
-    raise ArgumentError(
+    raise Failure(
         f"torch has no function '{op}' to compare the row with. Give the row a NumPy function of "
         f'its operands and scalars, as in `test: {{reference: "reference.py:{op}"}}`.'
     )

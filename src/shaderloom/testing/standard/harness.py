@@ -8,6 +8,7 @@ from typing import Any
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import DType
 from shaderloom.eager import PreparedCall
+from shaderloom.ops.families.rows import ROW_FAMILIES, rows_of
 from shaderloom.ops.planning.plan import Plan, Value
 from shaderloom.registry import Kernel, Registry
 from shaderloom.registry.manifest import Excerpt
@@ -62,6 +63,12 @@ def _registry_with(kernel: Kernel) -> Registry:
     return standard if is_standard else standard | Registry([Excerpt([kernel])])
 
 
+def is_row(kernel: Kernel) -> bool:
+    """Whether it is a row of `unary` or `binary`, which their operator launches."""
+    is_map = kernel.family in ROW_FAMILIES and "operands" in kernel.parameters
+    return is_map and "op" in kernel.axes
+
+
 def size_class(trial: Trial) -> str:
     """The name that the launch block gives the variant's size class."""
     launcher = _registry_with(trial.kernel).launcher(trial.kernel)
@@ -86,7 +93,11 @@ class Harness:
             trial = self.trial
             device = _widening(trial.device.capabilities, trial.dtype, trial.physical)
             plan = _PinnedPlan(device, _registry_with(trial.kernel))
-            plan.pinned = trial.kernel
+            plan.pinned = kernel = trial.kernel
+            if is_row(kernel):
+                # The operator would promote a dtype whose own variant this registry leaves out.
+                row = rows_of(plan.registry, kernel.family)[str(kernel.axes["op"])]
+                row.dtypes += [trial.dtype] * (trial.dtype not in row.dtypes)
             tensors = [trial.tensor(array, **placing) for array in arrays]
             values = [plan.input(each.spec, each.memory.nbytes) for each in tensors]
             result = operation(*values) if values else operation(plan)

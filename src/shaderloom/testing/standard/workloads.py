@@ -21,7 +21,7 @@ from shaderloom.testing.standard.harness import Harness, size_class
 from shaderloom.testing.trial import Case, Trial
 from shaderloom.testing.values import round_once
 
-PRODUCTS = {
+GEMMS = {
     "FEW_ROWS": ((1, 8192, 4096), (1, 128, 2048)),
     "FEW_ROWS_ACROSS": ((1, 8192, 4096), (1, 512, 256)),
     "FEW_ROWS_SHALLOW": ((1, 4096, 1024), (1, 256, 512)),
@@ -29,7 +29,7 @@ PRODUCTS = {
     "MEDIUM": ((512, 1536, 1024), (128, 128, 96)),
     "LARGE": ((4096, 4096, 4096), (256, 256, 96)),
 }
-"""Rows, columns and depth: on a GPU, and on a CPU."""
+"""M, N and K: on a GPU, and on a CPU."""
 
 ATTENTIONS = {
     "DECODING": ((32, 1, 4096, 128), (4, 1, 256, 32)),
@@ -69,7 +69,7 @@ def _case(
 
 def gemm(trial: Trial) -> Iterator[Case]:
     """linear and mm, or the one of them that has this size class and these operands."""
-    (m, n, k), operands = _sizes(trial, PRODUCTS), str(trial.kernel.axes["operands"])
+    (m, n, k), operands = _sizes(trial, GEMMS), str(trial.kernel.axes["operands"])
     if operands.startswith("int"):
         yield _quantized(trial, operands, m, n, k)
         return
@@ -81,9 +81,9 @@ def gemm(trial: Trial) -> Iterator[Case]:
     )
 
     def case(call: Callable[..., Value], given: Array, matrix: Array) -> Case:
-        factors = (x[_some_rows(m)], matrix)
-        a, b = (wide(each.astype(bfloat16.numpy) if rounds else each) for each in factors)
-        return _case(trial, call, a @ b, _long_product_bound(a, b), x, given)
+        pair = (x[_some_rows(m)], matrix)
+        a, b = (wide(each.astype(bfloat16.numpy) if rounds else each) for each in pair)
+        return _case(trial, call, a @ b, _long_gemm_bound(a, b), x, given)
 
     def linear(x: Value, weight: Value) -> Value:
         return matmul.linear(x, weight, fp32_precision=precision, mixed=True)
@@ -99,8 +99,8 @@ def gemm(trial: Trial) -> Iterator[Case]:
         yield case(mm, weight.reshape(k, n), weight.reshape(k, n))
 
 
-def _long_product_bound(a: Array, b: Array) -> Array:
-    """Matrix hardware may truncate its sums, so that errors grow with the depth."""
+def _long_gemm_bound(a: Array, b: Array) -> Array:
+    """Matrix hardware may truncate its sums, so that errors grow with K."""
     return product_bound(a, b) * max(len(b) / 512, 1)
 
 
@@ -120,7 +120,7 @@ def _quantized(trial: Trial, operands: str, m: int, n: int, k: int) -> Case:
         return quantized_linear(x, weight, scales, input_scales=input_scales)
 
     a, b = wide(arrays[0][_some_rows(m)]), wide(codes).T * _SCALE
-    return _case(trial, call, a @ b, _long_product_bound(a, b), *arrays)
+    return _case(trial, call, a @ b, _long_gemm_bound(a, b), *arrays)
 
 
 def attention(trial: Trial) -> Iterator[Case]:
