@@ -43,9 +43,11 @@ class Answer:
     expected: dict[str, Array]
     accept: list[dict[str, Array]]
     atol: dict[str, Array]
+    ulp: float | None
 
     def case(self, inputs: Mapping[str, Any], run: Callable[[], Any], label: str) -> Case:
-        return Case(inputs, self.expected, run=run, label=label, atol=self.atol, accept=self.accept)
+        bounds: dict[str, Any] = {"ulp": self.ulp, "atol": self.atol, "accept": self.accept}
+        return Case(inputs, self.expected, run=run, label=label, **bounds)
 
 
 class Reference:
@@ -111,10 +113,14 @@ class Reference:
 
         expected = rounded(exact)
         atol = {k: flush_slack(v, question.outputs[k][1]) for k, v in expected.items()}
-        if self._block.ulp is None:
+        ulp = self._block.ulp
+        # No count of ULPs bounds a sum that cancels, so only an exact test does without these.
+        if ulp is None or (ulp and self.mixes):
             atol = {k: atol[k] + v for k, v in self._error_bounds(question, exact).items()}
         atol = {name: each + self._block.atol for name, each in atol.items()}
-        return Answer(expected, list(map(rounded, others)), atol)
+        if ulp is None and self.mixes and any(each.itemsize == 2 for each in expected.values()):
+            ulp = 2  # A fused kernel may round an intermediate, as separate operators would.
+        return Answer(expected, list(map(rounded, others)), atol, ulp)
 
     def _as_a_driver_may_read(self, arrays: Mapping[str, Array]) -> list[dict[str, Array]]:
         floats = {k: _wide(v) for k, v in arrays.items() if is_float(v.dtype)}
