@@ -152,17 +152,17 @@ def test_variant_files_and_their_lookup(tmp_path, monkeypatch, capsys):
 
 def test_a_reference_and_cases(tmp_path):
     text = read_page("testing.md")
-    (axpy,), (reference, cases) = blocks(text, "yaml"), blocks(text, "python")
+    (sums, rows), (*references, cases) = blocks(text, "yaml"), blocks(text, "python")
+    written = sums.replace("row_sum:", "written:", 1)
+    written = written.replace('reference: "reference.py:row_sum"', 'cases: "cases.py:row_sums"')
     files = {
-        "variants/axpy.yaml": axpy,
-        "variants/sums.yaml": "sums: {template: sums.glsl, test: {cases: cases.py:row_sums}}",
-        "shader_templates/axpy.glsl": AXPY,
-        "shader_templates/sums.glsl": ROW_SUMS,
-        "reference.py": reference,
+        "variants/all.yaml": sums + written + rows,
+        "shader_templates/row_sum.glsl": ROW_SUMS,
+        "reference.py": "".join(references),
         "cases.py": cases,
     }
     done = python(write_project(tmp_path, files), "shaderloom", "test", ".")
-    assert re.search(r"\b(5 passed|3 passed, 2 skipped)", done.stdout), done.stdout + done.stderr
+    assert re.search(r"\b(12 passed|8 passed, 4 skipped)", done.stdout), done.stdout + done.stderr
 
 
 def test_an_executorch_kernel_runs(tmp_path, monkeypatch, capsys):
