@@ -168,6 +168,8 @@ VARIANTS = """
         way:
           right: {}
           square: {index: i * k + column, launch: {when: n == k and m % 16 == 0}}
+          narrow: {launch: {when: n % k == 0 and k == 12 and m == 2}}
+          large: {launch: {when: out.size >= 20000}}
           mixed_up: {index: i * k + column}
           tail: {end: "(k > 32 ? k - k % 4 : k)"}
           grid: {launch: {threads: [m, n]}}
@@ -258,6 +260,7 @@ def variants(run, prefix):
     [
         *("bias_gelu", "gelu_aligned", "gelu_scale", "gelu_round", "gelu_stated", "gelu_shaped"),
         *("rows_sum", "rows_two", "rows_written", "matmul_right", "matmul_square"),
+        *("matmul_narrow", "matmul_large"),
         *("update_right", "update_view", "update_given_integer"),
     ],
 )
@@ -323,7 +326,7 @@ def test_a_variant_for_other_devices_is_skipped(run):
 
 def calls_of(run, name):
     launcher = launcher_of(build_project(run.root).registry.lookup(f"{name}_logical_float32"))
-    finder = CallFinder([launcher], capabilities())
+    finder = CallFinder([launcher], capabilities(maxComputeWorkGroupCount=(65535,) * 3))
     return finder.calls(Call(finder.first_sizes(), {}))
 
 

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,13 +15,14 @@ from shaderloom.core.expressions import Expression, compiled, names_in, spelled
 from shaderloom.core.specs import Shape, TensorSpec, ceil_div, dense_spec
 from shaderloom.registry.launch import LEADING
 from shaderloom.registry.launcher import Launcher
-from shaderloom.registry.scope import WORKGROUP, Scope
+from shaderloom.registry.scope import WORKGROUP, ExpressionError, Scope
 from shaderloom.testing.views import VIEWS, as_view
 
 LAST = "the last dimension"
 """Stands for a named size where the first input takes any shape."""
 MAX_ELEMENTS = 1 << 18
 MAX_TILE = 1 << 12
+_TOTAL_ELEMENTS = 1 << 23
 _LEADING_SHAPES: tuple[Shape, ...] = ((), (1,), (2,), (2, 3), (3, 1, 2), (4, 2), (2, 3, 2, 2))
 _FIRST_SIZES = (7, 5, 6, 9, 10, 11, 13, 14, 15, 17)
 _NO_VALUE = (Error, ArithmeticError, TypeError, LookupError)
@@ -95,7 +98,7 @@ class CallFinder:
     def __init__(self, launchers: Sequence[Launcher], device: Capabilities) -> None:
         self._launchers, self._launcher, self._device = launchers, launchers[0], device
         clauses = [_clauses(each.block.when) for each in launchers]
-        self._clauses = [list(map(compiled, each)) for each in clauses]
+        self._clauses = [[(compiled(one), _weight(one)) for one in each] for each in clauses]
         self._terms = [
             [compiled(part) for part in _parts(each, each.block.when)] for each in launchers
         ]
@@ -112,15 +115,17 @@ class CallFinder:
 
     def calls(self, start: Call) -> list[Call]:
         """Vary each free size on its own. Then leave out optional inputs, and give views."""
-        found: list[Call | None] = []
+        found: list[Call] = []
         for form in self._forms(start):
             if not (base := self._nearest(form)):
                 continue
             varied = [] if found else [*self._varied(base)]
             varied.append(self._repaired(self._several_groups(base), base.free))
             limit = max(MAX_ELEMENTS, 4 * self.elements(base))
-            found += [base, *(each for each in varied if each and self.elements(each) <= limit)]
-        distinct = {repr(each): each for each in found if each}
+            kept = [each for each in varied if each and self._fits(each, limit)]
+            # A variant that serves only large operands gets fewer cases.
+            found += [base, *kept[:: sum(map(self.elements, kept)) // _TOTAL_ELEMENTS + 1]]
+        distinct = {repr(each): each for each in found}
         return list(distinct.values())
 
     def first_served(self, start: Call) -> Call | None:
@@ -135,13 +140,6 @@ class CallFinder:
 
     def grown(self, call: Call, elements: int) -> Call:
         """Double the free sizes in turn, up to `elements` in the largest operand."""
-        limits = self._device.limits["maxComputeWorkGroupCount"]
-
-        def fits(each: Call) -> bool:
-            grids = (scope_of(one, self._device, each).groups() for one in self._launchers)
-            within = all(n <= most for grid in grids for n, most in zip(grid, limits, strict=True))
-            return within and self.elements(each) <= elements
-
         growing = call.free
         while growing:
             name, *growing = growing
@@ -151,7 +149,11 @@ class CallFinder:
                 larger = call.resized({name: (target,) if name == LEADING else target})
                 found = self._repaired(larger, [each for each in call.free if each != name])
                 found = found or self._repaired(larger, call.free)
-                if found and self._volume(found) > self._volume(call) and fits(found):
+                if (
+                    found
+                    and self._volume(found) > self._volume(call)
+                    and self._fits(found, elements)
+                ):
                     call, growing = found, [*growing, name]
                     break
         return call
@@ -161,6 +163,16 @@ class CallFinder:
 
     def elements(self, call: Call) -> int:
         return max(spec.size for spec in self._specs(call))
+
+    def _fits(self, call: Call, elements: int) -> bool:
+        """Whether a call that nobody asked for stays within a budget and the device's grid."""
+        limits = self._device.limits["maxComputeWorkGroupCount"]
+        # A grid that has no value is reported by the launch, which names the sizes.
+        with suppress(ExpressionError):
+            for launcher in self._launchers:
+                if any(map(operator.gt, scope_of(launcher, self._device, call).groups(), limits)):
+                    return False
+        return self.elements(call) <= elements
 
     def _volume(self, call: Call) -> int:
         return sum(spec.size for spec in self._specs(call))
@@ -280,7 +292,7 @@ class CallFinder:
         for launcher, clauses in zip(self._launchers, self._clauses, strict=True):
             try:
                 scope = scope_of(launcher, self._device, call)
-                failed = sum(not _holds(clause, scope) for clause in clauses)
+                failed = sum(weight for clause, weight in clauses if not _holds(clause, scope))
                 for name, rule in launcher.operands.items():
                     if name in scope.specs or not (rule.optional or rule.shape is None):
                         spec = scope.specs.get(name)
@@ -291,6 +303,12 @@ class CallFinder:
             except _NO_VALUE:
                 return math.inf
         return count
+
+
+def _weight(clause: Expression) -> int:
+    """`k == 64` leaves no choice, so it is met even at the cost of `n % k == 0`."""
+    is_equation = isinstance(clause, list) and clause[0] == "=="
+    return 8 if is_equation and any(isinstance(side, str) for side in clause[1:]) else 1
 
 
 def _holds(clause: Any, scope: Scope) -> bool:
@@ -337,7 +355,8 @@ def _near(call: Call, name: str, numbers: Sequence[int]) -> list[Any]:
     for number in {*numbers, *others}:
         found |= {number - 1, number, number + 1, 2 * number}
         found |= {number * (ceil_div(size, number) + k) for k in (-1, 0, 1)}
-        found |= {ceil_div(number, other) + 1 for other in others}
+        # For a bound on a product of sizes.
+        found |= {size * number // other + 1 for other in numbers if other < number}
     sizes = sorted(each for each in found if 0 < each <= 1 << 24)
     return [*_LEADING_SHAPES, *((each,) for each in sizes)] if name == LEADING else sizes
 
