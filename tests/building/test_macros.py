@@ -74,6 +74,7 @@ def test_constants_have_their_types_and_defaults(build, device, compiler):
         ("sl.constant('c', 'WIDTH')", "'WIDTH', so it needs a type"),
         ("sl.constant('c', none)", "not a bool, a number or a dtype"),
         ("sl.constant('c', 'missing', 'uint')", "'missing' : undeclared"),
+        ("sl.output('y', 'float33')", "dtype of 'y' is 'float33', not one of"),
         ("sl.workgroup('size', 0)", "default of 'size' is '0', not a positive integer"),
         ("sl.workgroup('size', 8, 'w')", "axis of 'size' is 'w'"),
         ("sl.shape('x', rank=0)", "rank of 'x' is '0', not a positive integer"),

@@ -12,6 +12,7 @@ from shaderloom.core.dtypes import DType, as_dtype, float32
 from shaderloom.core.errors import ArgumentError, UnsupportedError, did_you_mean
 from shaderloom.core.expressions import spelled
 from shaderloom.core.specs import Shape, TensorSpec, ceil_div, dense_spec, texture_extent
+from shaderloom.registry.bindings import declared_dtype, scalar_members, storage_of
 from shaderloom.registry.interface import Binding, Member
 from shaderloom.registry.kernel import Kernel
 from shaderloom.registry.launcher import Launcher
@@ -30,7 +31,7 @@ _IMAGE_SIZE_QUERIES = {103, 104}
 
 
 def logical_dtype(trial: Trial, binding: Binding) -> DType:
-    physical = operands.declared_dtype(trial.kernel, binding)
+    physical = declared_dtype(trial.kernel, binding)
     return trial.dtype if physical is trial.physical else physical
 
 
@@ -62,7 +63,7 @@ def measures(kernel: Kernel, binding: Binding) -> bool:
     """Whether the shader may take its bounds from the size of this binding."""
     if not binding.dimensions:
         return binding.measured
-    if not any(map(operands.is_count, operands.scalar_members(kernel))):
+    if not any(map(operands.is_count, scalar_members(kernel))):
         return True
     # The macros ask for the extent too, but only to find a texel.
     return not operands.uses_macros(kernel) and queries_image_size(kernel)
@@ -109,7 +110,7 @@ def launch(
 
     first = next(iter(written))
     spec = arguments[first.name].spec
-    counts = list(filter(operands.is_count, operands.scalar_members(kernel)))
+    counts = list(filter(operands.is_count, scalar_members(kernel)))
     for member in counts:
         if len(counts) == 1 or operands.is_plain_count(kernel, member):
             arguments.setdefault(member.name, count_value(member, spec.size))
@@ -169,11 +170,11 @@ def launch_case(trial: Trial, launcher: Launcher, given: Mapping[str, Any]) -> d
 
 
 def _spec(trial: Trial, binding: Binding, shape: Shape, dtype: Any) -> TensorSpec:
-    storage, logical = operands.storage_of(binding), as_dtype(dtype)
+    storage, logical = storage_of(binding), as_dtype(dtype)
     spec = dense_spec(shape, logical, storage, trial.device.capabilities)
     if spec.storage != storage:
         raise UnsupportedError(f"The shape {shape} is beyond this device's texture limits.")
-    physical = operands.declared_dtype(trial.kernel, binding)
+    physical = declared_dtype(trial.kernel, binding)
     return spec._replace(physical=physical) if logical in physical.holds else spec
 
 
@@ -183,7 +184,7 @@ def _cover(trial: Trial, binding: Binding, spec: TensorSpec, tile: int | None) -
     x, y, z = kernel.needs.workgroup_size
     tile = tile or x * (4 if binding.dimensions else 1)
     if binding.dimensions and not operands.uses_macros(kernel):
-        has_count = any(map(operands.is_count, operands.scalar_members(kernel)))
+        has_count = any(map(operands.is_count, scalar_members(kernel)))
         extent = texture_extent(spec.shape, spec.physical, spec.storage, trial.device.capabilities)
         if extent and (y * z > 1 or not has_count):
             width, height, depth = extent

@@ -14,9 +14,8 @@ import pytest
 from shaderloom.core.errors import DeviceLostError, Error
 from shaderloom.registry.kernel import Kernel
 from shaderloom.testing.block import Block, read_block
-from shaderloom.testing.plugin import session_of
 from shaderloom.testing.runner import Failure, Runner, declined, lacking
-from shaderloom.testing.session import Subject
+from shaderloom.testing.session import Session, Subject
 from shaderloom.testing.trial import Trial
 from shaderloom.testing.validation import take_messages
 from shaderloom.variants import Variant
@@ -28,12 +27,12 @@ _HERE = Path(__file__).parent
 
 
 class VariantFile(pytest.File):
-    def __init__(self, *, subject: Subject, **kwargs: Any) -> None:
+    def __init__(self, *, shared: Session, subject: Subject, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.subject = subject
+        self.shared, self.subject = shared, subject
 
     def collect(self) -> Iterator[VariantTest]:
-        subject, session = self.subject, session_of(self.config)
+        subject, session = self.subject, self.shared
         if subject.is_broken:
             return
         try:
@@ -54,6 +53,7 @@ class VariantFile(pytest.File):
             yield VariantTest.from_parent(
                 self,
                 name=variant.name,
+                shared=session,
                 subject=subject,
                 variant=variant,
                 block=blocks.get(id(variant.test)),
@@ -62,10 +62,16 @@ class VariantFile(pytest.File):
 
 class VariantTest(pytest.Item):
     def __init__(
-        self, *, subject: Subject, variant: Variant, block: Block | None, **kwargs: Any
+        self,
+        *,
+        shared: Session,
+        subject: Subject,
+        variant: Variant,
+        block: Block | None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.subject, self.variant, self.block = subject, variant, block
+        self.shared, self.subject, self.variant, self.block = shared, subject, variant, block
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, self.variant.line - 1, self.name
@@ -76,7 +82,7 @@ class VariantTest(pytest.Item):
         return super().repr_failure(excinfo, style)
 
     def runtest(self) -> None:
-        session = session_of(self.config)
+        session = self.shared
         kernel = self._kernel()
         if self.block is None:
             reason = f"{self.variant.family} has no `test` block"
@@ -122,7 +128,7 @@ class VariantTest(pytest.Item):
         return subject.kernel(self.variant)
 
     def _device(self) -> Device:
-        session = session_of(self.config)
+        session = self.shared
         if session.lacks_device:
             self._skip("no device opens; the first variant's test says why", "not run")
         try:
@@ -132,12 +138,12 @@ class VariantTest(pytest.Item):
             raise Failure(str(error)) from None
 
     def _skip(self, reason: str, outcome: str = "skipped") -> NoReturn:
-        session_of(self.config).record(self.variant, outcome, reason)
+        self.shared.record(self.variant, outcome, reason)
         # The flag makes pytest's summary name the variant file, and not this one.
         raise pytest.skip.Exception(reason, _use_item_location=True)
 
     def _account(self, device: Device, place: str, problems: list[str]) -> str:
-        seed = session_of(self.config).seed
+        seed = self.shared.seed
         command = ["shaderloom", "test"]
         if not self.subject.is_standard:
             command.append(str(self.subject.root))

@@ -2,16 +2,12 @@
 
 import re
 
-from shaderloom.core.dtypes import DTYPES, DType, find_dtype
+from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import ArgumentError, did_you_mean
-from shaderloom.registry.bindings import FAULT_BINDING, FIRST_GROUP
+from shaderloom.registry.bindings import FAULT_BINDING
 from shaderloom.registry.interface import Binding, Member
 from shaderloom.registry.kernel import Kernel
 
-_PLAIN_DTYPES = (
-    *("float32", "int32", "uint32", "float16", "int64"),
-    *("int16", "uint16", "int8", "uint8"),
-)
 _OUTPUT_WORDS = {"out", "output", "dst", "dest", "result", "res"}
 _COUNT_WORDS = {
     *("n", "ne", "num", "numel", "nelem", "nelements", "elems", "elements", "count", "total"),
@@ -54,13 +50,6 @@ def output_binding(kernel: Kernel, name: str) -> Binding:
     return binding
 
 
-def scalar_members(kernel: Kernel) -> list[Member]:
-    """The push constants, and the members of uniform blocks."""
-    interface = kernel.interface
-    members = [*interface.push_constants, *(m for b in interface.bindings for m in b.members)]
-    return [member for member in members if member.name != FIRST_GROUP]
-
-
 def is_count(member: Member) -> bool:
     return "int" in member.scalar and bool(_words(member.name.rpartition(".")[2]) & _COUNT_WORDS)
 
@@ -76,33 +65,6 @@ def uses_macros(kernel: Kernel) -> bool:
     return "shaderSignedZeroInfNanPreserveFloat32" in kernel.needs.features or any(
         constant.name == "logical_dtype" for constant in kernel.interface.constants
     )
-
-
-def storage_of(binding: Binding) -> str:
-    return {0: "buffer", 2: "texture2d"}.get(binding.dimensions, "texture")
-
-
-def declared_dtype(kernel: Kernel, binding: Binding) -> DType:
-    """The physical dtype of a binding. Where GLSL is ambiguous, the variant's axes decide."""
-    own = (kernel.axes.get(f"{binding.name}_dtype"), kernel.axes.get("dtype"))
-    values = (*own, *kernel.axes.values(), *kernel.parameters.values())
-    named = [dtype for value in values if isinstance(value, str) and (dtype := find_dtype(value))]
-    for dtype in (*named, *map(DTYPES.__getitem__, _PLAIN_DTYPES)):
-        if _fits(dtype, binding):
-            return dtype
-    declared = binding.image_format or " and ".join(binding.scalars)
-    raise ArgumentError(f"No dtype fits '{binding.name}', which the shader declares as {declared}.")
-
-
-def _fits(dtype: DType, binding: Binding) -> bool:
-    if binding.image_format:
-        return dtype.image_format == binding.image_format
-    if binding.dimensions:
-        suffix = re.sub(r"rgba\d+", "", dtype.image_format)
-        return {"f": "float32", "i": "int32", "ui": "uint32"}[suffix] in binding.scalars
-    # The macros reach bytes through the words that hold them.
-    packed = binding.scalars == ("uint32",) and dtype.itemsize == 1
-    return dtype.scalar in binding.scalars or packed
 
 
 def lanes(binding: Binding, physical: DType) -> int:

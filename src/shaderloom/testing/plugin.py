@@ -64,8 +64,9 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
         if folder.name == "variants" and _is_project(folder):
             from shaderloom.testing.nodes import VariantFile
 
-            subject = session_of(parent.config).subject(folder.parent)
-            return VariantFile.from_parent(parent, path=file_path, subject=subject)
+            shared = session_of(parent.config)
+            subject = shared.subject(folder.parent)
+            return VariantFile.from_parent(parent, path=file_path, shared=shared, subject=subject)
     return None
 
 

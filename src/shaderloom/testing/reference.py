@@ -11,6 +11,7 @@ import numpy as np
 from shaderloom.core.dtypes import float16
 from shaderloom.core.errors import did_you_mean
 from shaderloom.core.specs import Shape, ceil_div
+from shaderloom.registry.bindings import declared_dtype, scalar_members
 from shaderloom.registry.interface import Binding, Member
 from shaderloom.testing import operands
 from shaderloom.testing.answers import flush_slack, saturated
@@ -39,7 +40,7 @@ class ReferenceCases:
         self._function = block.function
         self._bindings = operands.tensor_bindings(trial.kernel)
         self._output = operands.output_binding(trial.kernel, self._bindings[-1].name)
-        self._members = operands.scalar_members(trial.kernel)
+        self._members = scalar_members(trial.kernel)
         self._dtypes = {b.name: logical_dtype(trial, b) for b in self._bindings}
         self._counts = self._find_counts()
         self._parameters = self._match_parameters()
@@ -151,7 +152,7 @@ class ReferenceCases:
         """Find the tile and what a count counts, and return the shapes to try."""
         kernel, output = self._kernel, self._output
         width = kernel.needs.workgroup_size[0]
-        lanes = operands.lanes(output, operands.declared_dtype(kernel, output))
+        lanes = operands.lanes(output, declared_dtype(kernel, output))
         room = min(_MAX_PER_INVOCATION * width, self.longest_row())
         if self._counts and lanes > 1 and 2 * lanes < self._probe(room, 3)[0] <= 3 * lanes:
             self._elements_per_count = lanes

@@ -12,10 +12,11 @@ import numpy as np
 
 from shaderloom.core.dtypes import DType, as_dtype, find_dtype
 from shaderloom.core.specs import STORAGES, TensorSpec, dense_spec
+from shaderloom.registry.bindings import declared_dtype, storage_of
 from shaderloom.registry.kernel import Kernel
 from shaderloom.testing.compare import Array, as_array
 from shaderloom.testing.guards import Guards
-from shaderloom.testing.operands import declared_dtype, storage_of, tensor_bindings
+from shaderloom.testing.operands import tensor_bindings
 from shaderloom.testing.values import edge_sizes, random_values
 
 if TYPE_CHECKING:

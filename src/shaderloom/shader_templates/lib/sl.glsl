@@ -17,11 +17,11 @@
 
 {# The GLSL type in which elements of `dtype` are computed, and its four-component vector. #}
 {% macro scalar(dtype) -%}
-{{ "float" if dtype.kind == "float" else {"int64": "int64_t", "uint32": "uint"}.get(dtype, "int") }}
+{{ "float" if dtypes[dtype].kind == "float" else {"int64": "int64_t", "uint32": "uint"}.get(dtype, "int") }}
 {%- endmacro %}
 
 {% macro vector(dtype) -%}
-{{ "vec4" if dtype.kind == "float"
+{{ "vec4" if dtypes[dtype].kind == "float"
    else {"int64": "i64vec4", "uint32": "uvec4"}.get(dtype, "ivec4") }}
 {%- endmacro %}
 
@@ -57,7 +57,8 @@ const uint SL_INT16 = {{ dtypes.int16.code }};
 
 {# Declares NAME_load(element) and NAME_load4(vec4_index), which widen. #}
 {% macro input(name, dtype, storage="buffer") %}
-{% do check_storage(name, storage) %}
+{% do check_operand(name, dtype, storage) %}
+{% set dtype = dtypes[dtype] %}
 {% if storage == "buffer" %}
 {{ buffer.declare(name, dtype, "readonly") }}
 {{ buffer.loads(name, dtype, scalar(dtype), vector(dtype)) }}
@@ -71,7 +72,8 @@ const uint SL_INT16 = {{ dtypes.int16.code }};
   NAME_store(element, value); a texture cannot, since stores to parts of a texel race.
 #}
 {% macro output(name, dtype, storage="buffer") %}
-{% do check_storage(name, storage) %}
+{% do check_operand(name, dtype, storage) %}
+{% set dtype = dtypes[dtype] %}
 {% if storage == "buffer" %}
 {{ buffer.declare(name, dtype, "" if dtype.itemsize == 1 else "writeonly") }}
 {{ buffer.stores(name, dtype, scalar(dtype), vector(dtype)) }}
@@ -194,7 +196,10 @@ shared {{ type }} {{ name }}_shared[gl_WorkGroupSize.x * gl_WorkGroupSize.y * gl
 {% endif %}
 {% endmacro %}
 
-{% macro check_storage(name, storage) %}
+{% macro check_operand(name, dtype, storage) %}
+{% if dtype not in dtypes %}
+{{ fail("The dtype of '%s' is '%s', not one of %s." % (name, dtype, dtypes | join(", "))) }}
+{% endif %}
 {% if storage not in ("buffer", "texture", "texture2d") %}
 {{ fail("The storage of '%s' is '%s', not buffer, texture or texture2d." % (name, storage)) }}
 {% endif %}

@@ -9,7 +9,7 @@ layout(push_constant) uniform Arguments {
 };
 {{ sl.input("x", dtype) }}
 {{ sl.output("sums", dtype) }}
-{{ sl.output("positives", dtypes.int32) }}
+{{ sl.output("positives", "int32") }}
 {{ sl.indexer("x", 3) }}
 {{ sl.reduction("group_sum", "vec2", "a + b") }}
 
