@@ -7,7 +7,7 @@ from typing import Any
 
 from shaderloom.core.errors import ArgumentError, LibraryError, did_you_mean
 from shaderloom.ops.catalog import library_rows
-from shaderloom.ops.families.rows import ROW_FAMILIES
+from shaderloom.ops.families.rows import ROW_FAMILIES, rows_of
 from shaderloom.ops.kernels import FamilyOperator
 from shaderloom.registry import Registry
 from shaderloom.registry.manifest import MANIFEST_NAME
@@ -52,6 +52,12 @@ class Library:
         return f"<Library of {', '.join(dir(self)) or 'no operators'}>"
 
     def _explain_unknown(self, name: str) -> str:
+        if any(name in rows_of(self.registry, family) for family in ROW_FAMILIES):
+            return (
+                f"'{name}' is internal, or the name of a standard row. To call yours, rename it. "
+                "To override the standard one, open a device with "
+                "registry=sl.Registry.standard() | library.registry."
+            )
         if name in self.registry.families:
             return f"{name} has no `launch` block, so it is no operator. Add one, and build again."
         return (

@@ -76,6 +76,12 @@ def test_only_the_modules_of_the_families_in_use_are_saved(graph, tmp_path):
     assert (tmp_path / "linear").stat().st_size < 1_000_000
 
 
+def test_a_file_has_the_kernels_for_sizes_beyond_its_example(graph, device, tmp_path, monkeypatch):
+    graph.compile(graph.input("x", graph.symbol("n")).cumsum(0)).save(tmp_path / "scan")
+    monkeypatch.delattr(sl.Registry, "standard")
+    assert sl.Program.load(tmp_path / "scan", device)(np.ones(5000, np.float32))[-1] == 5000
+
+
 def test_the_weights_are_safetensors(saved):
     safetensors = pytest.importorskip("safetensors")
     with safetensors.safe_open(saved, "np") as file:

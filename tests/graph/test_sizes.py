@@ -72,6 +72,26 @@ def test_shapes_and_values_are_those_of_eager_calls(device, model, most):
         assert_allclose(program(host), eager, rtol=1e-5, atol=1e-6, strict=True)
 
 
+@pytest.mark.parametrize("example", [1, 2, 9])
+def test_either_of_two_sizes_may_be_the_one_that_broadcasts(graph, example):
+    x = graph.input("x", graph.symbol("n", 1, 16, example))
+    program = graph.compile((x[:1] + x[1:], x[::8] + x[:2]))
+    for host in (np.arange(n, dtype=np.float32) for n in (1, 2, 5, 16)):
+        assert_array_equal(program(host)[0], host[:1] + host[1:], strict=True)
+        assert_array_equal(program(host)[1], host[::8] + host[:2], strict=True)
+
+
+def test_a_size_for_which_memory_ran_out_harms_no_other(graph, device, monkeypatch):
+    def exhausted(_):
+        raise sl.OutOfMemoryError("no room")
+
+    program = graph.compile(graph.input("x", graph.symbol("n")) + 1)
+    monkeypatch.setattr(device, "device_memory", exhausted)
+    with pytest.raises(sl.OutOfMemoryError):
+        program(np.zeros(100_000, np.float32))
+    assert program(np.zeros(3, np.float32)).tolist() == [1] * 3
+
+
 def test_the_last_rows_of_an_unbounded_size(graph):
     x = graph.input("x", graph.symbol("n"))
     mean, total = graph.compile((x / x[-100:].shape[0], x[-100:].sum()))(np.ones(500, np.float32))

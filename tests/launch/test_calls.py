@@ -45,6 +45,24 @@ def test_a_shader_with_strides_reads_a_view_with_no_copy(lib, device, whole):
     assert [kernel.name for kernel in seen] == ["row_stats_float32_logical_float32"]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_each_output_rounds_as_its_own_dtype(lib, any_device, dtype):
+    """bfloat16 has no module of its own here, and runs on the float32 one."""
+    x = any_device.tensor([3.0, 100.0], dtype=dtype)
+    out, wide = lib.scaled(x)
+    assert_same(wide, np.float32([3075, 102500]))
+    assert_same((out * 1).to("float32"), (x * 1025).to("float32").numpy())
+    assert_same(lib.bias_relu(x, x, alpha=1025.0), (x * 2050).numpy())
+
+
+def test_an_open_output_dtype_is_the_inputs_or_must_be_given(lib, device):
+    x = device.tensor([1.5, 300.0])
+    assert_same(lib.converted(x), np.float32([1.5, 300]))
+    assert_same(lib.converted(x, out_dtype="float16"), np.float16([1.5, 300]))
+    with pytest.raises(sl.ArgumentError, match="Give out_dtype=, which is one of"):
+        lib.converted(x.to("int32"))
+
+
 def test_optional_inputs_and_defaults(lib, device):
     x = device.tensor([-1.0, 2.0])
     assert lib.bias_relu(x).tolist() == lib.bias_relu(x=x, bias=None).tolist() == [0, 2]
@@ -116,6 +134,9 @@ def test_when_and_priority_choose_the_variant(lib, device):
         (lambda lib, t: lib.matmul(t(2, 2), 1.0), "'b' .* takes a tensor"),
         (lambda lib, t: lib.matmul(t(2, 2), t(2, 2, dtype="int32")), "b: int32.*b: float32"),
         (lambda lib, t: lib.accumulate(t(1).expand(3), t(3), alpha=1), "expanded"),
+        (lambda lib, t: lib.bias_relu(t(2), alpha=t(2)), "'alpha' .* a number, not a tensor"),
+        (lambda lib, t: lib.iota(5.5, device=t(1).device), "'n' .* an integer, not 5.5"),
+        (lambda lib, t: sl.operator(lambda x: x if x.sum() else -x)(t(2)), "has no values"),
         (lambda lib, t: lib["undeclared"], "has no `launch` block"),
         (lambda lib, t: lib["matmull"], "Did you mean 'matmul'"),
     ],

@@ -91,6 +91,35 @@ def test_a_write_through_a_view_is_seen_as_in_eager(lib, device, storage, whole,
         assert_array_equal(got, eager.numpy(), strict=True)
 
 
+@pytest.mark.parametrize("example", [1, 4])
+def test_a_write_that_is_seen_only_at_some_sizes_is_refused(lib, device, example):
+    def recorded():
+        graph = sl.Graph(device)
+        base = graph.input("x", (graph.symbol("n", 1, 4, example), 4)) + 0
+        return graph, base, base[:, :2].contiguous()
+
+    graph, base, part = recorded()
+    lib.accumulate(part, part, alpha=1.0)
+    program = graph.compile(part)
+    assert [program(np.ones((n, 4), np.float32)).sum() for n in (1, 3)] == [4, 12]
+    with pytest.raises(sl.UnsupportedError, match="contiguous gives a view at some sizes"):
+        graph.compile(base)
+
+    graph, base, part = recorded()
+    lib.accumulate(base, base, alpha=1.0)
+    with pytest.raises(sl.UnsupportedError, match="Clone the one that is written"):
+        graph.compile(part)
+
+
+def test_a_write_through_a_transpose_that_is_empty_at_the_example(lib, device, whole):
+    graph = sl.Graph(device)
+    n = graph.symbol("n", 0, 4, example=0)
+    x = graph.input("x", (n, n))
+    base, host = x + 0, whole(3, 3)
+    lib.accumulate(base.T, x, alpha=1.0)
+    assert_array_equal(graph.compile(base)(host), host + host.T)
+
+
 def test_a_dispatch_that_writes_a_view_is_kept(lib, device):
     graph = sl.Graph(device)
     out = graph.empty((2, 4), "int32")

@@ -44,6 +44,13 @@ void main() {
     }
 }
 """
+PLAIN = """\
+#version 450
+layout(push_constant) uniform Arguments { uint count; };
+layout(binding = 0) readonly buffer X { float x[]; };
+layout(binding = 1) writeonly buffer Out { float out_[]; };
+void main() { if (gl_WorkGroupID.x < count) out_[gl_WorkGroupID.x] = x[gl_WorkGroupID.x]; }
+"""
 OVERRIDE = """\
 normalize:
   template: row_norm.glsl
@@ -120,6 +127,27 @@ def test_an_override_with_another_grid_needs_a_block_and_then_works(tmp_path, wh
         got = sl.ops.rms_norm(device.tensor(x), (9,), device.tensor(weight), 1e-5).numpy()
     assert [kernel.needs.workgroup_size for kernel in seen] == [(1, 1, 1)]
     assert_allclose(got, x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5) * weight, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("family", "message"),
+    [
+        ("unary: {extends: standard, axes: {op: {cube: {float: x}}}}", "use a row named cube"),
+        (
+            "normalize:\n  template: row_norm.glsl\n  axes: {dtype: float32}\n" + ROW_LAUNCH,
+            "axis op",
+        ),
+        (
+            "unary:\n  template: plain.glsl\n  axes: {op: relu}\n"
+            "  launch: {inputs: {x: }, outputs: {out: }, arguments: {sizes: }, groups: count}",
+            "callers give a view for x",
+        ),
+    ],
+)
+def test_an_override_that_callers_could_not_use_is_refused(tmp_path, family, message):
+    files = {"shader_templates/row_norm.glsl": ROW_NORM, "shader_templates/plain.glsl": PLAIN}
+    with pytest.raises(sl.LibraryError, match=message):
+        combined(tmp_path, files | {"variants/k.yaml": family})
 
 
 @pytest.mark.parametrize(("priority", "path"), [(2, "few_rows"), (-2, "tiled")])

@@ -125,7 +125,7 @@ LONG_ROWS = {
 
 @pytest.mark.parametrize("name", LONG_ROWS)
 def test_rows_too_long_for_a_workgroup_are_normalized_in_steps(name, monkeypatch):
-    monkeypatch.setattr(normalization, "_LONGEST_ROW", 8)
+    monkeypatch.setattr(normalization, "_MAX_ROW_SIZE", 8)
     torch.manual_seed(0)
     args = torch.randn(3, 4, 9), torch.randn(4, 9)
     ours, theirs = (lambda *args, m=m: LONG_ROWS[name](m, *args) for m in (ops, F))

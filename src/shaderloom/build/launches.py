@@ -4,11 +4,11 @@ import graphlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from shaderloom.core.capabilities import Capabilities, CooperativeMatrix
+from shaderloom.core.capabilities import KINDS, Capabilities, CooperativeMatrix
 from shaderloom.core.dtypes import DTYPES, bfloat16, float16, float32
 from shaderloom.core.errors import Error, did_you_mean
-from shaderloom.core.expressions import names_in
-from shaderloom.core.specs import dense_spec
+from shaderloom.core.expressions import Expression, names_in
+from shaderloom.core.specs import STORAGES, dense_spec
 from shaderloom.registry.kernel import Kernel
 from shaderloom.registry.launch import LEADING
 from shaderloom.registry.launcher import Launcher, LaunchError
@@ -21,6 +21,7 @@ from shaderloom.registry.scope import (
     Scope,
 )
 
+_TEXTS = {"kind": KINDS, "storage": STORAGES, "dtype": tuple(DTYPES)}
 _SAMPLE_SIZES = (8, 24)
 _SAMPLE_DEVICE = Capabilities(
     "a sample device",
@@ -51,6 +52,7 @@ def check_launch(kernel: Kernel) -> set[str]:
             problem = f"'{name}' is an argument, and also a value, an operand or an axis."
             raise LaunchError(("arguments", name), problem)
     read = _check_names(launcher)
+    _check_use(launcher, read)
     for name in launcher.operands.keys() & block.inputs.keys() & block.outputs.keys():
         if block.outputs[name].shape not in (None, block.inputs[name].shape):
             raise LaunchError(
@@ -96,6 +98,43 @@ def _check_names(launcher: Launcher) -> set[str]:
         path = " needs ".join(keys[-1] for keys in reversed(cycle))
         raise LaunchError(cycle[0], f"this depends on itself: {path}.") from None
     return {name for _, expression in block.expressions() for name in names_in(expression)}
+
+
+def _check_use(launcher: Launcher, read: set[str]) -> None:
+    """Refuse what would be evaluated without an error, and launch the shader wrongly."""
+    block, declared = launcher.block, {*launcher.members, *launcher.constants}
+    for name, rule in launcher.operands.items():
+        if name in block.outputs and (rule.optional or block.outputs[name].optional):
+            raise LaunchError(
+                launcher.keys_of(name), f"'{name}' is written, so it cannot be optional."
+            )
+        has_offset = f"{name}.offset" in read or f"{name}_offset" in declared
+        if rule.view and name in block.inputs and not has_offset:
+            raise LaunchError(
+                launcher.keys_of(name),
+                f"'{name}' takes a view, and nothing passes its offset. Declare {name}_offset and "
+                f"{name}_strides, or read {name}.offset and {name}.strides under `values`.",
+            )
+    for name in block.arguments.keys() - read - declared:
+        if hint := did_you_mean(name, set(launcher.required) & declared):
+            raise LaunchError(("arguments", name), f"the shader has no '{name}'.{hint}")
+    for keys, expression in block.expressions():
+        for name, text in _comparisons(expression):
+            choices = _TEXTS.get(name.rpartition(".")[2], (text,)) if "." in name else (text,)
+            if text not in choices:
+                raise LaunchError(
+                    keys, f"{name} is never '{text}'. It is one of {', '.join(choices)}."
+                )
+
+
+def _comparisons(expression: Expression) -> Iterator[tuple[str, str]]:
+    """Each name that is compared with a text, and that text."""
+    match expression:
+        case ["==" | "!=", str(name), ["text", text]] | ["==" | "!=", ["text", text], str(name)]:
+            yield name, text
+        case [_, *operands]:
+            for each in operands:
+                yield from _comparisons(each)
 
 
 def _entries_read(launcher: Launcher, name: str) -> Iterator[tuple[str, ...]]:

@@ -14,6 +14,7 @@ from shaderloom.cli.list import open_library
 from shaderloom.core.errors import Error
 from shaderloom.registry import Kernel
 from shaderloom.registry.interface import Binding, Member
+from shaderloom.registry.launcher import Launcher
 from shaderloom.registry.manifest import MANIFEST_NAME
 
 
@@ -85,7 +86,11 @@ def _print_interface(kernel: Kernel) -> None:
         if rows:
             print_table(title, [header, *rows])
     if kernel.launch:
-        print_table("Launch", list(kernel.launch.rows()))
+        required = Launcher(kernel, kernel.launch).required
+        given = [
+            ("argument", k, "no default") for k in required if k not in kernel.launch.arguments
+        ]
+        print_table("Launch", [*kernel.launch.rows(), *given])
     print_table(
         "Needs",
         [

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from shaderloom.core.dtypes import DType
 
+KINDS = ("other", "integrated", "discrete", "virtual", "cpu")
+"""In the order of VkPhysicalDeviceType."""
 # In the order of SPIR-V's GroupNonUniform capabilities.
 SUBGROUP_BITS = tuple(
     f"VK_SUBGROUP_FEATURE_{name}_BIT"

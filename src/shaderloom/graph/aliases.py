@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from shaderloom.graph.ir import Ref, rename
+from shaderloom.core.errors import Error, UnsupportedError
+from shaderloom.graph.ir import Node, Ref, rename
 from shaderloom.ops.catalog import defined
 from shaderloom.ops.planning.operator import Operator
 
@@ -20,17 +21,20 @@ Record = Callable[[Operator, Mapping[str, Any]], tuple[Ref, ...]]
 
 @dataclass(eq=False)
 class Derivation:
-    """How a view was made of its base."""
+    """How a view was made of its base. With `sometimes_copies`, it is one only at some sizes."""
 
     base: Variable
     base_ref: Ref
-    op: Operator
-    arguments: Mapping[str, Any]
+    node: Node
     output: int
     keeps_order: bool
+    sometimes_copies: bool
 
     def applied(self, record: Record, ref: Ref) -> Ref:
-        return record(self.op, rename(self.arguments, {self.base_ref: ref}))[self.output]
+        if self.sometimes_copies or not self.node.operator:
+            raise _undecided(self.node)
+        arguments = rename(self.node.arguments, {self.base_ref: ref})
+        return record(self.node.operator, arguments)[self.output]
 
 
 class Variable:
@@ -39,22 +43,37 @@ class Variable:
     def __init__(self, ref: Ref, derivation: Derivation | None = None) -> None:
         self._ref, self._derivation = ref, derivation
         self._seen = derivation and derivation.base_ref
+        self._maybe_written: Node | None = None
 
     def read(self, record: Record) -> Ref:
         views, variable = [], self
         while variable._derivation:
             views.append((variable, variable._derivation))
             variable = variable._derivation.base
+        if variable._maybe_written:
+            raise _undecided(variable._maybe_written)
         for view, derivation in reversed(views):
             if view._seen is not (base := derivation.base._ref):
                 view._ref, view._seen = derivation.applied(record, base), base
         return self._ref
 
     def write(self, record: Record, ref: Ref) -> None:
-        if derivation := self._derivation:
+        if (derivation := self._derivation) and derivation.sometimes_copies:
+            self._derivation, root = None, derivation.base
+            while root._derivation:
+                root = root._derivation.base
+            root._maybe_written = derivation.node
+        elif derivation:
             self._seen = _written_through(record, derivation, ref)
             derivation.base.write(record, self._seen)
         self._ref = ref
+
+
+def _undecided(node: Node) -> Error:
+    return UnsupportedError(
+        f"{node.op} gives a view at some sizes and a copy at others, so a write to its input or "
+        "its result may or may not reach this tensor. Clone the one that is written."
+    )
 
 
 def _written_through(record: Record, derivation: Derivation, elements: Ref) -> Ref:

@@ -57,25 +57,27 @@ class Placement(NamedTuple):
     live_bytes: int
 
 
+@dataclass(frozen=True)
 class Reservations:
     """The largest tensor that each region of each call has been asked to hold."""
 
-    def __init__(self) -> None:
-        self._regions: dict[Call, dict[Region, tuple[int, TensorSpec]]] = {}
-        self._mapped = [0, 0]
+    _regions: Mapping[Call, Mapping[Region, tuple[int, TensorSpec]]] = field(default_factory=dict)
+    _mapped: tuple[int, ...] = (0, 0)
 
-    def add(self, schedule: Schedule, choices: Choices, sizes: Evaluator) -> bool:
-        """Make room for these sizes. Return whether that took any more."""
-        grew, mapped = False, [0, 0]
+    def including(self, schedule: Schedule, choices: Choices, sizes: Evaluator) -> "Reservations":
+        """These reservations if they have room for these sizes, or else larger ones."""
+        grown: dict[Call, Any] = {}
         for call, alternative in choices.items():
-            held = self._regions.setdefault(call, {})
+            held = self._regions.get(call, {})
             for region, spec, nbytes in alternative.needs:
                 if region not in held or held[region][0] < sizes(nbytes):
-                    grew, held[region] = True, (sizes(nbytes), spec.at(sizes))
+                    grown[call] = held = {**held, region: (sizes(nbytes), spec.at(sizes))}
+        mapped = [0, 0]
         for view, to_host in schedule.transfers:
             mapped[to_host] += aligned(view.spec.at(sizes).nbytes)
-        before, self._mapped = self._mapped, list(map(max, self._mapped, mapped))
-        return grew or before != self._mapped
+        most = tuple(map(max, self._mapped, mapped))
+        is_enough = not grown and most == self._mapped
+        return self if is_enough else Reservations({**self._regions, **grown}, most)
 
     def place(self, schedule: Schedule) -> Placement:
         lives: dict[Hashable, Lifetime] = {}
@@ -83,9 +85,8 @@ class Reservations:
         for step, (action, slots, _) in enumerate(schedule.steps):
             for slot in filter(lives.__contains__, slots):
                 lives[slot] = lives[slot]._replace(last=step)
-            for region, (nbytes, spec) in (
-                self._regions[action].items() if type(action) is Call else ()
-            ):
+            regions = self._regions.get(action, {}) if type(action) is Call else {}
+            for region, (nbytes, spec) in regions.items():
                 lives[step, region], specs[step, region] = Lifetime(nbytes, step, step), spec
 
         demand = Demand(0, self._mapped[False], self._mapped[True])

@@ -147,7 +147,7 @@ class Call:
         }
         kept = dict.fromkeys(each.slot for each in traced.results if each.slot >= inputs)
         regions = {slot: Region(True, number, *kinds[slot]) for number, slot in enumerate(kept)}
-        # Scratch tensors take turns in as few regions as their lifetimes allow.
+        # Scratch tensors share as few regions as their lifetimes allow.
         lives: dict[int, memory.Lifetime] = {}
         for step, dispatch in enumerate(plan.dispatches):
             for slot in (each.slot for each in dispatch.tensors.values()):

@@ -26,12 +26,14 @@ def families_used(ir: IR, options: Options, plan: Plan) -> set[str]:
     """Those whose kernels a graph runs: on this device, and with all optional dtypes or none."""
     own, families = plan.capabilities, set[str]()
     optional = {feature for dtype in DTYPES.values() for feature in dtype.features}
+    # Long rows and scans take kernels that short ones do not.
+    symbols = tuple(replace(s, max=s.max or max(s.example, 1 << 16)) for s in ir.symbols)
     for features in {own.features, own.features | optional, own.features - optional}:
         device = replace(own, features=features)
         other, views = replace(plan.blank(), capabilities=device), {}
         # A graph need not work on every device.
         with suppress(Error):
-            optimized = optimize(ir, options, other)
+            optimized = replace(optimize(ir, options, other), symbols=symbols)
             held: list[tuple[Any, Any]] = [*optimized.constants.items()]
             for ref, each in held + [(state.ref, state) for state in optimized.states]:
                 spec = dense_spec(ref.shape, ref.dtype, each.storage or options.storage, device)

@@ -5,7 +5,7 @@ import json
 import lzma
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from shaderloom.registry.manifest import Manifest, Record, write_manifest
 
 _MAX_BYTES = 1 << 29
 _OPERATORS_AND_KERNELS = ("ops", "graph/fusion", "variants", "shader_templates")
+_compress = lru_cache(maxsize=2)(partial(lzma.compress, preset=2))
 
 
 @cache
@@ -79,13 +80,13 @@ def pack(kernels: Iterable[Kernel], registry: Registry, families: Collection[str
             index[kernel.digest] = len(modules), len(modules) + len(code)
             modules += code
     content = b"%s\n%s%s" % (json.dumps(index).encode(), write_manifest(records), modules)
-    return lzma.compress(content, preset=2)
+    return _compress(content)
 
 
 def pack_library(library: Manifest, registry: Registry, used: Collection[str]) -> bytes:
     """Every variant's record, from which operators are planned, and the modules of those used."""
     kernels = [kernel for family in library.families for kernel in library.kernels(family)]
-    # A program that was loaded keeps what the devices before this one needed.
+    # Saving a loaded program again keeps every module that its file had.
     families = {*used, *(each.family for each in kernels if getattr(each, "code", None))}
     families |= {
         each.parameters.get("merged_by", "") for each in kernels if each.family in families

@@ -1,11 +1,14 @@
 """Makes nodes. Their outputs' dtypes and shapes come from planning their operators."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
 from typing import Any
 
 from shaderloom.core.dtypes import DType
+from shaderloom.core.errors import Error
 from shaderloom.core.sizes import Evaluator, Symbol, tracing
-from shaderloom.core.specs import STORAGES, TensorSpec, dense_spec
+from shaderloom.core.specs import STORAGES, dense_spec
 from shaderloom.graph.calls import Traced, View, trace
 from shaderloom.graph.ir import Node, Ref, arguments_key, map_refs, refs_in
 from shaderloom.ops.planning.operand import Operand
@@ -36,30 +39,39 @@ class NodeMaker:
 
     def __init__(self, plan: Plan, symbols: Sequence[Symbol] = ()) -> None:
         self.plan = plan
+        self.symbols = {symbol.name: symbol for symbol in symbols}
         self.examples = Evaluator({symbol.name: symbol.example for symbol in symbols})
-        self._views: dict[Ref, View] = {}
+        self.views: dict[Ref, View] = {}
+        """Each tensor's layout at the examples, where every tensor is in a buffer."""
         self._traces: dict[Hashable, Traced] = {}
 
     def declare(self, shape: Sequence[Any], dtype: DType) -> Ref:
         """Make the reference of a dense tensor."""
         with tracing(self.examples):
             spec = dense_spec(tuple(shape), dtype, "buffer", self.plan.capabilities)
-        self._views[ref := Ref(dtype, spec.shape)] = View(None, spec, spec.nbytes)
+        self.views[ref := Ref(dtype, spec.shape)] = View(None, spec, spec.nbytes)
         return ref
-
-    def spec(self, ref: Ref) -> TensorSpec:
-        """A tensor's layout at the examples, where every tensor is in a buffer."""
-        return self._views[ref].spec
 
     def node(self, op: Operator, arguments: Mapping[str, Any], label: str) -> tuple[Node, Traced]:
         """An error at the examples is raised."""
         self.plan.registry = self.plan.registry.including(op.rows)
-        key = (op, arguments_key(arguments), *[self._views[ref] for ref in refs_in(arguments)])
+        key = (op, arguments_key(arguments), *[self.views[ref] for ref in refs_in(arguments)])
         if key not in self._traces:
-            viewed = map_refs(arguments, self._views.__getitem__)
+            viewed = map_refs(arguments, self.views.__getitem__)
             self._traces[key] = trace(self.plan, op, viewed, self.examples)
         traced = self._traces[key]
         outputs = tuple(Ref(each.dtype, each.shape) for each in traced.results)
         for ref, each in zip(outputs, traced.results, strict=True):
-            self._views[ref] = View(None, each.slot_spec, traced.plan.slot_bytes[each.slot])
+            self.views[ref] = View(None, each.slot_spec, traced.plan.slot_bytes[each.slot])
         return Node(op.name, arguments, outputs, op, label=label), traced
+
+    def sometimes_copies(self, node: Node) -> bool:
+        """Whether a call such as `reshape` gives a view at some sizes, and a copy at others."""
+        found, viewed = set(), map_refs(node.arguments, self.views.__getitem__)
+        for symbol, value in product(self.symbols.values(), (1, 2, 3, 2**31)):
+            value = max(symbol.min, min(value, symbol.max or symbol.example + 4))
+            sizes = Evaluator(self.examples.binding | {symbol.name: value})
+            with suppress(Error):
+                if node.operator and sizes(node.outputs[0].size):
+                    found.add(not trace(self.plan, node.operator, viewed, sizes).plan.dispatches)
+        return len(found) > 1

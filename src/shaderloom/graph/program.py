@@ -182,17 +182,12 @@ class Program:
         """Place the tensors as if for these sizes alone."""
         self._require_open()
         sizes = Evaluator(self._boundary.completed({**self._binding, **given}))
-        (schedule, choices), needs = self._scheduler.schedule(sizes), Reservations()
-        needs.add(schedule, choices, sizes)
-        placement = needs.place(schedule)
+        schedule, choices = self._scheduler.schedule(sizes)
+        placement = Reservations().including(schedule, choices, sizes).place(schedule)
         held = {id(each.memory): each.memory.nbytes for each in self._persistent.values()}
         states = sum(each.nbytes for each in self.states.values())
-        totals = (
-            placement.demand.device_bytes,
-            placement.live_bytes,
-            self._arena.demand.device_bytes,
-        )
-        use = MemoryUse(*totals, sum(held.values()) - states, states)
+        peak, reserved = placement.demand.device_bytes, self._arena.demand.device_bytes
+        use = MemoryUse(peak, placement.live_bytes, reserved, sum(held.values()) - states, states)
         return schedule, choices, sizes, placement, use
 
     def _last_arrays(self) -> list[Array]:
@@ -225,16 +220,18 @@ class Program:
         self._require_open()
         sizes = Evaluator(binding)
         schedule, choices = self._scheduler.schedule(sizes)
-        if self._reserved.add(schedule, choices, sizes) or len(self._bound) > _MAX_REPLAYS:
+        reserved = self._reserved.including(schedule, choices, sizes)
+        if reserved is not self._reserved or len(self._bound) > _MAX_REPLAYS:
             self._bound.clear()
         if schedule not in self._bound:
-            placement = self._reserved.place(schedule)
+            placement = reserved.place(schedule)
             if not self._arena.holds(placement.demand):
                 self._arena = Arena(self.device, covering([self._arena.demand, placement.demand]))
                 self._replays.clear()
                 self._bound.clear()
             self._bind(schedule, placement)
-        bound = self._bound[schedule]
+        # Only now, so that a size for which memory ran out costs later calls nothing.
+        self._reserved, bound = reserved, self._bound[schedule]
         return Replay(self.device, schedule, choices, sizes, self._arena, bound, profile)
 
     def _bind(self, schedule: Schedule, placement: Placement) -> None:
@@ -244,7 +241,7 @@ class Program:
     def _plan_ahead(self) -> None:
         """Find the alternatives within the bounds, and allocate memory that serves them all."""
         for found in self._scheduler.explore():
-            self._reserved.add(*found)
+            self._reserved = self._reserved.including(*found)
         placements = {each: self._reserved.place(each) for each in self._scheduler.schedules}
         demand = covering(each.demand for each in placements.values())
         demand.buffer = aligned(int(demand.buffer * (1 + _HEADROOM * bool(self._ir.symbols))))

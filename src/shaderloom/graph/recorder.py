@@ -75,7 +75,7 @@ class Graph:
         """Noted on the nodes recorded from now on, for errors and `explain()`."""
         self._maker = NodeMaker(self.target.new_plan(registry))
         self._guards: dict[Size, None] = {}
-        self._symbols: dict[str, Symbol] = {}
+        self._symbols = self._maker.symbols
         self._inputs: list[Input] = []
         self._constants: dict[Ref, Constant] = {}
         self._states: dict[int, tuple[GraphTensor, State]] = {}
@@ -245,16 +245,16 @@ class Graph:
         if op.traits != Trait.FIXED_DTYPES or isinstance(op, FamilyOperator):
             return False
         op.bind(args, kwargs)
-        rehearsal = copy.copy(self)
-        rehearsal._nodes, rehearsal._constants = [], {}
+        dry_run = copy.copy(self)
+        dry_run._nodes, dry_run._constants = [], {}
 
         def moved(leaf: Any) -> Any:
-            return GraphTensor(rehearsal, self._own(leaf)) if isinstance(leaf, Operand) else leaf
+            return GraphTensor(dry_run, self._own(leaf)) if isinstance(leaf, Operand) else leaf
 
-        given = map_leaves((args, kwargs), lambda leaf: rehearsal if leaf is self else moved(leaf))
+        given = map_leaves((args, kwargs), lambda leaf: dry_run if leaf is self else moved(leaf))
         # It may read what only a planned tensor has. A real mistake is raised again by planning.
         with suppress(Exception):
-            return not rehearsal._inlined(op, *given)[1]
+            return not dry_run._inlined(op, *given)[1]
         return False
 
     def _inlined(self, op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -266,14 +266,17 @@ class Graph:
         node, traced = self._add(op, self._own(arguments))
         given = [leaf for leaf in leaves(arguments) if isinstance(leaf, GraphTensor)]
         tensors = []
+        may_copy = len(given) == 1 and node.matches(Trait.RESHAPE | Trait.MOVES)
+        varies = may_copy and bool(traced.guards) and self._maker.sometimes_copies(node)
         for number, (ref, value) in enumerate(zip(node.outputs, traced.results, strict=True)):
-            derivation = None
-            if value.slot < len(given):
-                base, base_ref = given[value.slot], node.inputs[value.slot]
-                is_whole = Trait.RESHAPE in op.traits or value.spec == self._maker.spec(base_ref)
-                derivation = Derivation(
-                    base.variable, base_ref, op, node.arguments, number, is_whole
+            derivation, slot = None, 0 if varies else value.slot
+            if slot < len(given):
+                base, base_ref = given[slot].variable, node.inputs[slot]
+                is_same = value.spec == self._maker.views[base_ref].spec
+                in_order = node.matches(Trait.RESHAPE) or (
+                    is_same and not node.matches(Trait.STRIDED_VIEW)
                 )
+                derivation = Derivation(base, base_ref, node, number, in_order, varies)
             tensors.append(GraphTensor(self, ref, derivation))
         for name, number in traced.written.items():
             tensors[number] = arguments[name]

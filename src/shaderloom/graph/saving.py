@@ -56,7 +56,7 @@ def save(
     libraries = []
     for library in registry.manifests:
         standard = embedded.is_standard(library)
-        # A user's library may be nowhere else, and only rows and overrides of it can be reached.
+        # Of a user's library, operators can reach only the families that the standard one has.
         families = used if standard else set(registry.manifests[0].families)
         packed = None if families is None else embedded.pack_library(library, registry, families)
         libraries.append({"standard": standard, "data": writer.store_bytes(packed)})

@@ -14,7 +14,7 @@ from shaderloom.ops.planning import current
 from shaderloom.ops.planning.operator import Operator, Trait
 from shaderloom.ops.planning.plan import Plan, Value
 from shaderloom.registry import Kernel, Registry, bindings
-from shaderloom.registry.choosing import choose
+from shaderloom.registry.choosing import choose, default_dtypes, stand_ins
 from shaderloom.registry.launcher import LOGICAL_DTYPE, Launcher
 from shaderloom.registry.scope import Scope
 
@@ -77,20 +77,22 @@ class FamilyOperator(Operator):
         if logical:
             selectors["dtype"] = plan.capabilities.physical_dtype(logical)
 
-        def chosen(operands: dict[str, Value]) -> Launcher:
+        def request(operands: dict[str, Value]) -> tuple[Any, Any, str, Any, Any]:
             specs = {name: each.spec for name, each in operands.items()}
-            device = plan.capabilities
-            return choose(self.registry, device, self.family, selectors, specs, arguments).launcher
+            return self.registry, plan.capabilities, self.family, selectors, specs
 
-        launcher = chosen(held := tensors)
+        wider = stand_ins(*request(tensors))
+        held = tensors | {k: convert(tensors[k], wider[k]).read_as(tensors[k].dtype) for k in wider}
+        selectors |= default_dtypes(*request(held))
+        launcher = choose(*request(held), arguments).launcher
         logical = logical or next((tensors[k].dtype for k in launcher.typed if k in tensors), None)
         wide: Any = launcher.fixed.get("dtype")
         if launcher.logical not in (None, wide) and wide in map(
             launcher.physical.get, self._untyped
         ):
-            # The shader would round its wide outputs too, so the others are rounded after it.
-            held = {k: x.read_as(wide) if k in launcher.typed else x for k, x in tensors.items()}
-            launcher = chosen(held)
+            # This variant would round its float32 outputs too. Run the plain one, and cast after.
+            held = {k: x.read_as(wide) if k in launcher.typed else x for k, x in held.items()}
+            launcher = choose(*request(held), arguments).launcher
 
         bound = {name: _as_bound(launcher, name, each) for name, each in held.items()}
         # An input must not change under the shader.
@@ -100,10 +102,13 @@ class FamilyOperator(Operator):
         scope = Scope(launcher, plan.capabilities, {k: x.spec for k, x in bound.items()}, arguments)
         results, first = [], next(iter(tensors), "")
         for name, out in plan.launch_chosen(scope, bound).outputs.items():
-            if launcher.physical[name] and not launcher.dtypes[name]:
-                dtype = out.spec.physical if name in self._untyped else logical or out.dtype
-                is_exact = dtype in (out.spec.physical, launcher.logical)
-                out = out.read_as(dtype) if is_exact else convert(out.read_as(wide), dtype)
+            if physical := launcher.physical[name]:
+                own = physical if name in self._untyped else logical or out.dtype
+                dtype = launcher.dtypes[name] or own
+                rounded = name in launcher.typed and dtype is launcher.logical
+                is_held = physical is plan.capabilities.physical_dtype(dtype)
+                out = out.read_as(dtype if rounded and is_held else physical)
+                out = convert(out, dtype)
             if name in tensors:
                 overwrite(tensors[name], out)
             elif first and out.storage == bound[first].storage != tensors[first].storage:
@@ -117,7 +122,7 @@ def _as_bound(launcher: Launcher, name: str, x: Value) -> Value:
     binding, storage = launcher.bindings[name], launcher.storages[name]
     if launcher.as_bound(name, x.spec) is not x.spec:
         return copy(x, storage)
-    # In part of a memory, a shader's length() would be too long, and its last vec4 not its own.
+    # Bound to a larger buffer, length() would be wrong and the last vec4 would overwrite others.
     overruns = name in launcher.block.outputs and x.size % 4
     if (
         (binding.measured or overruns)

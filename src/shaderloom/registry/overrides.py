@@ -44,7 +44,8 @@ def adopt(earlier: Sequence[Manifest], library: Manifest) -> dict[Kernel, Launch
 def _overridden(kernel: Kernel, bases: Sequence[Kernel]) -> Kernel | None:
     """The likest of the variants whose lookups could find this kernel instead."""
     own = kernel.axes
-    alike = [base for base in bases if base.launch and base.axes.keys() <= own.keys()]
+    # With a launch block, it could be chosen by a call that names no axis.
+    alike = [b for b in bases if b.launch and (kernel.launch or b.axes.keys() <= own.keys())]
     return max(alike, key=lambda base: len(base.axes.items() & own.items()), default=None)
 
 
@@ -58,6 +59,11 @@ def _inherited(kernel: Kernel, block: LaunchBlock, library: Manifest) -> LaunchB
 def _mismatch(kernel: Kernel, block: LaunchBlock | None, base: Launcher) -> str:
     if block is None:
         return "it has a template of its own and no `launch` block, so its grid is unknown."
+    op, is_public = kernel.axes.get("op"), kernel.parameters.get("internal") is False
+    if is_public and base.fixed.get("internal") and op == base.fixed.get("op"):
+        return f"standard operators use a row named {op}. Rename yours."
+    if axes := sorted(base.kernel.axes.keys() - {*kernel.axes, "dtype", "storage"}):
+        return f"it lacks the axis {axes[0]}, by which callers select."
     try:
         own = Launcher(kernel, block)
     except LaunchError as error:
@@ -68,7 +74,12 @@ def _mismatch(kernel: Kernel, block: LaunchBlock | None, base: Launcher) -> str:
             return f"its {side} are {names}, and callers give {wanted}."
     # Each row of a family may have scalars of its own, which its callers then give.
     scalars, others = (set(each.fixed.get("scalars") or ()) for each in (own, base))
-    if lacking := [name for name in base.required if name not in (*own.accepted, *others)]:
+    views = [name for name, rule in base.operands.items() if rule.view]
+    if dense := [name for name in views if not own.operands[name].view]:
+        return f"callers give a view for {dense[0]}, so it needs `view: true`."
+    # Callers describe a view in arguments that are named after it.
+    given = [*base.required, *sorted(k for k in base.accepted if k.partition("_")[0] in views)]
+    if lacking := [name for name in dict.fromkeys(given) if name not in (*own.accepted, *others)]:
         return f"it does not take {', '.join(lacking)}, which callers give."
     if extra := [name for name in own.required if name not in (*base.required, *scalars)]:
         return f"it needs {', '.join(extra)}, which callers do not give."

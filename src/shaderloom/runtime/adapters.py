@@ -9,7 +9,7 @@ from contextlib import closing
 from types import MappingProxyType
 from typing import Any
 
-from shaderloom.core.capabilities import SUBGROUP_BITS, Capabilities, CooperativeMatrix
+from shaderloom.core.capabilities import KINDS, SUBGROUP_BITS, Capabilities, CooperativeMatrix
 from shaderloom.core.errors import ArgumentError, DeviceError, did_you_mean
 from shaderloom.runtime.api import CData, no_driver
 from shaderloom.runtime.features import (
@@ -20,7 +20,7 @@ from shaderloom.runtime.features import (
 )
 from shaderloom.runtime.instance import NEWEST_VULKAN, Instance
 
-_KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "cpu"}
+_KINDS = dict(enumerate(KINDS))
 _PREFERENCE = ("discrete", "integrated", "virtual", "lavapipe", "cpu", "other")
 
 # By VkComponentTypeKHR.

@@ -222,7 +222,11 @@ class Reference:
                     named[key] = question.value_of(name)
                 elif name in arrays or not own or own.default is own.empty:
                     named[key] = arrays.get(name)
-            result = self._block.function(*map(arrays.get, self._positional), **named)
+            try:
+                result = self._block.function(*map(arrays.get, self._positional), **named)
+            except IndexError as error:
+                error.add_note("Integer inputs are random. For indices, write `cases` instead.")
+                raise
         if result is None and question.outputs.keys() <= arrays.keys():
             result = {name: arrays[name] for name in question.outputs}
         return self._by_output(result, question)

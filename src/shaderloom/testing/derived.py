@@ -55,7 +55,7 @@ class DerivedCases:
             found = True
             self.study(calls[0])
             yield from map(self.case, calls)
-            if varied := self._with_other_floats(calls[0]):
+            for varied in self._with_other_arguments(calls[0]):
                 self.study(varied)
                 yield self.case(varied)
             if self._block.special is not False:
@@ -173,16 +173,22 @@ class DerivedCases:
             sizes = {LEADING: shape[:-1], LAST: shape[-1], **sizes}
         return replace(call.resized(sizes), pinned=tuple(sizes), shapes=shapes)
 
-    def _with_other_floats(self, call: Call) -> Call | None:
-        """A default such as 1.0 would hide an argument that the shader ignores."""
+    def _with_other_arguments(self, call: Call) -> list[Call]:
+        """A default such as 1.0 or false would hide an argument that the shader ignores."""
         taken = self._reference.parameters.values()
         others = {
             name: float_argument(self.trial.rng, getattr(self._declared[name], "shape", ()))
             for name in self._launcher.block.arguments
             if name in taken and name not in call.arguments and self._is_float(name)
         }
-        varied = replace(call, arguments={**call.arguments, **others})
-        return varied if others and self._finder.serves(varied) else None
+        flipped = [
+            {name: not default}
+            for name, default in self._launcher.block.arguments.items()
+            if name in taken and name not in call.arguments and isinstance(default, bool)
+        ]
+        changes = filter(None, [others, *flipped])
+        varied = (replace(call, arguments={**call.arguments, **each}) for each in changes)
+        return list(filter(self._finder.serves, varied))
 
     def _for_specials(self, calls: list[Call]) -> list[Call]:
         if not self._reference.mixes:
@@ -198,6 +204,8 @@ class DerivedCases:
 
     def _values(self, spec: TensorSpec, special: bool) -> Array:
         # In a sum, many NaNs would hide all else, and extremes overflow in one order only.
+        # Arithmetic on the extremes of an int64 that is held as int32 overflows, unreported.
+        special &= spec.physical.itemsize >= spec.dtype.itemsize
         sparse = special and self._reference.mixes
         values = self.trial.values(spec.shape, spec.dtype, special=special and not sparse)
         if sparse and spec.dtype.is_floating_point:

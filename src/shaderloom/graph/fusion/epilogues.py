@@ -20,7 +20,7 @@ def steps_of(arguments: Mapping[str, Any]) -> list[str]:
 
 def fuse_epilogue(graph: Editor, node: Node) -> Ref | None:
     (out,) = node.outputs
-    for x, step, given in _readings(graph, graph.term(out)):
+    for x, step, given in _matches(graph, graph.term(out)):
         if not isinstance(x, Ref) or x.dtype is not out.dtype or x.shape != out.shape:
             continue
         source = x
@@ -40,7 +40,7 @@ def fuse_epilogue(graph: Editor, node: Node) -> Ref | None:
     return None
 
 
-def _readings(graph: Editor, term: Term | None) -> Iterator[tuple[Any, str, dict[str, Any]]]:
+def _matches(graph: Editor, term: Term | None) -> Iterator[tuple[Any, str, dict[str, Any]]]:
     """Each way to see a term as a step after one of its operands, with that step's arguments."""
     if term is None:
         return

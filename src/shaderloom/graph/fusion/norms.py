@@ -37,10 +37,10 @@ def fuse_rms_norm(graph: Editor, node: Node) -> Ref | None:
 def _normalized(graph: Editor, term: Term, out: Ref) -> Ref | None:
     if term.dtype is not float32:
         return None
-    readings = [(x, _under_inverse_root(graph, factor)) for x, factor in either_order(term)]
+    candidates = [(x, _under_inverse_root(graph, operand)) for x, operand in either_order(term)]
     if term.row == DIV:
-        readings = [(term.operands[0], _under_root(graph, term.operands[1]))]
-    for x, radicand in readings:
+        candidates = [(term.operands[0], _under_root(graph, term.operands[1]))]
+    for x, radicand in candidates:
         source, total = graph.unwidened(x), graph.term(radicand, ADD)
         if not isinstance(source, Ref) or not total or total.operands[2] != 1:
             continue
@@ -87,14 +87,14 @@ def _mean_square_shape(graph: Editor, mean: Any, x: Ref) -> tuple[Any, ...]:
 
 
 def _weighted(graph: Editor, term: Term, out: Ref) -> Ref | None:
-    for x, factor in either_order(term) if term.row == MUL else ():
+    for x, operand in either_order(term) if term.row == MUL else ():
         norm = graph.sole_producer(x, "rms_norm")
-        weight = factor if isinstance(factor, Ref) else graph.unwidened(factor)
+        weight = operand if isinstance(operand, Ref) else graph.unwidened(operand)
         if not norm or norm.arguments["weight"] or not isinstance(weight, Ref):
             continue
         sizes = norm.arguments["normalized_shape"]
         shape = sizes if isinstance(sizes, tuple) else (sizes,)
-        if x.dtype is factor.dtype is out.dtype and weight.shape == shape:
+        if x.dtype is operand.dtype is out.dtype and weight.shape == shape:
             given = {**norm.arguments, "weight": graph.cast(weight, out.dtype)}
             return graph.call(
                 "rms_norm" if x.dtype is float32 else "rms_norm_then_mul", out, **given

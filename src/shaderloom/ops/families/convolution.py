@@ -90,7 +90,7 @@ def _window(
         window = Window.of(size, stride, 0, dilation)
         if window.stride != (1, 1):
             raise ArgumentError("padding='same' needs a stride of 1.")
-        # An odd amount puts the extra element last, where the kernel finds it by itself.
+        # Odd padding has its extra element at the end, where the kernel reads zeros anyway.
         halves = [(reach - 1) // 2 for reach in window.reach]
         return window._replace(padding=pair(halves, "padding", 0)), image
     if isinstance(padding, str) and padding != "valid":

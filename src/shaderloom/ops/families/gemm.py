@@ -46,19 +46,21 @@ def multiply(
     def arguments() -> dict[str, Any]:
         return a.arguments("a") | b.arguments("b") | finishing | options
 
-    scope = plan.choose("gemm", selectors, **arguments())
+    scope, first = plan.choose("gemm", selectors, **(given := arguments())), a
     if rounds_operands and storage == "buffer":
         # On matrix hardware, two casts cost less than reading float32 for every tile.
         with suppress(KernelLookupError):
             rounded = {"operands": "bfloat16_products"}
-            cast = plan.choose("gemm", rounded, **arguments() | {"rounds_operands": None})
+            cast = plan.choose("gemm", rounded, **given | {"rounds_operands": None})
             if cast.launcher.kernel.priority >= scope.launcher.kernel.priority:
                 selectors, options = rounded, {}
                 a, b = (each.held_as(bfloat16, storage).unit_strided() for each in (a, b))
     if scope.launcher.fixed["needs_a_along_k"]:
         a = a.laid_along_k()
 
-    outputs, scope, dispatch = plan.launch("gemm", selectors, **arguments())
+    if a is not first:
+        scope = plan.choose("gemm", selectors, **(given := arguments()))
+    outputs, _, dispatch = plan.launch_chosen(scope, given)
     if (splits := scope["splits"]) > 1:
         merge, partials = scope.launcher.fixed["merged_by"], outputs["partials"]
         dispatch = plan.launch(merge, {}, partials=partials, splits=splits, **finishing).dispatch

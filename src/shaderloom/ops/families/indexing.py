@@ -51,10 +51,7 @@ def _pick(first: Value, index: Value, size: int, step: int, *, from_end: bool = 
         arguments = strided_arguments(shape, operands, max_rank)
         one_index_a_vec4 = arguments["whole_rows"] and arguments["index_strides"][0] == 0
         by_vec4 = one_index_a_vec4 and arguments["x_access"] != "BY_ELEMENT" and step % 4 == 0
-        arguments |= {
-            "x_access": "BY_VEC4" if by_vec4 else "BY_ELEMENT",
-            "index_access": "BY_ELEMENT",
-        }
+        arguments.update(x_access="BY_VEC4" if by_vec4 else "BY_ELEMENT", index_access="BY_ELEMENT")
         arguments |= {"first_slice": number * slices, "slices": piece.shape[0]}
         least = -size if from_end else 0
         plan.launch("gather", {}, out=out, step=step, least=least, size=size, **arguments)
@@ -145,7 +142,7 @@ def index(input: Value, indices: Sequence[Value | None]) -> Value:
     if len(dims) == 1:
         return _take(input, dims[0], given[dims[0]], from_end=True)
 
-    # Adjacent indices keep their place, and others go first. Then they become one.
+    # As in NumPy, indexed dimensions stay in place if adjacent, or else go first. Merge them.
     others = [dim for dim in range(input.ndim) if dim not in given]
     place = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
     x = views.permute(input, [*others[:place], *dims, *others[place:]])
@@ -214,7 +211,7 @@ def getitem(input: Value, key: Sequence[Any]) -> Value:
         elif part.ndim or _is_mask(part):
             indices.append(part)
         else:
-            # Like a Python integer, it has no say in where the other indices' dimensions go.
+            # A 0-dim tensor selects like a Python integer, and is no advanced index.
             x = _take(x, dim, part, from_end=True)
     return index(x, indices) if any(each is not None for each in indices) else x
 

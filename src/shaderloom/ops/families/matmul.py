@@ -138,7 +138,7 @@ def linear(
     packed = fp32_precision == "bf16" and weight.dtype is bfloat16
     if (mixed or packed) and input.dtype is float32:
         if require_floats(weight) is float16 and fp32_precision == "bf16":
-            # Only float32 is rounded as it is loaded, and some devices hold float16 as that.
+            # The kernel rounds only float32 loads, so a cast makes every device agree.
             weight = convert(weight, bfloat16)
         bias = bias if bias is None else convert(bias, float32)
     else:

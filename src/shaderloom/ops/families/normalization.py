@@ -14,7 +14,7 @@ from shaderloom.ops.planning.promotion import result_type
 from shaderloom.ops.planning.shapes import Dims, as_sizes, wrap_dim
 
 # lavapipe ends a shader's loops after 65,535 iterations in all, and a longer row would need more.
-_LONGEST_ROW = 1 << 23
+_MAX_ROW_SIZE = 1 << 23
 
 
 def normalize_rows(op: str, x: Value, size: int, **arguments: Any) -> Value:
@@ -28,7 +28,7 @@ def normalize_rows(op: str, x: Value, size: int, **arguments: Any) -> Value:
     given = [each for each in weights.values() if each is not None]
     if any(each.dtype not in (dtype, float32) for each in given):
         raise ArgumentError(f"The weight and bias of a {dtype} input must be that, or float32.")
-    if size > _LONGEST_ROW:
+    if size > _MAX_ROW_SIZE:
         return _normalize_long_rows(op, x, size, **weights, **arguments)
     working = float32 if any(each.dtype is float32 for each in given) else dtype
     # Rows that share a texel are written to a buffer first.
@@ -109,11 +109,7 @@ def normalize_last(
     if not shape or x.shape[-len(shape) :] != shape:
         raise ArgumentError(f"normalized_shape, {shape}, must be the end of {x.shape}.")
     _require_shape(shape, weight=weight, bias=bias)
-    arguments |= {
-        "weight": weight,
-        "bias": bias,
-    }
-    return normalize_rows(op, x, math.prod(shape), **arguments)
+    return normalize_rows(op, x, math.prod(shape), weight=weight, bias=bias, **arguments)
 
 
 @operator
@@ -150,14 +146,6 @@ def group_norm(
         raise ArgumentError(f"The channels of {input.shape} do not make {num_groups} groups.")
     channels, channel_size = input.shape[1], math.prod(input.shape[2:])
     _require_shape((channels,), weight=weight, bias=bias)
-    return normalize_rows(
-        "layer_norm",
-        input,
-        channels // num_groups * channel_size,
-        weight=weight,
-        bias=bias,
-        eps=eps,
-        by_channel=True,
-        channel_size=channel_size,
-        channel_groups=num_groups,
-    )
+    size = channels // num_groups * channel_size
+    groups = {"by_channel": True, "channel_size": channel_size, "channel_groups": num_groups}
+    return normalize_rows("layer_norm", input, size, weight=weight, bias=bias, eps=eps, **groups)

@@ -17,7 +17,7 @@ from shaderloom.ops.planning.shapes import Dims
 # A larger window is pooled along rows and then down columns, which is quicker, and keeps within
 # the 65,535 iterations after which lavapipe ends a shader's loops.
 _MAX_TAPS = 1 << 12
-# The iterations left for each of an invocation's four results. Down a column, a tap takes three.
+# A quarter of that limit, since an invocation makes four results. A vertical tap costs three.
 _MAX_CPU_ITERATIONS = 16_000
 _POINT = Window.of(1, 1, 0, 1)
 
@@ -36,9 +36,8 @@ def _launch(op: str, x: Value, window: Window, size: Shape, divisor: int, **flag
     if not x.size:
         return plan.empty(shape, x.dtype, storage)
     arguments = {"out_height": size[0], "out_width": size[1], **window.arguments(), **flags}
-    return plan.launch("pool", {"op": op}, x=dense(x, storage), divisor=divisor, **arguments)[0][
-        "out"
-    ]
+    launched = plan.launch("pool", {"op": op}, x=dense(x, storage), divisor=divisor, **arguments)
+    return launched.outputs["out"]
 
 
 def _pool(op: str, x: Value, window: Window, size: Shape, divisor: int = 0, **flags: Any) -> Value:

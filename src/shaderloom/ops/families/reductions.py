@@ -83,7 +83,7 @@ def var(
     dims = _dims(input, dim)
     x = as_three_dims(input, dims)
     count = x.shape[1]
-    # About the first element, the mean is exact for equal values, however large.
+    # Subtract the first element, so that equal values, however large, have a variance of 0.
     if count:
         x = convert(x, float32)
         x = dense(x - x.strided(x.shape, (x.spec.strides[0], 0, x.spec.strides[2])))

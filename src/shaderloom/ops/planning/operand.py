@@ -13,7 +13,7 @@ _TAKE_SIZES = ("reshape", "permute", "expand", "repeat", "flip")
 def _operator(name: str) -> Any:
     if op := OPERATORS.get(name):
         return op
-    # The operators are written with these very methods.
+    # Imported late, because the operators' modules import this one.
     from shaderloom.ops.catalog import operators
 
     return operators().get(name)

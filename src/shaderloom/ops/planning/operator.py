@@ -26,7 +26,7 @@ NO_WRITES = "Operators return new tensors: there are no in-place or out= forms."
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 # Arguments that torch takes, and those of their values that ask for nothing here.
-_IDLE = {
+_IGNORED_VALUES = {
     "layout": ("None", "torch.strided"),
     # A memory format changes no value.
     "memory_format": (
@@ -123,8 +123,8 @@ class Operator:
         """Match a call's arguments to the parameters, under NumPy's and torch's names too."""
         own, renamed = self.signature.parameters, {}
         for name, value in kwargs.items():
-            if name in _IDLE and name not in own and Trait.RAW not in self.traits:
-                if str(value) not in _IDLE[name]:
+            if name in _IGNORED_VALUES and name not in own and Trait.RAW not in self.traits:
+                if str(value) not in _IGNORED_VALUES[name]:
                     refusal = NO_WRITES if name == "out" else f"{name}={value} is not supported."
                     raise ArgumentError(f"{self.name}: {refusal}")
                 continue

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import DType, as_dtype, float32
@@ -47,6 +47,14 @@ class Value(Operand, Described):
     spec: TensorSpec
     byte_range: ByteRange | None = None
     """The part of the slot that is bound, from which the spec's offset then counts."""
+
+    def _unknown(self, *_: object, **__: object) -> NoReturn:
+        raise ArgumentError("A tensor has no values inside an operator. Return it, and read that.")
+
+    numpy = item = tolist = _unknown
+
+    def __bool__(self) -> bool:
+        return not self.device.checks_calls or self._unknown()
 
     @property
     def slot_spec(self) -> TensorSpec:
@@ -164,11 +172,11 @@ class Plan:
 
     def launch(self, family: str, selectors: Mapping[str, Any], /, **arguments: Any) -> Launched:
         """Dispatch the best variant of a family, as its launch block says."""
-        tensors = {name: each for name, each in arguments.items() if type(each) is Value}
-        return self.launch_chosen(self.choose(family, selectors, **arguments), tensors)
+        return self.launch_chosen(self.choose(family, selectors, **arguments), arguments)
 
-    def launch_chosen(self, scope: Scope, given: Mapping[str, Value]) -> Launched:
+    def launch_chosen(self, scope: Scope, arguments: Mapping[str, Any]) -> Launched:
         """Make the outputs that are not given, and bind a dummy for each absent operand."""
+        given = {name: each for name, each in arguments.items() if type(each) is Value}
         launcher, tensors = scope.launcher, dict(given)
         for name, rule in launcher.operands.items():
             if name not in tensors:

@@ -52,10 +52,10 @@ def _broadcast_size(a: Any, b: Any) -> Any:
         return b if a == 1 else a
     if not isinstance(b, Size):
         return a if b == 1 else b
-    if symbols_in(a) != symbols_in(b):
-        return combine("broadcast", a, b)
-    # Two spellings of one size, such as n and min(n, 512). A program checks this at each size.
-    return min(a, b, key=lambda size: (peek(size) == 1, size.op != "symbol"))
+    # n beside min(n, 512) stays n, so that fusion sees equal shapes. Each call checks it.
+    plain = a if a.op == "symbol" else b
+    is_same = plain.op == "symbol" and symbols_in(a) == symbols_in(b) and peek(plain) != 1
+    return plain if is_same else combine("broadcast", a, b)
 
 
 def broadcast_to(value: Value, shape: Sequence[int]) -> Value:

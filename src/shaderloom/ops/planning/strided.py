@@ -26,6 +26,6 @@ def strided_arguments(shape: Shape, views: Mapping[str, Value], max_rank: int) -
             elif own[0] == 1 and all(step % 4 == 0 for step in (sizes[0], *own[1:])):
                 access = "BY_VEC4"
         arguments |= {name: view, f"{name}_access": access, f"{name}_strides": own + padding}
-    # Dense operands look at neither, and so share one pipeline.
+    # Dense operands ignore `whole_rows`. Leaving it false saves a pipeline.
     all_dense = all(arguments[f"{name}_access"] == "DENSE" for name in views)
     return arguments | {"rank": len(sizes), "whole_rows": not all_dense and sizes[0] % 4 == 0}

@@ -34,6 +34,7 @@ ivec4 sl_round_logical(ivec4 x) {
 }
 float sl_round_logical(float x) { return sl_round_logical(vec4(x)).x; }
 int sl_round_logical(int x) { return sl_round_logical(ivec4(x)).x; }
+#define SL_STORED(v) sl_round_logical(v)
 float sl_round_if(bool condition, float x) { return condition ? sl_round_logical(x) : x; }
 
 uvec2 sl_pack_bfloat16(vec4 x) {

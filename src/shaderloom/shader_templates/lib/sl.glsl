@@ -49,6 +49,11 @@ const uint SL_INT16 = {{ dtypes.int16.code }};
 #define SL_LOGICAL_DTYPE {{ dtypes.float32.code }}u
 {% endif %}
 #include "lib/rounding.glsl"
+{% if dtype and dtype not in ("float32", "int32") %}
+// Only a 32-bit variant stands in for a narrower dtype. Here a 32-bit output keeps all its bits.
+#undef SL_STORED
+#define SL_STORED(v) (v)
+{% endif %}
 
 // Indices along x. The runtime sets the push constant `first_group` when it splits a dispatch.
 #define SL_GROUP_INDEX (first_group + gl_WorkGroupID.x)

@@ -23,6 +23,23 @@ row_stats:
     outputs: {sums: [...], positives: {shape: [...], dtype: int32}}
     groups: sums.size
 
+# A float32 output beside one of the input's dtype.
+scaled:
+  <<: *floats
+  template: scaled.glsl
+  launch:
+    inputs: {x: [n]}
+    outputs: {out: [n], wide: [n]}
+    threads: n
+
+converted:
+  template: converted.glsl
+  axes: {dtype: [float32, int32], out_dtype: [int8, float16, float32]}
+  launch:
+    inputs: {x: [n]}
+    outputs: {out: [n]}
+    threads: n
+
 matmul:
   template: matmul.glsl
   launch:

@@ -66,7 +66,7 @@ void {{ name }}_store4(uint t, ivec4 v) { {{ name }}_texels[t] = u16vec4(uvec4(v
 // RoundingModeRTE, for 16-bit floats.
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 16);
 {% endif %}
-{% set v = "sl_round_logical(v)" if dtype in ("float32", "int32") else "v" %}
+{% set v = "SL_STORED(v)" if dtype in ("float32", "int32") else "v" %}
 void {{ name }}_store(uint i, {{ T }} v) { {{ name }}_[i] = {{ VIEWS[dtype][0] }}({{ v }}); }
 void {{ name }}_store4(uint t, {{ T4 }} v) {
     {{ name }}_texels[t] = {{ VIEWS[dtype][1] }}({{ v }});

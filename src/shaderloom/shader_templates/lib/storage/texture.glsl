@@ -5,10 +5,10 @@
   so the value is made exact first.
 #}
 {% set NARROWED = {
-    "float32": "sl_round_logical(v)",
+    "float32": "SL_STORED(v)",
     "float16": "sl_round_float16(v)",
     "bfloat16": "sl_bfloat16_bits(v)",
-    "int32": "sl_round_logical(v)",
+    "int32": "SL_STORED(v)",
     "uint32": "v",
     "int16": "bitfieldExtract(v, 0, 16)",
     "uint16": "uvec4(v) & 0xffffu",
