@@ -8,13 +8,12 @@ from typing import Any
 
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import DType, find_dtype
-from shaderloom.core.errors import ArgumentError
 from shaderloom.ops.families.maps import convert, copy, overwrite
 from shaderloom.ops.planning import current
 from shaderloom.ops.planning.operator import Operator, Trait
 from shaderloom.ops.planning.plan import Plan, Value
 from shaderloom.registry import Kernel, Registry, bindings
-from shaderloom.registry.choosing import choose, default_dtypes, stand_ins
+from shaderloom.registry.family import FamilyChooser
 from shaderloom.registry.launcher import LOGICAL_DTYPE, Launcher
 from shaderloom.registry.scope import Scope
 
@@ -24,12 +23,10 @@ class FamilyOperator(Operator):
 
     def __init__(self, registry: Registry, family: str) -> None:
         self.registry, self.family = registry, family
-        launchers = list(filter(None, map(registry.launcher, registry.kernels(family))))
-        blocks, kernels = [each.block for each in launchers], [each.kernel for each in launchers]
+        self._chooser = FamilyChooser(registry, family)
+        launchers, self._selectors = self._chooser.launchers, self._chooser.selectors
+        blocks = [each.block for each in launchers]
         self._inputs = list({name: None for block in blocks for name in block.inputs})
-        self._selectors = {key: None for each in kernels for key in (*each.axes, *each.constants)}
-        # The outputs whose dtype does not follow the `dtype` axis.
-        self._untyped = {k for each in launchers for k in each.block.outputs if k not in each.typed}
         parameters = self._parameters(launchers)
 
         def definition(*args: Any, **kwargs: Any) -> Any:
@@ -70,31 +67,17 @@ class FamilyOperator(Operator):
         selectors = {key: arguments.pop(key) for key in self._selectors if key in arguments}
         for name in () if self._inputs else ("device", "storage"):
             arguments.pop(name, None)
-        ops = self.registry.values(self.family, "op") if "op" in self._selectors else ()
-        if len(ops) > 1 and "op" not in selectors:
-            raise ArgumentError(f"Give op=, which is one of {', '.join(map(str, ops))}.")
         logical = plan.dtype(selectors["dtype"]) if "dtype" in selectors else None
         if logical:
             selectors["dtype"] = plan.capabilities.physical_dtype(logical)
-
-        def request(operands: dict[str, Value]) -> tuple[Any, Any, str, Any, Any]:
-            specs = {name: each.spec for name, each in operands.items()}
-            return self.registry, plan.capabilities, self.family, selectors, specs
-
-        wider = stand_ins(*request(tensors))
-        held = tensors | {k: convert(tensors[k], wider[k]).read_as(tensors[k].dtype) for k in wider}
-        selectors |= default_dtypes(*request(held))
-        launcher = choose(*request(held), arguments).launcher
+        specs = {name: each.spec for name, each in tensors.items()}
+        launcher, held = self._chooser.choose(plan.capabilities, selectors, specs, arguments)
         logical = logical or next((tensors[k].dtype for k in launcher.typed if k in tensors), None)
-        wide: Any = launcher.fixed.get("dtype")
-        if launcher.logical not in (None, wide) and wide in map(
-            launcher.physical.get, self._untyped
-        ):
-            # This variant would round its float32 outputs too. Run the plain one, and cast after.
-            held = {k: x.read_as(wide) if k in launcher.typed else x for k, x in held.items()}
-            launcher = choose(*request(held), arguments).launcher
 
-        bound = {name: _as_bound(launcher, name, each) for name, each in held.items()}
+        bound = {}
+        for name, x in tensors.items():
+            x = x if x.spec.physical is held[name].physical else convert(x, held[name].physical)
+            bound[name] = _as_bound(launcher, name, x.read_as(held[name].dtype))
         # An input must not change under the shader.
         outputs = launcher.block.outputs
         written = {each.slot for name, each in bound.items() if name in outputs}
@@ -103,7 +86,7 @@ class FamilyOperator(Operator):
         results, first = [], next(iter(tensors), "")
         for name, out in plan.launch_chosen(scope, bound).outputs.items():
             if physical := launcher.physical[name]:
-                own = physical if name in self._untyped else logical or out.dtype
+                own = physical if name in self._chooser.untyped else logical or out.dtype
                 dtype = launcher.dtypes[name] or own
                 rounded = name in launcher.typed and dtype is launcher.logical
                 is_held = physical is plan.capabilities.physical_dtype(dtype)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shaderloom.core.capabilities import Capabilities
-from shaderloom.core.dtypes import DType, float32, int32, int64
+from shaderloom.core.dtypes import int32, int64
 from shaderloom.core.errors import ArgumentError, Error, KernelLookupError
 from shaderloom.core.expressions import names_in, spelled
 from shaderloom.core.specs import TensorSpec
@@ -39,52 +39,6 @@ def choose(
     if declined:
         raise KernelLookupError(_explain_declined(family, declined))
     raise problems[0] if problems else _misfit(registry, device, family, selectors, operands)
-
-
-def stand_ins(
-    registry: Registry,
-    device: Capabilities,
-    family: str,
-    selectors: Mapping[str, Any],
-    operands: Mapping[str, TensorSpec],
-) -> dict[str, DType]:
-    """The operands to widen, where only a variant that holds them in 32 bits takes their dtype."""
-    if registry.launchers(family, device, selectors, operands):
-        return {}
-    for launcher in filter(None, map(registry.launcher, registry.kernels(family))):
-        if (logical := launcher.logical) and logical.itemsize < logical.widened.itemsize:
-            names = [k for k in launcher.typed if k in operands and operands[k].physical is logical]
-            widened = {k: operands[k]._replace(physical=logical.widened) for k in names}
-            if launcher in registry.launchers(family, device, selectors, {**operands, **widened}):
-                return dict.fromkeys(names, logical.widened)
-    return {}
-
-
-def default_dtypes(
-    registry: Registry,
-    device: Capabilities,
-    family: str,
-    selectors: Mapping[str, Any],
-    operands: Mapping[str, TensorSpec],
-) -> dict[str, DType]:
-    """Settle each axis that gives an output's dtype and that the inputs leave open.
-
-    It takes the first input's dtype, or float32 if there is no input. The narrowest, which a
-    lookup would take, would lose values unasked.
-    """
-    launchers = registry.launchers(family, device, selectors, operands)
-    usual, found = next((each.physical for each in operands.values()), float32), {}
-    for key in dict.fromkeys(key for each in launchers for key in each.kernel.axes):
-        options = list(dict.fromkeys(each.kernel.axes.get(key) for each in launchers))
-        gives_output = all(
-            each.kernel.axes.get(key) in [each.physical[name] or "" for name in each.block.outputs]
-            for each in launchers
-        )
-        if len(options) > 1 and gives_output:
-            if usual not in options:
-                raise ArgumentError(f"Give {key}=, which is one of {listed(options)}.")
-            found[key] = usual
-    return found
 
 
 def _explain_declined(family: str, scopes: list[Scope]) -> str:

@@ -9,6 +9,7 @@ affine:
         launch:
           inputs: {x: [...], scales: &optional {optional: true}, zero_points: *optional}
           outputs: {codes: {shape: [...], dtype: any}}
+          arguments: &unscaled {default_scale: 0.0}
           values:
             <<: &mapping {has_scales: scales.given, has_zero_points: zero_points.given}
             count: x.size
@@ -18,6 +19,7 @@ affine:
         launch:
           inputs: {codes: [...], scales: *optional, zero_points: *optional}
           outputs: {out: [...]}
+          arguments: *unscaled
           values: {<<: *mapping, count: out.size}
           threads: ceil_div(count, 4)
       quantize_rows:

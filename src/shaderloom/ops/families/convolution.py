@@ -9,12 +9,7 @@ from shaderloom.core.specs import Shape
 from shaderloom.ops.families import views
 from shaderloom.ops.families.creation import filled
 from shaderloom.ops.families.epilogue import Epilogue, gemm_operator
-from shaderloom.ops.families.gemm import (
-    in_storage_of,
-    multiply,
-    require_floats,
-    rounds_to_bfloat16,
-)
+from shaderloom.ops.families.gemm import in_storage_of, multiply, require_floats, rounds_to_bfloat16
 from shaderloom.ops.families.gemm_operands import Matrices, Patches
 from shaderloom.ops.families.maps import convert, dense, storage_for_rows
 from shaderloom.ops.families.windows import Window, pair

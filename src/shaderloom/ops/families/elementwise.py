@@ -28,12 +28,8 @@ def sub(input: Value | Number, other: Value | Number, *, alpha: Number = 1) -> V
     if bool_ in (result_type(input), result_type(other)):
         raise ArgumentError("Booleans cannot be subtracted. Use logical_xor or logical_not.")
     _check_alpha(input, other, alpha)
-    return binary(
-        "add",
-        input,
-        other,
-        alpha=-alpha if isinstance(alpha, float) else cast_scalar(-alpha, int64),
-    )
+    negated = -alpha if isinstance(alpha, float) else cast_scalar(-alpha, int64)
+    return binary("add", input, other, alpha=negated)
 
 
 def _check_alpha(a: Value | Number, b: Value | Number, alpha: Number) -> None:
@@ -193,11 +189,8 @@ def clamp(
     if not isinstance(min, Value | None) and not isinstance(max, Value | None):
         return unary("hardtanh", x, min_val=min, max_val=max)
     for op, limit in limits.items():
-        x = binary(
-            op,
-            x,
-            convert(limit, dtype) if isinstance(limit, Value) else checked_scalar(limit, dtype),
-        )
+        bound = convert(limit, dtype) if isinstance(limit, Value) else checked_scalar(limit, dtype)
+        x = binary(op, x, bound)
     return x
 
 

@@ -57,13 +57,8 @@ def _mapping(
         raise ArgumentError(f"zero_points, {zero_points.shape}, must have the shape of scales.")
     given = {"scales": scales, "zero_points": zero_points}
     arguments: dict[str, Any] = {k: any_dtype(v) for k, v in given.items() if isinstance(v, Value)}
-    zero = 0 if isinstance(zero_points, Value | None) else zero_points
-    return arguments | {
-        "scale_group_size": group_size,
-        "scale_groups": groups,
-        "default_scale": 0.0,
-        "zero": zero,
-    }
+    arguments["zero"] = 0 if isinstance(zero_points, Value | None) else zero_points
+    return arguments | {"scale_group_size": group_size, "scale_groups": groups}
 
 
 def _promoted(dtype: DType, operand: Value | float | None) -> DType:
@@ -167,11 +162,7 @@ def quantize_rows(input: Value) -> tuple[Value, Value]:
 
 @operator
 def quantized_embedding(
-    input: Value,
-    weight: Value,
-    scales: Value,
-    zero_points: Value | None = None,
-    dtype: Any = None,
+    input: Value, weight: Value, scales: Value, zero_points: Value | None = None, dtype: Any = None
 ) -> Value:
     """embedding with a weight as `quantized_linear` takes it. The default dtype is the scales'."""
     require_index(input)

@@ -109,17 +109,9 @@ def quantized_linear(
             decoding |= _row_mapping(rows, input_scales, input_zero_points, row_sums)
             b = Codes(_words(codes), operands, size_k // 4, 1 if size_k % 16 else 4, decoding)
         else:
-            decoding |= {
-                "zero_points": any_dtype(row_zeros),
-                "scale_group_size": group_size % size_k,
-            }
-            b = Codes(
-                codes,
-                operands,
-                size_k,
-                1 if group_size % 8 else gcd(128 // bits, group_size),
-                decoding,
-            )
+            decoding.update(zero_points=any_dtype(row_zeros), scale_group_size=group_size % size_k)
+            alignment = 1 if group_size % 8 else gcd(128 // bits, group_size)
+            b = Codes(codes, operands, size_k, alignment, decoding)
         return multiply(Matrices(x), b, (*shape[:-1], b.rows), fused.columns(start, end))
 
     # Summing a row widens its codes to int32.
