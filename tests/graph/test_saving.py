@@ -66,6 +66,14 @@ def test_a_program_of_the_first_version_still_opens(device):
     check_varied(sl.Program.load(STORED, device))
 
 
+def test_a_program_of_the_second_version_keeps_its_family_and_its_guard(device):
+    """It doubles a vector of even length, and a user's kernel adds 1 if 4 divides that."""
+    program = sl.Program.load(STORED.with_name("version-2.safetensors"), device)
+    assert [program(np.ones(n, np.float32)).tolist() for n in (4, 6)] == [[3] * 4, [2] * 6]
+    with pytest.raises(sl.ArgumentError, match="was traced for"):
+        program(np.ones(5, np.float32))
+
+
 def test_only_the_modules_of_the_families_in_use_are_saved(graph, tmp_path):
     weight = graph.constant(np.ones((8, 8), np.float32))
     graph.compile(sl.ops.linear(graph.input("x", (2, 8)), weight)).save(tmp_path / "linear")

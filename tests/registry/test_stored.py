@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+import shaderloom as sl
 from shaderloom.registry import Registry
 
 VERSION_1 = Path(__file__).parent / "stored" / "version1"
@@ -28,3 +29,10 @@ def test_a_version_1_library_runs(device):
     x, out = device.tensor(np.float32([0, 1, 2, 3])), device.empty((4,), "float32")
     device.dispatch(kernel, groups=(1, 1, 1), x=x, out=out, shift=1.0)
     assert out.numpy().tolist() == [1, 2, 2.5, 2.5]
+
+
+def test_a_version_2_library_launches_its_kernels(device):
+    library, total = sl.load(VERSION_1.with_name("version2")), device.tensor([1.0] * 4)
+    library.accumulate(total, library.which(total), alpha=2.0)
+    assert total.tolist() == [5] * 4
+    assert library.which(total[1:]).tolist() == [5] * 3

@@ -35,6 +35,8 @@ class FamilyChooser:
         """Return the variant, and the operands in the dtypes in which it takes them."""
         if len(self._ops) > 1 and "op" not in selectors:
             raise ArgumentError(f"Give op=, which is one of {listed(self._ops)}.")
+        for name, value in arguments.items():
+            self._check_scalar(name, value)
         held = self._widened(device, selectors, operands)
         selectors = {**selectors, **self._output_dtypes(device, selectors, held)}
         launcher = choose(self._registry, device, self._family, selectors, held, arguments).launcher
@@ -46,6 +48,15 @@ class FamilyChooser:
         held = {k: x._replace(dtype=wide) if k in launcher.typed else x for k, x in held.items()}
         scope = choose(self._registry, device, self._family, selectors, held, arguments)
         return scope.launcher, held
+
+    def _check_scalar(self, name: str, value: Any) -> None:
+        """Before an expression reads it, and fails in Python's words."""
+        scalars = [each.members[name].scalar for each in self.launchers if name in each.members]
+        whole = all("int" in each for each in scalars)
+        if scalars and (hasattr(value, "spec") or isinstance(value, str | float if whole else str)):
+            got = "a tensor" if hasattr(value, "spec") else repr(value)
+            wanted = "an integer" if whole else "a number"
+            raise ArgumentError(f"'{name}' of {self._family} takes {wanted}, not {got}.")
 
     def _fitting(self, device: Capabilities, selectors: Any, operands: Specs) -> list[Launcher]:
         return self._registry.launchers(self._family, device, selectors, operands)

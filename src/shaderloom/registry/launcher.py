@@ -219,17 +219,8 @@ class Launcher:
         return any(LEADING in (self.operands[name].shape or ()) for name in names)
 
     def check_arguments(self, arguments: Mapping[str, Any]) -> None:
-        for name, value in arguments.items():
-            if name not in self.accepted:
-                raise ArgumentError(f"{self.kernel.name} does not take '{name}'.")
-            if member := self.members.get(name):
-                whole = "int" in member.scalar
-                if hasattr(value, "spec") or isinstance(value, str | float if whole else str):
-                    wanted = "an integer" if whole else "a number"
-                    got = "a tensor" if hasattr(value, "spec") else repr(value)
-                    raise ArgumentError(
-                        f"'{name}' of {self.kernel.name} takes {wanted}, not {got}."
-                    )
+        for name in arguments.keys() - self.accepted:
+            raise ArgumentError(f"{self.kernel.name} does not take '{name}'.")
         if missing := [f"'{name}'" for name in self.required if name not in arguments]:
             raise ArgumentError(f"{self.kernel.name} is missing {', '.join(missing)}.")
 

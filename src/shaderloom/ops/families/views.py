@@ -132,7 +132,7 @@ def narrowed(x: Value, dim: int, start: int, length: int, step: int = 1) -> Valu
     """`length` slices of a dimension, all of which exist."""
     shape, strides = list(x.shape), list(x.spec.strides)
     shift, shape[dim] = start * strides[dim], length
-    strides[dim] *= step if step == 1 or length > 1 else 1
+    strides[dim] *= 1 if isinstance(length, int) and length <= 1 else step
     return x.strided(shape, strides, shift)
 
 
