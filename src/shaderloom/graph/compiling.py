@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from shaderloom.core.dtypes import DTYPES
@@ -14,6 +15,9 @@ from shaderloom.graph.passes import simplify, with_options
 from shaderloom.graph.precision import apply_precision
 from shaderloom.graph.schedule import Scheduler
 from shaderloom.ops.planning.plan import Plan
+
+# The likeliest bindings cover every power of two, and a family serves a wide range of sizes.
+_MAX_BINDINGS = 128
 
 
 def optimize(ir: IR, options: Options, plan: Plan) -> IR:
@@ -38,7 +42,8 @@ def families_used(ir: IR, options: Options, plan: Plan) -> set[str]:
             for ref, each in held + [(state.ref, state) for state in optimized.states]:
                 spec = dense_spec(ref.shape, ref.dtype, each.storage or options.storage, device)
                 views[ref] = View(ref, spec, spec.nbytes)
-            for _, choices, _ in Scheduler(optimized, other, options.storage, views).explore():
+            explored = Scheduler(optimized, other, options.storage, views).explore()
+            for _, choices, _ in islice(explored, _MAX_BINDINGS):
                 families.update(
                     x.kernel.family for c in choices.values() for x in c.plan.dispatches
                 )
