@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 from shaderloom import runtime
 from shaderloom.core.errors import ArgumentError
-from shaderloom.core.sizes import Evaluator
+from shaderloom.core.sizes import Evaluator, Size
 from shaderloom.core.specs import TensorSpec
 from shaderloom.eager.tensor import Tensor
 from shaderloom.ops.planning.arguments import leaves, map_leaves
@@ -17,6 +18,7 @@ from shaderloom.runtime import Launch, Memory
 
 Picker = Callable[[Sequence[Memory]], Sequence[Memory]]
 """Takes the memory of each slot, and gives those of one launch."""
+_MAY_BE_SYMBOLIC = frozenset((Size, tuple, list))
 
 
 class PreparedCall(NamedTuple):
@@ -76,7 +78,10 @@ def prepare(
         if dispatch.checks_tensors or dispatch.kernel.has_uniform_blocks:
             launch, operands = _checked(device, dispatch, sizes)
         else:
-            values = {name: sizes(each) for name, each in dispatch.values.items()}
+            values = {
+                name: sizes(each) if type(each) in _MAY_BE_SYMBOLIC else each
+                for name, each in dispatch.values.items()
+            }
             launch = device.prepare(dispatch.kernel, sizes(dispatch.groups), values)
             operands = [dispatch.tensors[name] for name in launch.binding_names]
         if launch.pieces:
@@ -108,23 +113,34 @@ def _checked(
 
 
 def _picker(operands: Sequence[Any], sizes: Evaluator, slots: Sequence[int], cuts: bool) -> Picker:
-    """An operand is a tensor of the plan, or the memory of a uniform block."""
-    plain = all(type(each) is Value and not each.byte_range for each in operands)
-    if plain and not cuts and len(operands) > 1:
-        return operator.itemgetter(*[slots[each.slot] for each in operands])
+    """An operand is a tensor of the plan, or the memory of a uniform block.
 
-    def picker(operand: Any) -> Callable[[Sequence[Memory]], Memory]:
-        if isinstance(operand, Memory):
-            return lambda _: operand
-        slot, part = slots[operand.slot], operand.byte_range
-        if cuts and not part and operand.storage == "buffer":
-            part = 0, operand.device.slot_bytes[operand.slot]
-        if not part:
-            return operator.itemgetter(slot)
-        start, size = sizes(part)
-        return lambda held: (
-            held[slot] if held[slot].nbytes == size else held[slot].window(start, size)
-        )
+    Pickers that take the same parts of the same slots are one object, which can serve as a key.
+    """
+    parts = list[Any]()
+    for each in operands:
+        if isinstance(each, Memory):
+            parts.append(each)
+        elif each.byte_range:
+            parts.append((slots[each.slot], *sizes(each.byte_range)))
+        elif cuts and each.storage == "buffer":
+            parts.append((slots[each.slot], 0, sizes(each.device.slot_bytes[each.slot])))
+        else:
+            parts.append(slots[each.slot])
+    # The cache must keep no memory alive.
+    is_plain = not any(isinstance(each, Memory) for each in parts)
+    return (_picking if is_plain else _picking.__wrapped__)(*parts)
 
-    pickers = list(map(picker, operands))
-    return lambda memories: [pick(memories) for pick in pickers]
+
+@lru_cache(maxsize=4096)
+def _picking(*parts: Any) -> Picker:
+    if len(parts) > 1 and all(type(each) is int for each in parts):
+        return operator.itemgetter(*parts)
+
+    def picked(part: Any, held: Sequence[Memory]) -> Memory:
+        if not isinstance(part, tuple):
+            return part if isinstance(part, Memory) else held[int(part)]
+        memory: Memory = held[part[0]]
+        return memory if memory.nbytes == part[2] else memory.window(*part[1:])
+
+    return lambda held: [picked(each, held) for each in parts]

@@ -111,6 +111,8 @@ class Bound(NamedTuple):
     """For each step: those of its slots, then those of its call's regions."""
     oversized: bool
     """Whether some slot has more room than one binding can reach."""
+    batched: dict[Hashable, Any]
+    """What replays have worked out over these memories."""
 
 
 class Arena:
@@ -145,4 +147,4 @@ class Arena:
             + [held.get((step, region)) for region in getattr(action, "regions", ())]
             for step, (action, slots, _) in enumerate(schedule.steps)
         ]
-        return Bound(memories, any(nbytes > self._limit for _, nbytes in distinct))
+        return Bound(memories, any(nbytes > self._limit for _, nbytes in distinct), {})

@@ -162,9 +162,9 @@ class Graph:
         self, shape: Sizes, dtype: object = "float32", storage: str = "buffer"
     ) -> GraphTensor:
         """A tensor for a kernel to write."""
-        checked, op = self._declare(shape, dtype, storage), empty
+        checked = self._declare(shape, dtype, storage)
         arguments = {"size": checked.shape, "dtype": checked.dtype, "storage": storage}
-        tensor: GraphTensor = self._call(op, arguments)
+        tensor: GraphTensor = self._call(empty, arguments)
         return tensor
 
     def dispatch(self, kernel: Kernel, /, groups: Sizes, **arguments: Any) -> None:

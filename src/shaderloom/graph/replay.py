@@ -1,7 +1,6 @@
 """A schedule as recorded commands, from mapped memory to mapped memory."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,11 @@ from shaderloom.graph.calls import Call, View
 from shaderloom.graph.ir import Node
 from shaderloom.graph.memory import aligned
 from shaderloom.graph.schedule import Choices, HostCall, Schedule, StateUpdate, Transfer, located
-from shaderloom.runtime import HostMemory, Launch, Memory, Recording
+from shaderloom.runtime import HostMemory, Launch, Recording
+from shaderloom.runtime.batch import Batch
 from shaderloom.runtime.host import Array, check_fits, convert_into, read_host, storage_type
+
+_MAX_BATCHED = 64
 
 
 class Port:
@@ -59,34 +61,28 @@ class Replay:
         self.binding = sizes.binding
         self.inputs: list[Port] = []
         self.recordings: list[Recording] = [device.recording(profile)]
-        self.launchers: list[Node | None] = []
-        """The node of each launch."""
         self._device, self._arena, self._profile, self._sizes = device, arena, profile, sizes
         self._calls: list[tuple[Node, HostCall]] = []
         self._ports: dict[tuple[View, bool], Port] = {}
         self._mapped = {False: 0, True: 0}
-        node, launches = None, dict[Call, Any]()
-
-        def launched(steps: Iterable[Any]) -> Iterator[tuple[Launch, Sequence[Memory]]]:
-            nonlocal node
-            for (action, _, node), memories in steps:
-                for launch, pick in launches[action]:
-                    self.launchers.append(node)
-                    yield launch, pick(memories)
-
+        self._node: Node | None = None
+        launches, pickers = list[Launch](), dict[Call, Any]()
         try:
             for call, each in choices.items():
-                node = schedule.calls[call][1]
-                launches[call] = prepare(device, each.plan, sizes, each.slots, bound.oversized)
-            pairs = zip(schedule.steps, bound.memories, strict=True)
-            for kind, steps in groupby(pairs, lambda pair: type(pair[0].action)):
-                if kind is Call:
-                    self.recordings[-1].extend(launched(steps))
-                    continue
-                for (action, _, node), memories in steps:
-                    self._record(action, memories, node)
+                self._node, pickers[call] = schedule.calls[call][1], ()
+                for launch, pick in prepare(device, each.plan, sizes, each.slots, bound.oversized):
+                    pickers[call] += ((len(launches), launch.binder.signature, pick),)
+                    launches.append(launch)
+            # Most sizes bind the same memories in the same way, and so share their batches.
+            if (key := tuple(pickers.values())) not in bound.batched:
+                if len(bound.batched) >= _MAX_BATCHED:
+                    bound.batched.clear()
+                bound.batched[key] = self._batched(schedule, bound, launches, pickers)
+            actions, self.launchers = bound.batched[key]
+            for action, memories, self._node in actions:
+                self._record(action, launches, memories, self._node)
         except Error as error:
-            raise located(error, node, self.binding) from None
+            raise located(error, self._node, self.binding) from None
         self.recordings[-1].finish()
         self._outputs = self._reader(schedule.outputs)
 
@@ -102,9 +98,25 @@ class Replay:
         self._device.wait()
         return self._outputs()
 
-    def _record(self, action: Any, memories: Sequence[Memory], node: Node | None) -> None:
+    def _batched(self, schedule: Schedule, bound: Bound, launches: Any, pickers: Any) -> Any:
+        """The steps, with a batch for each row of launches; and the node of each launch."""
+        actions, nodes = list[Any](), list[Node | None]()
+        for (action, _, node), memories in zip(schedule.steps, bound.memories, strict=True):
+            self._node = node
+            if type(action) is not Call:
+                actions.append((action, memories, node))
+            for index, _, pick in pickers[action] if type(action) is Call else ():
+                if not actions or type(actions[-1][0]) is not Batch:
+                    actions.append((self.recordings[0].batch(), (), None))
+                actions[-1][0].add(index, launches[index], pick(memories))
+                nodes.append(node)
+        return actions, nodes
+
+    def _record(self, action: Any, launches: Any, memories: Any, node: Node | None) -> None:
         recording = self.recordings[-1]
         match action:
+            case Batch():
+                recording.extend(action, launches)
             case Transfer(view, to_host):
                 spec = view.spec.at(self._sizes)
                 mapped = self._arena.download if to_host else self._arena.upload

@@ -10,12 +10,12 @@ from shaderloom.runtime.binder import Launch
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.layouts import DescriptorSet, Layout
 from shaderloom.runtime.memory import Memory
-from shaderloom.runtime.ranges import Hazards, Span
+from shaderloom.runtime.ranges import Span
 
 TakenSet = tuple[list[DescriptorSet], DescriptorSet]
 """The list of spare sets that a set goes back to, and the set."""
-Bindings = tuple[Sequence[tuple[int, CData]], Sequence[Span], Sequence[Span], Hazards | None]
-"""A launch's written sets by number, what it reads and writes, and maybe those as hazards."""
+BoundSets = Sequence[tuple[int, CData]]
+"""The number of each written set, and a pointer to it."""
 Deferrer = Callable[[Callable[[], None]], None]
 
 
@@ -46,8 +46,8 @@ def describe(
 
 def write_sets(
     context: Context, layout: Layout, descriptors: bytes, taken: list[TakenSet]
-) -> list[tuple[int, CData]]:
-    """Fill spare sets, and add them to `taken`. Return each one's number and a pointer to it."""
+) -> BoundSets:
+    """Fill spare sets, and add them to `taken`."""
     written = []
     for number, set_layout, part in layout.sets:
         spare = set_layout.spare
@@ -69,18 +69,16 @@ def give_back(sets: list[TakenSet]) -> None:
 class DescriptorSets:
     """A launch's sets, written for its memories, and what it reads and writes."""
 
-    __slots__ = ("__weakref__", "_dropped", "_release", "bindings")
+    __slots__ = ("__weakref__", "_dropped", "_release", "reads", "sets", "writes")
 
     def __init__(
         self, context: Context, launch: Launch, memories: Sequence[Memory], defer: Deferrer
     ) -> None:
         taken: list[TakenSet] = []
         self._dropped, self._release = context.dropped, (defer, partial(give_back, taken))
-        descriptors, reads, writes = describe(context, launch, memories)
-        alone, pipeline = Hazards(), launch.pipeline
-        alone.admit(reads, writes, alone.clear)
-        sets = write_sets(context, pipeline[1], descriptors, taken) if pipeline else []
-        self.bindings: Bindings = sets, reads, writes, alone
+        descriptors, self.reads, self.writes = describe(context, launch, memories)
+        pipeline = launch.pipeline
+        self.sets = write_sets(context, pipeline[1], descriptors, taken) if pipeline else []
 
     def __del__(self) -> None:
         self._dropped.append(self._release)
@@ -89,8 +87,8 @@ class DescriptorSets:
 class DescriptorCache:
     """Recordings that bind the same memories share their sets, for as long as one of them lives.
 
-    A program records again for each size, over the same memories. Allocating and writing sets
-    would be most of that work.
+    A program's batches differ in a few launches, and allocating and writing all their sets again
+    would be most of the work of making one.
     """
 
     def __init__(self, context: Context, defer: Deferrer) -> None:

@@ -1,15 +1,18 @@
 """Writes commands into one command buffer, with a barrier wherever there is a hazard."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from shaderloom.core.errors import ArgumentError
 from shaderloom.runtime.api import CData
 from shaderloom.runtime.binder import Launch
 from shaderloom.runtime.context import Context
-from shaderloom.runtime.descriptors import Bindings, TakenSet, describe, give_back, write_sets
+from shaderloom.runtime.descriptors import BoundSets, TakenSet, describe, give_back, write_sets
 from shaderloom.runtime.memory import Buffer, Image, Memory
 from shaderloom.runtime.ranges import Hazards, Span, boxes
+
+Step = tuple[int, BoundSets, bool]
+"""The index of a launch, its sets, and whether it must wait for those before it."""
 
 # Spelt out, because a launch has no time to look them up.
 _BIND_POINT_COMPUTE = 1
@@ -84,17 +87,42 @@ class Encoder:
         self._hazards.clear()
         self.barriers += 1
 
-    def launch(self, launch: Launch, memories: Sequence[Memory]) -> None:
+    def launch(
+        self,
+        launch: Launch,
+        memories: Sequence[Memory],
+        stamp: "Callable[[Encoder], None] | None" = None,
+    ) -> None:
         """Take one memory for each of the kernel's slots. A refusal records nothing."""
         descriptors, reads, writes = describe(self._context, launch, memories)
         if launch.pipeline:
             sets = write_sets(self._context, launch.pipeline[1], descriptors, self._sets)
-            self.dispatch([(launch, (sets, reads, writes, None))])
+            self._hazards.admit(reads, writes, self.barrier)
+            self._dispatch((launch,), ((0, sets, False),), stamp)
 
-    def dispatch(self, launches: Iterable[tuple[Launch, Bindings]]) -> None:
-        """Add launches that have work. A program runs this loop for each new size."""
+    def batch(
+        self,
+        launches: Sequence[Launch],
+        steps: Sequence[Step],
+        hazards: Hazards,
+        stamp: "Callable[[Encoder], None] | None" = None,
+    ) -> None:
+        """Add steps that have their own barriers, and that leave `hazards`."""
+        if self._hazards:
+            self.barrier()
+        self._dispatch(launches, steps, stamp)
+        self._hazards.become(hazards)
+
+    def _dispatch(
+        self,
+        launches: Sequence[Launch],
+        steps: Sequence[Step],
+        stamp: "Callable[[Encoder], None] | None",
+    ) -> None:
+        """With `stamp`, each launch runs alone, between two timestamps."""
         lib, commands, null = self._lib, self.handle, self._null
-        for launch, (sets, reads, writes, alone) in launches:
+        for index, sets, waits in steps:
+            launch = launches[index]
             assert launch.pipeline is not None
             handle, layout = launch.pipeline
             if handle is not self._bound:
@@ -104,8 +132,13 @@ class Encoder:
                 lib.vkCmdBindDescriptorSets(
                     commands, _BIND_POINT_COMPUTE, layout.handle, number, 1, pointer, 0, null
                 )
+            if stamp:
+                self._device_barrier()
+                stamp(self)
+                waits = False
             for push, x, y, z in launch.pieces:
-                if self._hazards.admit(reads, writes, self._device_barrier, alone):
+                if waits:
+                    self._device_barrier()
                     self.barriers += 1
                 if push != self._pushed:
                     lib.vkCmdPushConstants(
@@ -114,6 +147,10 @@ class Encoder:
                     self._pushed = push
                 lib.vkCmdDispatch(commands, x, y, z)
                 self.dispatches += 1
+                # The pieces of one launch write the same bindings.
+                waits = True
+            if stamp:
+                stamp(self)
 
     def copy(
         self,

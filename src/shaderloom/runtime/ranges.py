@@ -27,37 +27,31 @@ class Hazards:
         self._written, self._touched = [_BEYOND], [_BEYOND]
 
     def admit(
-        self,
-        reads: Sequence[Span],
-        writes: Sequence[Span],
-        barrier: Callable[[], None],
-        alone: "Hazards | None" = None,
-    ) -> bool:
-        """Note a command. If it must wait for an earlier one, call `barrier` first, and say so.
-
-        `alone` holds this command and no other, which saves working that out again.
-        """
+        self, reads: Sequence[Span], writes: Sequence[Span], barrier: Callable[[], None]
+    ) -> None:
+        """Note a command. If it must wait for an earlier one, call `barrier` first."""
         written, touched = self._written, self._touched
-        if waits := _meets(written, reads) or _meets(touched, writes):
-            barrier()
-            if alone:
-                written[:], touched[:] = alone._written, alone._touched
-                return True
-            self.clear()
+        for start, end in writes:
+            index = bisect_right(touched, start)
+            if index & 1 or touched[index] < end:
+                barrier()
+                self.clear()
+        for start, end in reads:
+            index = bisect_right(written, start)
+            if index & 1 or written[index] < end:
+                barrier()
+                self.clear()
         _cover(touched, [*writes, *reads])
         _cover(written, writes)
-        return waits
+
+    def __bool__(self) -> bool:
+        return len(self._touched) > 1
+
+    def become(self, other: "Hazards") -> None:
+        self._written[:], self._touched[:] = other._written, other._touched
 
     def clear(self) -> None:
         del self._written[:-1], self._touched[:-1]
-
-
-def _meets(ranges: list[int], spans: Sequence[Span]) -> bool:
-    for start, end in spans:
-        index = bisect_right(ranges, start)
-        if index & 1 or ranges[index] < end:
-            return True
-    return False
 
 
 def _cover(ranges: list[int], spans: Sequence[Span]) -> None:

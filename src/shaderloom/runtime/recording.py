@@ -1,13 +1,13 @@
 """Commands that are recorded once and replayed with one submit."""
 
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 from shaderloom.core.errors import ArgumentError
 from shaderloom.registry.kernel import Kernel
+from shaderloom.runtime.batch import Batch
 from shaderloom.runtime.binder import Launch
-from shaderloom.runtime.descriptors import DescriptorSets
 from shaderloom.runtime.encoder import Encoder, checked_copy_size
 from shaderloom.runtime.engine import Engine
 from shaderloom.runtime.memory import Memory
@@ -22,10 +22,11 @@ class Recording:
 
     def __init__(self, device: object, engine: Engine, profile: bool) -> None:
         self._device, self._engine, self._context = device, engine, engine.context
-        self._held: list[Memory | DescriptorSets] = []
+        self._held: list[Memory | Batch] = []
         self._kernels: list[Kernel] = []
-        self._state, self._has_run, self._faulting = _OPEN, False, 0
+        self._state, self._has_run = _OPEN, False
         self._timestamps = timestamps = Timestamps(engine.context) if profile else None
+        self._stamp = timestamps.write if timestamps else None
         self._encoder = encoder = Encoder(engine.context, Hazards())
 
         def destroy() -> None:
@@ -41,32 +42,24 @@ class Recording:
 
     def launch(self, launch: Launch, memories: Sequence[Memory]) -> None:
         """Add a launch, with one memory for each of `launch.binding_names`."""
-        self.extend([(launch, memories)])
-
-    def extend(self, launches: Iterable[tuple[Launch, Sequence[Memory]]]) -> None:
-        """Add many launches at less cost. After a refusal the recording is of no use."""
         with self._context.lock:
             self._expect(_OPEN)
-            engine, encoder, ready = self._engine, self._encoder, []
-            for launch, memories in launches:
-                binder = launch.binder
-                if binder.fault_index is not None or len(memories) != len(binder.slots):
-                    # Recordings take fault records in the same order, so that they share sets.
-                    memories = engine.complete(launch, memories, self._faulting)
-                    self._faulting += 1
-                held = engine.descriptors.sets(launch, memories)
-                if launch.pieces:
-                    ready.append((launch, held.bindings))
-                    self._held.append(held)
-                    self._kernels.append(binder.kernel)
-            if stamps := self._timestamps:
-                for each in ready:
-                    encoder.barrier()
-                    stamps.write(encoder)
-                    encoder.dispatch([each])
-                    stamps.write(encoder)
-            else:
-                encoder.dispatch(ready)
+            memories = self._engine.complete(launch, memories)
+            self._encoder.launch(launch, memories, self._stamp)
+            self._held += memories
+            if launch.pieces:
+                self._kernels.append(launch.kernel)
+
+    def batch(self) -> Batch:
+        """Start a batch, with which any recording of this device can be extended."""
+        return Batch(self._engine)
+
+    def extend(self, batch: Batch, launches: Sequence[Launch]) -> None:
+        with self._context.lock:
+            self._expect(_OPEN)
+            self._encoder.batch(launches, batch.steps, batch.hazards, self._stamp)
+            self._held.append(batch)
+            self._kernels += map([each.kernel for each in launches].__getitem__, batch.indices)
 
     def copy(self, src: Memory, dst: Memory, nbytes: int | None = None) -> None:
         """Add a copy of the first `nbytes`; by default, of all that both memories have."""

@@ -1,0 +1,38 @@
+"""Launches whose descriptor sets and barriers are worked out once, and recorded many times."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from shaderloom.runtime.binder import Launch
+from shaderloom.runtime.descriptors import DescriptorSets
+from shaderloom.runtime.encoder import Step
+from shaderloom.runtime.engine import Engine
+from shaderloom.runtime.memory import Memory
+from shaderloom.runtime.ranges import Hazards
+
+
+class Batch:
+    """Steps that each name a launch by its index in a list, and that have their memories.
+
+    It can be recorded with any list whose launches have work and the same `Binder.signature`s. So a
+    program at a new size only passes other pipelines, grids and push constants to Vulkan.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self.steps: list[Step] = []
+        self.indices: list[int] = []
+        self.hazards = Hazards()
+        """What it leaves unfinished, when it starts after a barrier."""
+        self._engine, self._faulting = engine, 0
+        self._held: list[DescriptorSets] = []
+
+    def add(self, index: int, launch: Launch, memories: Sequence[Memory]) -> None:
+        engine, barriers = self._engine, list[bool]()
+        with engine.context.lock:
+            # Batches take fault records in the same order, so that they can share sets.
+            memories = engine.complete(launch, memories, self._faulting)
+            self._held.append(held := engine.descriptors.sets(launch, memories))
+        self._faulting += launch.binder.fault_index is not None
+        self.hazards.admit(held.reads, held.writes, partial(barriers.append, True))
+        self.steps.append((index, held.sets, bool(barriers)))
+        self.indices.append(index)
