@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import shaderloom as sl
 from shaderloom.core.sizes import OPERATIONS, Size, Symbol, combine, evaluate
 from shaderloom.graph import calls, memory
+from shaderloom.runtime.encoder import Encoder
 
 SYMBOLS = {"a": Symbol("a", 0, 40, 8), "b": Symbol("b", 1, None, 8)}
 TREES = st.recursive(
@@ -116,6 +117,35 @@ def test_a_new_size_within_the_bounds_plans_nothing(graph, monkeypatch):
     monkeypatch.delattr(memory, "place")
     for n in range(1, 101, 7):
         assert_allclose(program(np.ones((n, 8), np.float32)), np.ones((n, 8)), rtol=1e-5)
+
+
+def test_a_long_program_runs_while_it_is_recorded_and_survives_an_interrupt(
+    graph, device, monkeypatch
+):
+    x = graph.input("x", graph.symbol("n", 1, 9))
+    for _ in range(300):
+        x = x + 1
+    program = graph.compile(x, fuse=False)
+
+    def submits(n):
+        device.wait()
+        before = device.stats.submits
+        assert program(np.arange(n, dtype=np.float32)).tolist() == list(range(300, 300 + n))
+        return device.stats.submits - before
+
+    assert [submits(n) for n in (5, 5, 6, 5)] == [4, 1, 4, 1]
+
+    def interrupted(encoder, to_host=True):
+        if to_host:
+            raise KeyboardInterrupt
+        end(encoder, to_host)
+
+    end = Encoder.end
+    with monkeypatch.context() as patch:
+        patch.setattr(Encoder, "end", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            program(np.zeros(7, np.float32))
+    assert [submits(7), submits(7)] == [2, 1]
 
 
 def test_many_live_tensors_take_work_in_proportion(device):

@@ -188,15 +188,15 @@ def test_replays_keep_their_place_in_the_stream(own_device, scale, times):
     assert device.stats.used_bytes == 0
 
 
-def test_batches_over_the_same_memories_share_descriptor_sets(own_device, driver, scale):
+def test_bundles_over_the_same_memories_share_descriptor_sets(own_device, driver, scale):
     device, (a, b) = own_device, (ones(own_device), own_device.empty(4))
 
     def recorded(alpha):
         recording = device.recording()
-        batch, launch = recording.batch(), device.prepare(scale, 1, {"count": 4, "alpha": 0})
+        bundle, launch = recording.bundle(), device.prepare(scale, 1, {"count": 4, "alpha": 0})
         for _ in range(100):
-            batch.add(0, launch, [a.memory, b.memory])
-        recording.extend(batch, [device.prepare(scale, 1, {"count": 4, "alpha": alpha})])
+            bundle.add(0, launch, [a.memory, b.memory])
+        recording.extend(bundle, [device.prepare(scale, 1, {"count": 4, "alpha": alpha})])
         return recording.finish()
 
     first = recorded(2)

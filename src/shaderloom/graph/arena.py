@@ -111,7 +111,7 @@ class Bound(NamedTuple):
     """For each step: those of its slots, then those of its call's regions."""
     oversized: bool
     """Whether some slot has more room than one binding can reach."""
-    batched: dict[Hashable, Any]
+    bundled: dict[Hashable, Any]
     """What replays have worked out over these memories."""
 
 

@@ -16,10 +16,10 @@ from shaderloom.graph.ir import Node
 from shaderloom.graph.memory import aligned
 from shaderloom.graph.schedule import Choices, HostCall, Schedule, StateUpdate, Transfer, located
 from shaderloom.runtime import HostMemory, Launch, Recording
-from shaderloom.runtime.batch import Batch
+from shaderloom.runtime.bundle import Bundle
 from shaderloom.runtime.host import Array, check_fits, convert_into, read_host, storage_type
 
-_MAX_BATCHED = 64
+_MAX_BUNDLED = 64
 
 
 class Port:
@@ -73,12 +73,12 @@ class Replay:
                 for launch, pick in prepare(device, each.plan, sizes, each.slots, bound.oversized):
                     pickers[call] += ((len(launches), launch.binder.signature, pick),)
                     launches.append(launch)
-            # Most sizes bind the same memories in the same way, and so share their batches.
-            if (key := tuple(pickers.values())) not in bound.batched:
-                if len(bound.batched) >= _MAX_BATCHED:
-                    bound.batched.clear()
-                bound.batched[key] = self._batched(schedule, bound, launches, pickers)
-            actions, self.launchers = bound.batched[key]
+            # Most sizes bind the same memories in the same way, and so share their bundles.
+            if (key := tuple(pickers.values())) not in bound.bundled:
+                if len(bound.bundled) >= _MAX_BUNDLED:
+                    bound.bundled.clear()
+                bound.bundled[key] = self._bundled(schedule, bound, launches, pickers)
+            actions, self.launchers = bound.bundled[key]
             for action, memories, self._node in actions:
                 self._record(action, launches, memories, self._node)
         except Error as error:
@@ -98,16 +98,16 @@ class Replay:
         self._device.wait()
         return self._outputs()
 
-    def _batched(self, schedule: Schedule, bound: Bound, launches: Any, pickers: Any) -> Any:
-        """The steps, with a batch for each row of launches; and the node of each launch."""
+    def _bundled(self, schedule: Schedule, bound: Bound, launches: Any, pickers: Any) -> Any:
+        """The steps, with a bundle for each row of launches; and the node of each launch."""
         actions, nodes = list[Any](), list[Node | None]()
         for (action, _, node), memories in zip(schedule.steps, bound.memories, strict=True):
             self._node = node
             if type(action) is not Call:
                 actions.append((action, memories, node))
             for index, _, pick in pickers[action] if type(action) is Call else ():
-                if not actions or type(actions[-1][0]) is not Batch:
-                    actions.append((self.recordings[0].batch(), (), None))
+                if not actions or type(actions[-1][0]) is not Bundle:
+                    actions.append((self.recordings[0].bundle(), (), None))
                 actions[-1][0].add(index, launches[index], pick(memories))
                 nodes.append(node)
         return actions, nodes
@@ -115,8 +115,8 @@ class Replay:
     def _record(self, action: Any, launches: Any, memories: Any, node: Node | None) -> None:
         recording = self.recordings[-1]
         match action:
-            case Batch():
-                recording.extend(action, launches)
+            case Bundle():
+                recording.extend(action, launches, lazily=bool(self.binding))
             case Transfer(view, to_host):
                 spec = view.spec.at(self._sizes)
                 mapped = self._arena.download if to_host else self._arena.upload

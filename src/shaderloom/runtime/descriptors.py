@@ -87,7 +87,7 @@ class DescriptorSets:
 class DescriptorCache:
     """Recordings that bind the same memories share their sets, for as long as one of them lives.
 
-    A program's batches differ in a few launches, and allocating and writing all their sets again
+    A program's bundles differ in a few launches, and allocating and writing all their sets again
     would be most of the work of making one.
     """
 

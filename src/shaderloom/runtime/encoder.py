@@ -1,4 +1,4 @@
-"""Writes commands into one command buffer, with a barrier wherever there is a hazard."""
+"""Writes commands into a command buffer, with a barrier wherever there is a hazard."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -35,31 +35,32 @@ class Encoder:
         writes = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
         reads = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT
         self._accesses = writes | reads | vk.VK_ACCESS_UNIFORM_READ_BIT
-        to_device, to_host = (
+        self._to_device, self._to_host = (
             api.struct("VkMemoryBarrier", srcAccessMask=writes, dstAccessMask=accesses)
             for accesses in (self._accesses, vk.VK_ACCESS_HOST_READ_BIT)
         )
 
         self._beginning = api.struct("VkCommandBufferBeginInfo")
         self._pool = context.create("CommandPool", queueFamilyIndex=context.adapter.queue_family)
+        try:
+            self._allocate()
+        except BaseException:
+            context.destroy(self._pool)
+            raise
+
+    def _allocate(self) -> None:
+        api, context = self._api, self._context
         info = api.struct(
             "VkCommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=1
         )
         created = api.ffi.new("VkCommandBuffer *")
-        try:
-            context.call("vkAllocateCommandBuffers", context.handle, info, created)
-        except BaseException:
-            context.destroy(self._pool)
-            raise
+        context.call("vkAllocateCommandBuffers", context.handle, info, created)
         self.handle = created[0]
-        barrier = partial(api.lib.vkCmdPipelineBarrier, self.handle, self._stages)
-        self._device_barrier, self._host_barrier = (
-            partial(barrier, stages, 0, 1, each, 0, api.null, 0, api.null)
-            for stages, each in (
-                (self._stages, to_device),
-                (vk.VK_PIPELINE_STAGE_HOST_BIT, to_host),
-            )
-        )
+        self._device_barrier = self._barrier_to(self._stages, self._to_device)
+
+    def _barrier_to(self, stages: int, barrier: CData) -> Callable[[], None]:
+        arguments = self.handle, self._stages, stages, 0, 1, barrier, 0, self._null, 0, self._null
+        return partial(self._lib.vkCmdPipelineBarrier, *arguments)
 
     def begin(self, usage: int) -> None:
         context = self._context
@@ -69,9 +70,16 @@ class Encoder:
         self._bound = None
         self.dispatches = self.barriers = 0
 
-    def end(self) -> None:
-        """Finish, making what was written visible to the host."""
-        self._host_barrier()
+    def begin_another(self) -> None:
+        """Go on in a new command buffer. Earlier ones stay valid until the encoder is destroyed."""
+        self._allocate()
+        self._context.call("vkBeginCommandBuffer", self.handle, self._beginning)
+        self._bound = None
+
+    def end(self, to_host: bool = True) -> None:
+        """Finish, by default making what was written visible to the host."""
+        if to_host:
+            self._barrier_to(self._api.vk.VK_PIPELINE_STAGE_HOST_BIT, self._to_host)()
         self._context.call("vkEndCommandBuffer", self.handle)
 
     def recycle(self) -> None:
@@ -100,7 +108,7 @@ class Encoder:
             self._hazards.admit(reads, writes, self.barrier)
             self._dispatch((launch,), ((0, sets, False),), stamp)
 
-    def batch(
+    def bundle(
         self,
         launches: Sequence[Launch],
         steps: Sequence[Step],

@@ -16,7 +16,6 @@ from shaderloom.runtime.allocator import Allocator
 from shaderloom.runtime.binder import Launch
 from shaderloom.runtime.context import Context, Stats
 from shaderloom.runtime.descriptors import DescriptorCache
-from shaderloom.runtime.encoder import Encoder
 from shaderloom.runtime.faults import Faults
 from shaderloom.runtime.host import Array, convert_into, storage_type
 from shaderloom.runtime.instance import Instance
@@ -85,10 +84,6 @@ class Engine:
         stream.recorded()
         if self.watchers and launch.pieces:
             self.announce([launch.kernel])
-
-    def replay(self, encoder: Encoder, kernels: Sequence[Kernel]) -> None:
-        self.stream.replay(encoder)
-        self.announce(kernels)
 
     def announce(self, kernels: Sequence[Kernel]) -> None:
         for seen in self.watchers.values():

@@ -1,20 +1,26 @@
 """Commands that are recorded once and replayed with one submit."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Self
 
 from shaderloom.core.errors import ArgumentError
+from shaderloom.core.specs import ceil_div
 from shaderloom.registry.kernel import Kernel
-from shaderloom.runtime.batch import Batch
+from shaderloom.runtime.api import CData
 from shaderloom.runtime.binder import Launch
+from shaderloom.runtime.bundle import Bundle
 from shaderloom.runtime.encoder import Encoder, checked_copy_size
 from shaderloom.runtime.engine import Engine
 from shaderloom.runtime.memory import Memory
 from shaderloom.runtime.ranges import Hazards
+from shaderloom.runtime.stream import MAX_PARTS
 from shaderloom.runtime.timing import Timestamps
 
 _OPEN, _FINISHED, _CLOSED = "not finished", "already finished", "closed"
+# From this many launches on, recording takes long enough that the device should not wait for it.
+_LONG = 192
 
 
 class Recording:
@@ -22,10 +28,14 @@ class Recording:
 
     def __init__(self, device: object, engine: Engine, profile: bool) -> None:
         self._device, self._engine, self._context = device, engine, engine.context
-        self._held: list[Memory | Batch] = []
+        self._held: list[Memory | Bundle] = []
         self._kernels: list[Kernel] = []
         self._state, self._has_run = _OPEN, False
         self._timestamps = timestamps = Timestamps(engine.context) if profile else None
+        self._buffers: list[CData] = []
+        """The finished command buffers."""
+        self._deferred: list[list[Callable[[], None]]] = []
+        """The commands of each one after the first, which the first run records."""
         self._stamp = timestamps.write if timestamps else None
         self._encoder = encoder = Encoder(engine.context, Hazards())
 
@@ -45,35 +55,43 @@ class Recording:
         with self._context.lock:
             self._expect(_OPEN)
             memories = self._engine.complete(launch, memories)
-            self._encoder.launch(launch, memories, self._stamp)
+            self._add(partial(self._encoder.launch, launch, memories, self._stamp))
             self._held += memories
             if launch.pieces:
                 self._kernels.append(launch.kernel)
 
-    def batch(self) -> Batch:
-        """Start a batch, with which any recording of this device can be extended."""
-        return Batch(self._engine)
+    def bundle(self) -> Bundle:
+        """Start a bundle, with which any recording of this device can be extended."""
+        return Bundle(self._engine)
 
-    def extend(self, batch: Batch, launches: Sequence[Launch]) -> None:
+    def extend(self, bundle: Bundle, launches: Sequence[Launch], lazily: bool = False) -> None:
+        """With `lazily`, the first run records most of a long bundle while the device works."""
         with self._context.lock:
             self._expect(_OPEN)
-            self._encoder.batch(launches, batch.steps, batch.hazards, self._stamp)
-            self._held.append(batch)
-            self._kernels += map([each.kernel for each in launches].__getitem__, batch.indices)
+            steps, encoder = bundle.steps, self._encoder
+            splits = lazily and len(steps) >= _LONG and not (self._deferred or self._stamp)
+            length = ceil_div(len(steps), MAX_PARTS if splits else 1)
+            for start in range(0, len(steps), length or 1):
+                if start:
+                    self._deferred.append([])
+                part = steps[start : start + length]
+                self._add(partial(encoder.bundle, launches, part, bundle.hazards, self._stamp))
+            self._held.append(bundle)
+            self._kernels += map([each.kernel for each in launches].__getitem__, bundle.indices)
 
     def copy(self, src: Memory, dst: Memory, nbytes: int | None = None) -> None:
         """Add a copy of the first `nbytes`; by default, of all that both memories have."""
         with self._context.lock:
             self._expect(_OPEN)
-            self._encoder.copy(src, dst, checked_copy_size(self._context, src, dst, nbytes))
+            nbytes = checked_copy_size(self._context, src, dst, nbytes)
+            self._add(partial(self._encoder.copy, src, dst, nbytes))
             self._held += src, dst
 
     def finish(self) -> Self:
         with self._context.lock:
             self._expect(_OPEN)
-            self._encoder.barrier()
             try:
-                self._encoder.end()
+                self._end_buffer()
             except BaseException:
                 self.close()
                 raise
@@ -84,7 +102,19 @@ class Recording:
         """Submit the commands after all earlier work. `device.wait()` waits for them."""
         with self._context.lock:
             self._expect(_FINISHED)
-            self._engine.replay(self._encoder, self._kernels)
+            stream, encoder, submitted = self._engine.stream, self._encoder, 0
+            # An interrupted run leaves its last command buffer unused, and the next starts it anew.
+            for commands in self._deferred[len(self._buffers) - 1 :]:
+                stream.replay(self._buffers[submitted:])
+                submitted = len(self._buffers)
+                encoder.begin_another()
+                for command in commands:
+                    command()
+                self._end_buffer()
+            stream.replay(self._buffers[submitted:])
+            self._context.dispatches += encoder.dispatches
+            self._context.barriers += encoder.barriers
+            self._engine.announce(self._kernels)
             self._has_run = True
 
     def profile(self) -> list[tuple[Kernel, float, float]]:
@@ -106,12 +136,24 @@ class Recording:
             self._state = _CLOSED
             self._release()
             self._held.clear()
+            self._deferred.clear()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _add(self, command: Callable[[], None]) -> None:
+        if self._deferred:
+            self._deferred[-1].append(command)
+        else:
+            command()
+
+    def _end_buffer(self) -> None:
+        self._encoder.barrier()
+        self._encoder.end(to_host=len(self._buffers) == len(self._deferred))
+        self._buffers.append(self._encoder.handle)
 
     def _expect(self, state: str) -> None:
         self._context.check()

@@ -2,9 +2,10 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from shaderloom.core.errors import DeviceLostError
+from shaderloom.runtime.api import CData
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.encoder import Encoder
 from shaderloom.runtime.ranges import Hazards
@@ -12,6 +13,9 @@ from shaderloom.runtime.ranges import Hazards
 BATCH_COMMANDS = 64
 BATCH_BYTES = 2 << 20
 """Of staging and new images. With `_MAX_IN_FLIGHT`, this bounds the memory awaiting release."""
+
+MAX_PARTS = 4
+"""The command buffers of one recording."""
 
 _MAX_IN_FLIGHT = 4
 _WAIT_SLICE_NS = 50_000_000
@@ -43,7 +47,7 @@ class Stream:
         self._interrupted = False
         # A software driver needs the core that polling would take.
         self._polling = 0.0 if context.capabilities.kind == "cpu" else _POLLING_SECONDS
-        self._buffers = context.api.ffi.new("VkCommandBuffer[2]")
+        self._buffers = context.api.ffi.new("VkCommandBuffer[]", MAX_PARTS + 1)
         self._submission = context.api.struct("VkSubmitInfo", pCommandBuffers=self._buffers)
 
     def encoder(self) -> Encoder:
@@ -67,14 +71,11 @@ class Stream:
 
     def flush(self) -> None:
         if self._open:
-            self._submit(self._open, [self._open.encoder])
+            self._submit(self._open, ())
 
-    def replay(self, recorded: Encoder) -> None:
-        """Submit what is pending together with commands that begin and end with a barrier."""
-        if self._open:
-            self._submit(self._open, [self._open.encoder, recorded])
-        else:
-            self._submit(self._vacant(), [recorded])
+    def replay(self, recorded: Sequence[CData]) -> None:
+        """Submit what is pending, and then command buffers that begin and end with a barrier."""
+        self._submit(self._open or self._vacant(), recorded)
         self._hazards.clear()
 
     def drain(self) -> None:
@@ -132,13 +133,14 @@ class Stream:
         self._open = batch
         return batch
 
-    def _submit(self, batch: _Batch, encoders: list[Encoder]) -> None:
-        context = self._context
-        for index, encoder in enumerate(encoders):
-            self._buffers[index] = encoder.handle
-            context.dispatches += encoder.dispatches
-            context.barriers += encoder.barriers
-        self._submission.commandBufferCount = len(encoders)
+    def _submit(self, batch: _Batch, recorded: Sequence[CData]) -> None:
+        context, buffers = self._context, recorded
+        if batch is self._open:
+            buffers = (batch.encoder.handle, *recorded)
+            context.dispatches += batch.encoder.dispatches
+            context.barriers += batch.encoder.barriers
+        self._buffers[0 : len(buffers)] = buffers
+        self._submission.commandBufferCount = len(buffers)
         context.submits += 1
         try:
             if batch is self._open:

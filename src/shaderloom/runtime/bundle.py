@@ -11,7 +11,7 @@ from shaderloom.runtime.memory import Memory
 from shaderloom.runtime.ranges import Hazards
 
 
-class Batch:
+class Bundle:
     """Steps that each name a launch by its index in a list, and that have their memories.
 
     It can be recorded with any list whose launches have work and the same `Binder.signature`s. So a
@@ -29,7 +29,7 @@ class Batch:
     def add(self, index: int, launch: Launch, memories: Sequence[Memory]) -> None:
         engine, barriers = self._engine, list[bool]()
         with engine.context.lock:
-            # Batches take fault records in the same order, so that they can share sets.
+            # Bundles take fault records in the same order, so that they can share sets.
             memories = engine.complete(launch, memories, self._faulting)
             self._held.append(held := engine.descriptors.sets(launch, memories))
         self._faulting += launch.binder.fault_index is not None
