@@ -198,7 +198,7 @@ def test_a_reduction_of_structs(build, device):
 
 
 def test_a_reduction_before_the_workgroup_size_is_an_error(build, compiler):
-    with pytest.raises(BuildError, match="gl_WorkGroupSize"):
+    with pytest.raises(BuildError, match=r"gl_WorkGroupSize|before_the_reduction"):
         build(REDUCTIONS + "layout(local_size_x = 64) in;", compiler=compiler)
 
 

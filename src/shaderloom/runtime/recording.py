@@ -72,9 +72,11 @@ class Recording:
             splits = lazily and len(steps) >= _LONG and not (self._deferred or self._stamp)
             length = ceil_div(len(steps), MAX_PARTS if splits else 1)
             for start in range(0, len(steps), length or 1):
-                if start:
-                    self._deferred.append([])
                 part = steps[start : start + length]
+                if start:
+                    # The command buffer before it ends with a barrier.
+                    part[0] = (*part[0][:2], False)
+                    self._deferred.append([])
                 self._add(partial(encoder.bundle, launches, part, bundle.hazards, self._stamp))
             self._held.append(bundle)
             self._kernels += map([each.kernel for each in launches].__getitem__, bundle.indices)

@@ -163,6 +163,10 @@ uint {{ name }}_index(uint i) {
   every invocation. `combine` is an associative and commutative expression of a and b.
 #}
 {% macro reduction(name, type, combine) %}
+{# Older compilers would silently take a size that is declared later to be 1. #}
+{% for key in ("x", "y", "z", "x_id", "y_id", "z_id") %}
+#define local_size_{{ key }} declare_the_workgroup_size_before_the_reduction
+{% endfor %}
 shared {{ type }} {{ name }}_shared[gl_WorkGroupSize.x * gl_WorkGroupSize.y * gl_WorkGroupSize.z];
 
 {{ type }} {{ name }}_combine({{ type }} a, {{ type }} b) {
