@@ -187,7 +187,7 @@ def refusal_of(name, args, kwargs, device):
 
     def outermost_call(op, args, kwargs):
         del plan.run_operator
-        return op.checked_call(args, kwargs)
+        return op.plan(plan, args, kwargs)
 
     plan.run_operator = outermost_call
     try:
