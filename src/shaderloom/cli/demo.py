@@ -91,16 +91,16 @@ def _build(console: Console, folder: Path) -> sl.Registry | None:
 
 def _run_axpy(console: Console, device: sl.Device, registry: sl.Registry | None) -> bool:
     table = _table("variant", "2 * [1 2 3] + 0.5")
-    is_right = True
+    is_right, library = True, None if registry is None else sl.load(registry)
     for dtype in (float32, float16, bfloat16):
         for storage in ("buffer", "texture"):
             x = device.tensor(np.array([1, 2, 3], dtype.numpy), storage)
             y = device.tensor(np.full(3, 0.5, dtype.numpy), storage)
             with device.watch_kernels() as launched:
-                if registry is None:
+                if library is None:
                     out = sl.ops.add(y, x, alpha=2.0)
                 else:
-                    out = sl.load(registry).axpy(x, y, alpha=2.0)
+                    out = library.axpy(x, y, alpha=2.0)
             actual = out.numpy().astype(np.float32)
             matches = _matches(actual, 2 * np.array([1, 2, 3], np.float32) + 0.5)
             table.add_row(launched[-1].name, _marked(str(actual), matches))

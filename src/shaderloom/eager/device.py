@@ -84,7 +84,7 @@ class Device(runtime.Device):
             if other is not self:
                 raise ArgumentError(f"{op.name} works on one device, not {self!r} and {other!r}.")
         call = self._calls.get(key) or self._plan_call(key, op, args, kwargs, tensors)
-        if call.writes_inputs:
+        if call.writes_inputs and len({id(each.memory) for each in tensors}) < len(tensors):
             # The plan must then know which of its inputs are one memory.
             memories = [id(each.memory) for each in tensors]
             slots = tuple(map(memories.index, memories))

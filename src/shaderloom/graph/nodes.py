@@ -44,6 +44,7 @@ class NodeMaker:
         self.views: dict[Ref, View] = {}
         """Each tensor's layout at the examples, where every tensor is in a buffer."""
         self._traces: dict[Hashable, Traced] = {}
+        self._sometimes_copies: dict[Plan, bool] = {}
 
     def declare(self, shape: Sequence[Any], dtype: DType) -> Ref:
         """Make the reference of a dense tensor."""
@@ -65,8 +66,10 @@ class NodeMaker:
             self.views[ref] = View(None, each.slot_spec, traced.plan.slot_bytes[each.slot])
         return Node(op.name, arguments, outputs, op, label=label), traced
 
-    def sometimes_copies(self, node: Node) -> bool:
+    def sometimes_copies(self, node: Node, traced: Traced) -> bool:
         """Whether a call such as `reshape` gives a view at some sizes, and a copy at others."""
+        if traced.plan in self._sometimes_copies:
+            return self._sometimes_copies[traced.plan]
         found, viewed = set(), map_refs(node.arguments, self.views.__getitem__)
         for symbol, value in product(self.symbols.values(), (1, 2, 3, 2**31)):
             value = max(symbol.min, min(value, symbol.max or symbol.example + 4))
@@ -74,4 +77,4 @@ class NodeMaker:
             with suppress(Error):
                 if node.operator and sizes(node.outputs[0].size):
                     found.add(not trace(self.plan, node.operator, viewed, sizes).plan.dispatches)
-        return len(found) > 1
+        return self._sometimes_copies.setdefault(traced.plan, len(found) > 1)

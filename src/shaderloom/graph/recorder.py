@@ -267,7 +267,7 @@ class Graph:
         given = [leaf for leaf in leaves(arguments) if isinstance(leaf, GraphTensor)]
         tensors = []
         may_copy = len(given) == 1 and node.matches(Trait.RESHAPE | Trait.MOVES)
-        varies = may_copy and bool(traced.guards) and self._maker.sometimes_copies(node)
+        varies = may_copy and bool(traced.guards) and self._maker.sometimes_copies(node, traced)
         for number, (ref, value) in enumerate(zip(node.outputs, traced.results, strict=True)):
             derivation, slot = None, 0 if varies else value.slot
             if slot < len(given):

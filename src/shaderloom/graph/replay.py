@@ -15,7 +15,7 @@ from shaderloom.graph.calls import Call, View
 from shaderloom.graph.ir import Node
 from shaderloom.graph.memory import aligned
 from shaderloom.graph.schedule import Choices, HostCall, Schedule, StateUpdate, Transfer, located
-from shaderloom.runtime import HostMemory, Launch, Recording
+from shaderloom.runtime import HostMemory, Launch, Memory, Recording
 from shaderloom.runtime.bundle import Bundle
 from shaderloom.runtime.host import Array, check_fits, convert_into, read_host, storage_type
 
@@ -80,7 +80,7 @@ class Replay:
                 bound.bundled[key] = self._bundled(schedule, bound, launches, pickers)
             actions, self.launchers = bound.bundled[key]
             for action, memories, self._node in actions:
-                self._record(action, launches, memories, self._node)
+                self._record(action, launches, memories)
         except Error as error:
             raise located(error, self._node, self.binding) from None
         self.recordings[-1].finish()
@@ -98,8 +98,10 @@ class Replay:
         self._device.wait()
         return self._outputs()
 
-    def _bundled(self, schedule: Schedule, bound: Bound, launches: Any, pickers: Any) -> Any:
-        """The steps, with a bundle for each row of launches; and the node of each launch."""
+    def _bundled(
+        self, schedule: Schedule, bound: Bound, launches: list[Launch], pickers: Any
+    ) -> Any:
+        """The steps, with consecutive launches in one bundle; and the node of each launch."""
         actions, nodes = list[Any](), list[Node | None]()
         for (action, _, node), memories in zip(schedule.steps, bound.memories, strict=True):
             self._node = node
@@ -112,8 +114,8 @@ class Replay:
                 nodes.append(node)
         return actions, nodes
 
-    def _record(self, action: Any, launches: Any, memories: Any, node: Node | None) -> None:
-        recording = self.recordings[-1]
+    def _record(self, action: Any, launches: list[Launch], memories: Sequence[Memory]) -> None:
+        recording, node = self.recordings[-1], self._node
         match action:
             case Bundle():
                 recording.extend(action, launches, lazily=bool(self.binding))

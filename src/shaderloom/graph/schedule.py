@@ -19,7 +19,7 @@ from shaderloom.graph.boundary import likely_bindings
 from shaderloom.graph.calls import Alternative, Call, Region, View, trace
 from shaderloom.graph.ir import IR, Node, Ref, arguments_key, empty, map_refs
 from shaderloom.ops.families.maps import copy
-from shaderloom.ops.planning.operator import Trait, operator
+from shaderloom.ops.planning.operator import Operator, Trait, operator
 from shaderloom.ops.planning.plan import Plan, Value
 
 _MAX_SCHEDULES = 64
@@ -179,7 +179,7 @@ class Scheduler:
 
     def _call(
         self,
-        op: Any,
+        op: Operator,
         arguments: Mapping[str, Any],
         arguments_key: Hashable,
         given: Sequence[View],
@@ -203,12 +203,14 @@ class Scheduler:
         return [View(slot(each.slot), each.spec, each.nbytes) for each in results]
 
     def _dense(self, ref: Ref, in_buffer: bool = False, fresh: bool = False) -> View:
-        named = {"input": ref, "in_buffer": in_buffer, "fresh": fresh}
-        return self._call(as_dense, named, (in_buffer, fresh), [self._made.views[ref]], [ref])[0]
+        op: Any = as_dense
+        arguments = {"input": ref, "in_buffer": in_buffer, "fresh": fresh}
+        return self._call(op, arguments, (in_buffer, fresh), [self._made.views[ref]], [ref])[0]
 
     def _upload(self, ref: Ref, storage: str) -> View:
+        op: Any = empty
         arguments = {"size": ref.shape, "dtype": ref.dtype, "storage": storage}
-        return self._transfer(self._call(empty, arguments, storage, [], [ref])[0], to_host=False)
+        return self._transfer(self._call(op, arguments, storage, [], [ref])[0], to_host=False)
 
     def _download(self, ref: Ref) -> View:
         return self._transfer(self._dense(ref), to_host=True)

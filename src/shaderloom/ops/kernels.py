@@ -107,13 +107,8 @@ def _as_bound(launcher: Launcher, name: str, x: Value) -> Value:
         return copy(x, storage)
     # Bound to a larger buffer, length() would be wrong and the last vec4 would overwrite others.
     overruns = name in launcher.block.outputs and x.size % 4
-    if (
-        (binding.measured or overruns)
-        and not launcher.takes_view(name, x.ndim)
-        and not _is_whole(x)
-    ):
-        return copy(x)
-    return x.bindable()
+    needs_whole = (binding.measured or overruns) and not launcher.takes_view(name, x.ndim)
+    return copy(x) if needs_whole and not _is_whole(x) else x.bindable()
 
 
 def _is_whole(x: Value) -> bool:

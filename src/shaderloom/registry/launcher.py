@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
-from shaderloom.core.dtypes import DTYPES, DType, find_dtype
+from shaderloom.core.dtypes import DTYPES, DType, find_dtype, float32
 from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.core.expressions import Evaluation, Expression, compiled, names_in
 from shaderloom.core.specs import TensorSpec, contiguous_strides
@@ -135,6 +135,11 @@ class Launcher:
         if spec.storage == storage and (self.takes_view(name, spec.ndim) or spec.is_dense):
             return spec
         return spec._replace(storage=storage, strides=contiguous_strides(spec.shape), offset=0)
+
+    def dummy_spec(self, name: str) -> TensorSpec:
+        """The least memory that can be bound in place of an absent input."""
+        physical = self.physical[name] or float32
+        return TensorSpec((1,), physical, physical, self.storages[name], (1,))
 
     def takes_view(self, name: str, ndim: int) -> bool:
         """Whether the shader can follow the strides of an operand of this rank."""

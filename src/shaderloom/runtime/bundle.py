@@ -20,7 +20,6 @@ class Bundle:
 
     def __init__(self, engine: Engine) -> None:
         self.steps: list[Step] = []
-        self.indices: list[int] = []
         self.hazards = Hazards()
         """What it leaves unfinished, when it starts after a barrier."""
         self._engine, self._faulting = engine, 0
@@ -35,4 +34,3 @@ class Bundle:
         self._faulting += launch.binder.fault_index is not None
         self.hazards.admit(held.reads, held.writes, partial(barriers.append, True))
         self.steps.append((index, held.sets, bool(barriers)))
-        self.indices.append(index)

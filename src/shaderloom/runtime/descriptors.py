@@ -1,4 +1,4 @@
-"""The descriptors that bind a launch's memories, and the written sets that recordings share."""
+"""The descriptors that bind a launch's memories, and the written sets that bundles share."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -77,15 +77,15 @@ class DescriptorSets:
         taken: list[TakenSet] = []
         self._dropped, self._release = context.dropped, (defer, partial(give_back, taken))
         descriptors, self.reads, self.writes = describe(context, launch, memories)
-        pipeline = launch.pipeline
-        self.sets = write_sets(context, pipeline[1], descriptors, taken) if pipeline else []
+        assert launch.pipeline is not None
+        self.sets = write_sets(context, launch.pipeline[1], descriptors, taken)
 
     def __del__(self) -> None:
         self._dropped.append(self._release)
 
 
 class DescriptorCache:
-    """Recordings that bind the same memories share their sets, for as long as one of them lives.
+    """Bundles that bind the same memories share their sets, for as long as one of them lives.
 
     A program's bundles differ in a few launches, and allocating and writing all their sets again
     would be most of the work of making one.
@@ -98,13 +98,7 @@ class DescriptorCache:
 
     def sets(self, launch: Launch, memories: Sequence[Memory]) -> DescriptorSets:
         key, known = (launch.binder.signature, *memories), self._sets
-        try:
-            if found := known[key]():
-                return found
-        except (KeyError, TypeError):
-            # Making them refuses what is no memory, hashable or not.
-            pass
-        made = DescriptorSets(self._context, launch, memories, self._defer)
-        if launch.pipeline:
-            known[key] = ref(made, partial(known.pop, key))
-        return made
+        if not (found := known.get(key, lambda: None)()):
+            found = DescriptorSets(self._context, launch, memories, self._defer)
+            known[key] = ref(found, partial(known.pop, key))
+        return found

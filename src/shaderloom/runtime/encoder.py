@@ -119,7 +119,7 @@ class Encoder:
         if self._hazards:
             self.barrier()
         self._dispatch(launches, steps, stamp)
-        self._hazards.become(hazards)
+        self._hazards.copy_from(hazards)
 
     def _dispatch(
         self,

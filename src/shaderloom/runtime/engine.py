@@ -59,7 +59,7 @@ class Engine:
         self._process = os.getpid()
 
     def complete(
-        self, launch: Launch, memories: Sequence[Memory], turn: int | None = None
+        self, launch: Launch, memories: Sequence[Memory], fault_record: int | None = None
     ) -> Sequence[Memory]:
         """Add the memory that the runtime binds itself."""
         binder = launch.binder
@@ -71,7 +71,7 @@ class Engine:
         if (index := binder.fault_index) is None:
             return memories
         self._faults = self._faults or Faults(self.allocator)
-        return [*memories[:index], self._faults.record(turn), *memories[index:]]
+        return [*memories[:index], self._faults.record(fault_record), *memories[index:]]
 
     def launch(self, launch: Launch, memories: Sequence[Memory]) -> None:
         if self.launch_watchers:

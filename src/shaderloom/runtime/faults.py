@@ -22,11 +22,11 @@ class Faults:
         self._codes = self._records[:, 0]
         self._turn = 0
 
-    def record(self, turn: int | None = None) -> Memory:
-        """The record of a given turn, or else the next."""
-        if turn is None:
-            turn, self._turn = self._turn, self._turn + 1
-        return self._windows[turn % _RECORDS]
+    def record(self, index: int | None = None) -> Memory:
+        """The record of this index, or else the next."""
+        if index is None:
+            index, self._turn = self._turn, self._turn + 1
+        return self._windows[index % _RECORDS]
 
     def check(self) -> None:
         """Raise the first fault, and forget them all. The device must be idle."""

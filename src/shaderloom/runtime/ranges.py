@@ -47,7 +47,7 @@ class Hazards:
     def __bool__(self) -> bool:
         return len(self._touched) > 1
 
-    def become(self, other: "Hazards") -> None:
+    def copy_from(self, other: "Hazards") -> None:
         self._written[:], self._touched[:] = other._written, other._touched
 
     def clear(self) -> None:

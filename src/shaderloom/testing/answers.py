@@ -156,7 +156,7 @@ class Reference:
             bounds = {}
             for name, value in exact.items():
                 terms = abs(value) + np.sqrt(squares[name] / _PERTURBATIONS) / _PERTURBATION
-                bound = step * math.sqrt(self._depth(question, value.size)) * terms
+                bound = step * math.sqrt(self._max_terms(question, value.size)) * terms
                 # GLSL bounds the absolute error of its functions, and 1 + tanh(x) cancels.
                 bound = bound + _FLOOR * self._typical.get(name, 0)
                 for array in () if self.mixes else floats.values():
@@ -166,7 +166,7 @@ class Reference:
                 bounds[name] = np.nan_to_num(bound, posinf=0)
         return bounds
 
-    def _depth(self, question: Question, results: int) -> int:
+    def _max_terms(self, question: Question, results: int) -> int:
         """The most terms that one result may add up."""
         arrays = question.arrays.values() if self.mixes else ()
         return max([1, *(n for a in arrays for n in (*a.shape, a.size // max(results, 1)))])

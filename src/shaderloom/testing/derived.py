@@ -219,8 +219,5 @@ class DerivedCases:
                 return as_pushed(scope[name], self._declared[name].scalar)
             return scope[name]
 
-        launcher = self._launcher
-        made = [
-            k for k in launcher.block.outputs if k in arrays or not launcher.operands[k].optional
-        ]
-        return Question(arrays, value_of, outputs_of({name: scope.spec(name) for name in made}))
+        made = {name: scope.spec(name) for name in self._launcher.block.outputs}
+        return Question(arrays, value_of, outputs_of(made))

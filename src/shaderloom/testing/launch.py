@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shaderloom.core.dtypes import DType, as_dtype, float32
+from shaderloom.core.dtypes import DType, as_dtype
 from shaderloom.core.errors import ArgumentError, UnsupportedError, did_you_mean
 from shaderloom.core.expressions import spelled
 from shaderloom.core.specs import Shape, TensorSpec, ceil_div, dense_spec, texture_extent
@@ -128,17 +128,13 @@ def launch_by_block(trial: Trial, scope: Scope, inputs: Mapping[str, Any]) -> di
     for name, binding in launcher.bindings.items():
         given, writes = inputs.get(name), name in launcher.block.outputs
         is_absent = given is None and launcher.operands[name].optional
-        if is_absent:
-            physical = launcher.physical[name] or float32
-            spec = TensorSpec((1,), physical, physical, launcher.storages[name], (1,))
-        else:
-            spec = scope.spec(name)
+        spec = launcher.dummy_spec(name) if is_absent else scope.spec(name)
         plain_image = bool(binding.dimensions) and not operands.uses_macros(kernel)
         exact = spec.is_dense and (binding.measured or (plain_image and queries_image_size(kernel)))
         make = guards.output if writes else guards.input
         tensor: Any = given if hasattr(given, "with_spec") else make(spec, given, name, exact)
         memories[binding.name] = tensor.memory
-        if writes and not is_absent:
+        if writes:
             outputs[name] = tensor
     device = trial.device
     device.launch(*device.bind(kernel, scope.groups(), {**scope.constants(), **memories}))

@@ -18,6 +18,7 @@ from shaderloom.ops.planning.operand import Operand
 from shaderloom.ops.planning.operator import Operator
 from shaderloom.registry import Kernel, Registry, bindings
 from shaderloom.registry.choosing import choose
+from shaderloom.registry.launcher import Launcher
 from shaderloom.registry.scope import Scope
 
 Number = bool | int | float
@@ -178,12 +179,12 @@ class Plan:
         """Make the outputs that are not given, and bind a dummy for each absent operand."""
         given = {name: each for name, each in arguments.items() if type(each) is Value}
         launcher, tensors = scope.launcher, dict(given)
-        for name, rule in launcher.operands.items():
-            if name not in tensors:
-                absent = rule.optional
-                tensors[name] = (
-                    self._dummy(scope, name, given) if absent else self._allocated(scope.spec(name))
-                )
+        dummies = [k for k, rule in launcher.operands.items() if rule.optional and k not in given]
+        for name in launcher.operands:
+            if name in dummies:
+                tensors[name] = self._dummy(launcher, name, given)
+            elif name not in given:
+                tensors[name] = self._allocated(scope.spec(name))
             if tensors[name].storage != launcher.storages[name]:
                 raise UnsupportedError(
                     f"'{name}' of {launcher.kernel.name} takes a {launcher.storages[name]}, and a "
@@ -191,7 +192,6 @@ class Plan:
                 )
         outputs = {name: tensors[name] for name in launcher.block.outputs}
         bound = {launcher.bindings[name].name: each for name, each in tensors.items()}
-        dummies = [k for k, rule in launcher.operands.items() if rule.optional and k not in given]
         dispatch = Dispatch(launcher.kernel, scope.groups(), bound, scope.constants(), dummies)
         self.dispatches.append(dispatch)
         self.written.update(each.slot for each in outputs.values())
@@ -219,12 +219,11 @@ class Plan:
         self.allocations.append(spec)
         return self.input(spec, spec.nbytes)
 
-    def _dummy(self, scope: Scope, name: str, given: Mapping[str, Value]) -> Value:
+    def _dummy(self, launcher: Launcher, name: str, given: Mapping[str, Value]) -> Value:
         """Memory of the right kind for a binding that the shader will not use."""
-        launcher = scope.launcher
-        storage, physical = launcher.storages[name], launcher.physical[name] or float32
-        for key, each in given.items() if name not in launcher.block.outputs else ():
-            suits = storage == "buffer" or each.spec.physical is physical
-            if each.storage == storage and suits and key not in launcher.block.outputs:
+        spec = launcher.dummy_spec(name)
+        for key, each in given.items():
+            suits = spec.storage == "buffer" or each.spec.physical is spec.physical
+            if each.storage == spec.storage and suits and key not in launcher.block.outputs:
                 return each
-        return self._allocated(TensorSpec((1,), physical, physical, storage, (1,)))
+        return self._allocated(spec)

@@ -32,12 +32,12 @@ def _sizes(trial: Trial, step: int, *, ragged_k: bool = True) -> list[Sizes]:
         rows = [9, tile["tile_m"] - 1, tile["tile_m"] + 1]
     width, size_k = max(tile["tile_n"], 2 * step), max(tile["tile_k"], 2 * step)
     columns = [max(step, 3), width + step, max(width - step, 3)]
-    depths = (
+    sizes_k = (
         [max(step, 3), size_k - step, 2 * size_k + step]
         if ragged_k
         else [size_k, size_k, 3 * size_k]
     )
-    return list(zip(rows, columns, depths, strict=True))
+    return list(zip(rows, columns, sizes_k, strict=True))
 
 
 def _case(
