@@ -91,7 +91,8 @@ def _build(console: Console, folder: Path) -> sl.Registry | None:
 
 def _run_axpy(console: Console, device: sl.Device, registry: sl.Registry | None) -> bool:
     table = _table("variant", "2 * [1 2 3] + 0.5")
-    is_right, library = True, None if registry is None else sl.load(registry)
+    library = None if registry is None else sl.load(registry)
+    is_right = True
     for dtype in (float32, float16, bfloat16):
         for storage in ("buffer", "texture"):
             x = device.tensor(np.array([1, 2, 3], dtype.numpy), storage)

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from shaderloom.core.errors import Error
 from shaderloom.core.sizes import Evaluator
@@ -203,12 +203,12 @@ class Scheduler:
         return [View(slot(each.slot), each.spec, each.nbytes) for each in results]
 
     def _dense(self, ref: Ref, in_buffer: bool = False, fresh: bool = False) -> View:
-        op: Any = as_dense
+        op = cast(Operator, as_dense)
         arguments = {"input": ref, "in_buffer": in_buffer, "fresh": fresh}
         return self._call(op, arguments, (in_buffer, fresh), [self._made.views[ref]], [ref])[0]
 
     def _upload(self, ref: Ref, storage: str) -> View:
-        op: Any = empty
+        op = cast(Operator, empty)
         arguments = {"size": ref.shape, "dtype": ref.dtype, "storage": storage}
         return self._transfer(self._call(op, arguments, storage, [], [ref])[0], to_host=False)
 

@@ -79,7 +79,7 @@ class Recording:
                     self._deferred.append([])
                 self._add(partial(encoder.bundle, launches, part, bundle.hazards, self._stamp))
             self._held.append(bundle)
-            self._kernels += [launches[index].binder.kernel for index, _, _ in steps]
+            self._kernels += [launches[index].kernel for index, _, _ in steps]
 
     def copy(self, src: Memory, dst: Memory, nbytes: int | None = None) -> None:
         """Add a copy of the first `nbytes`; by default, of all that both memories have."""
