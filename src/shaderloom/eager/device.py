@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
 from shaderloom import runtime
@@ -143,6 +144,16 @@ def _planned(
 def current_device() -> Device | None:
     """The device of this thread's innermost `with`, or else the one opened last."""
     return next(current.devices(), None)
+
+
+def chosen_device(device: Device | None) -> Device:
+    """The device that is named, or else the current one, or else the best."""
+    return device if device is not None else current_device() or _default_device()
+
+
+@cache
+def _default_device() -> Device:
+    return Device()
 
 
 def open_device(device: object) -> Device:

@@ -12,9 +12,9 @@ from torch.fx import GraphModule
 from torch.utils import _pytree as pytree
 
 from shaderloom.core.errors import ArgumentError, did_you_mean
+from shaderloom.eager import chosen_device
 from shaderloom.graph.ir import Options
 from shaderloom.graph.recorder import Graph
-from shaderloom.torch.exported import chosen_device
 from shaderloom.torch.lowering import Lowering
 from shaderloom.torch.program import CallingConvention, TorchProgram
 from shaderloom.torch.served import keeping_served

@@ -1,6 +1,5 @@
 """Compiles a `torch.export` program."""
 
-from functools import cache
 from typing import Any
 
 import torch
@@ -8,7 +7,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from shaderloom.core.errors import ArgumentError, UnsupportedError
-from shaderloom.eager import Device, current_device
+from shaderloom.eager import Device, chosen_device
 from shaderloom.graph.ir import Options
 from shaderloom.graph.recorder import Graph
 from shaderloom.torch.arrays import to_numpy
@@ -59,16 +58,6 @@ def user_inputs(exported: ExportedProgram) -> dict[str, Any]:
     placeholders = exported.graph.find_nodes(op="placeholder")
     pairs = zip(exported.graph_signature.input_specs, placeholders, strict=True)
     return {n.name: n.meta.get("val") for spec, n in pairs if spec.kind is InputKind.USER_INPUT}
-
-
-def chosen_device(device: Device | None) -> Device:
-    """The device that is named, or else the current one, or else the best."""
-    return device if device is not None else current_device() or _default_device()
-
-
-@cache
-def _default_device() -> Device:
-    return Device()
 
 
 def _record(functional: Functional, lowering: Lowering, guards: list[str]) -> CallingConvention:

@@ -14,6 +14,7 @@ from shaderloom.core.dtypes import OPERATOR_DTYPES, DType, find_dtype, float32
 from shaderloom.core.errors import Error, UnsupportedError
 from shaderloom.graph.recorder import Graph, GraphTensor
 from shaderloom.torch.arrays import to_numpy
+from shaderloom.torch.branches import both_branches
 from shaderloom.torch.decomposition import decompose, decomposer
 from shaderloom.torch.fallback import HostValue, record_callback
 from shaderloom.torch.functional import wrapped_call
@@ -126,7 +127,7 @@ class Lowering:
 
     def _on_device(self, node: Node, args: Any, kwargs: Any, sources: Sequence[Any]) -> Any:
         if node.target is torch.ops.higher_order.cond:
-            return self._checked(node, self._both_branches(*args))
+            return self._checked(node, both_branches(self.run, *args))
         if find_served(inner_operator(node)):
             return serve(Call(self, node, sources), args, kwargs)
         refusal = Error("")
@@ -152,15 +153,6 @@ class Lowering:
             finally:
                 self._decomposing.pop()
         raise refusal
-
-    def _both_branches(self, truth: Any, yes: Any, no: Any, operands: Sequence[Any]) -> Any:
-        """A recording cannot branch."""
-        if not isinstance(truth, GraphTensor):
-            return self.run(yes if truth else no, operands)
-        pairs = list(zip(self.run(yes, operands), self.run(no, operands), strict=True))
-        if not all(isinstance(x, GraphTensor) for x in pytree.tree_leaves(pairs)):
-            raise UnsupportedError("Both branches must give tensors on the device.")
-        return [a.where(truth.to("bool").reshape(()), b) for a, b in pairs]
 
     def _checked(self, node: Node, result: Any) -> Any:
         """Hold a result to the dtypes and shapes that torch gives. Unused ones may be missing."""
