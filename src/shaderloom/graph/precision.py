@@ -1,19 +1,17 @@
 """`force_fp16` and `rounding="boundary"`, as rewrites of a graph's dtypes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from shaderloom.core.dtypes import DType, bfloat16, float16, float32, int32, int64
+from shaderloom.core.dtypes import DType, bfloat16, float16, float32
 from shaderloom.core.errors import Error
-from shaderloom.core.sizes import Size
+from shaderloom.graph.float32_regions import FLOAT16_MAX, FLOAT32_MAX, float32_regions
 from shaderloom.graph.ir import IR, Node, Options, Ref, map_refs, refs_in, rename
 from shaderloom.graph.nodes import NodeMaker
 from shaderloom.ops.catalog import defined
-from shaderloom.ops.planning.arguments import leaves, map_leaves
+from shaderloom.ops.planning.arguments import map_leaves
 from shaderloom.ops.planning.operator import Trait
 from shaderloom.ops.planning.plan import Plan
 from shaderloom.ops.planning.promotion import cast_scalar
@@ -44,6 +42,9 @@ class _Rewrite:
         """The new dtype of an input, a constant, a state or an output."""
         return dtype
 
+    def stored_dtype(self, ref: Ref) -> DType:
+        return self.outer_dtype(ref.dtype)
+
     def operator(self, node: Node, arguments: dict[str, Any]) -> tuple[Ref, ...]:
         raise NotImplementedError
 
@@ -51,7 +52,7 @@ class _Rewrite:
         ir, names = self.ir, self._names
         given = [each.value for each in ir.inputs if isinstance(each.value, Ref)]
         for ref in (*given, *ir.constants, *(state.ref for state in ir.states)):
-            names[ref] = self._maker.declare(ref.shape, self.outer_dtype(ref.dtype))
+            names[ref] = self._maker.declare(ref.shape, self.stored_dtype(ref))
         for node in ir.nodes:
             self._label = node.label
             if node.callback or node.matches(Trait.FIXED_DTYPES):
@@ -102,12 +103,17 @@ class _Rewrite:
 
 
 class _Halving(_Rewrite):
+    """A result of a float32 region is rounded where something outside the region reads it."""
+
     def __init__(self, ir: IR, plan: Plan) -> None:
         super().__init__(ir, plan)
-        self._exact = _coordinate_arithmetic(ir)
+        self._kept, self._kept_constants = float32_regions(ir)
 
     def outer_dtype(self, dtype: DType) -> DType:
         return float16 if dtype is float32 else dtype
+
+    def stored_dtype(self, ref: Ref) -> DType:
+        return ref.dtype if ref in self._kept_constants else self.outer_dtype(ref.dtype)
 
     def operator(self, node: Node, arguments: dict[str, Any]) -> tuple[Ref, ...]:
         def halved(leaf: Any) -> Any:
@@ -115,56 +121,36 @@ class _Halving(_Rewrite):
                 return self.cast(leaf, self.outer_dtype(leaf.dtype))
             return _as_half(leaf) if halves and node.matches(Trait.FILLS) else leaf
 
-        if node in self._exact:
-            return self.call(node.operator, arguments)
+        if node in self._kept:
+            return self.call(node.operator, self._in_float32(node, arguments))
         halves = any(ref.dtype is float32 for ref in node.outputs)
-        arguments = map_leaves(arguments, halved)
+        # Attention takes a float32 mask as it is.
+        arguments |= map_leaves({k: v for k, v in arguments.items() if k != "attn_mask"}, halved)
         if halves and "dtype" in arguments:
             arguments["dtype"] = float16
         pairs = zip(self.call(node.operator, arguments), node.outputs, strict=True)
         return tuple(self.cast(new, self.outer_dtype(old.dtype)) for new, old in pairs)
 
-
-def _coordinate_arithmetic(ir: IR) -> set[Node]:
-    """The real arithmetic on sizes and indices, as in `interpolate`. float16 counts only to 2048.
-
-    It reads no input and no weight. It leads to an integer, or is a size as a scalar, or is
-    computed from those and from literals alone.
-    """
-    free = {ref for ref in ir.constants if not ref.dtype.is_floating_point}
-    nodes = []
-    for node in ir.nodes:
-        if node.is_operator and free.issuperset(node.inputs):
-            nodes.append(node)
-            free.update(node.outputs)
-
-    def floats(refs: Iterable[Ref]) -> set[Ref]:
-        return {ref for ref in refs if ref.dtype.is_floating_point}
-
-    scalars = {n.outputs[0]: n for n in nodes if not n.inputs and not n.outputs[0].ndim}
-    sized = {n for n in scalars.values() if any(isinstance(x, Size) for x in leaves(n.arguments))}
-    exact, needed = set(sized), set[Ref]()
-    for node in reversed(nodes):
-        indexes = node.op == "to" and node.outputs[0].dtype in (int32, int64)
-        if indexes or not needed.isdisjoint(node.outputs):
-            exact.add(node)
-            needed |= floats(node.inputs)
-    literals = {ref for ref, node in scalars.items() if node not in sized}
-    held: set[Ref] = set()
-    for node in nodes:
-        read = floats(node.inputs) - literals
-        if node in exact or (read and read <= held):
-            exact |= {node, *(scalars[ref] for ref in literals.intersection(node.inputs))}
-            held |= floats(node.outputs)
-    return exact
+    def _in_float32(self, node: Node, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Cast as few operands as will do, since a cast that is shared fuses with no reader."""
+        if node.matches(Trait.ACCUMULATES) and "dtype" in arguments:
+            return arguments | {"dtype": node.outputs[0].dtype}
+        operands = [ref for ref in node.inputs if ref.dtype is float32]
+        if node.matches(Trait.ELEMENTWISE) and (tensors := [x for x in operands if x.ndim]):
+            # One float32 tensor promotes the others.
+            wide = [x for x in tensors if self._names[x].dtype is float32]
+            operands = (wide or [x for x in tensors if x not in self.ir.constants] or tensors)[:1]
+        casts = {self._names[x]: self.cast(self._names[x], float32) for x in operands}
+        widened: dict[str, Any] = rename(arguments, casts)
+        return widened
 
 
 def _as_half(leaf: Any) -> Any:
     """A mask's `finfo(float32).min` becomes float16's. Other scalars round, and may overflow."""
-    if type(leaf) not in (int, float) or not abs(leaf) > (most := float(np.finfo(np.float16).max)):
+    if type(leaf) not in (int, float) or not abs(leaf) > FLOAT16_MAX:
         return leaf
-    if abs(leaf) == float(np.finfo(np.float32).max):
-        return most if leaf > 0 else -most
+    if abs(leaf) == FLOAT32_MAX:
+        return FLOAT16_MAX if leaf > 0 else -FLOAT16_MAX
     return cast_scalar(leaf, float16)
 
 

@@ -12,6 +12,7 @@ from shaderloom.ops.planning.plan import Number, Value
 from shaderloom.ops.planning.promotion import cast_scalar, checked_scalar, result_type
 
 _elementwise = operator(_traits=Trait.ELEMENTWISE)
+_wide_range = operator(_traits=Trait.ELEMENTWISE | Trait.WIDE_RANGE)
 _filling = operator(_traits=Trait.ELEMENTWISE | Trait.FILLS)
 
 
@@ -40,7 +41,7 @@ def _check_alpha(a: Value | Number, b: Value | Number, alpha: Number) -> None:
         raise ArgumentError(f"For {dtype} operands alpha must be an integer, not {alpha}.")
 
 
-@_elementwise
+@_wide_range
 def div(input: Value | Number, other: Value | Number, *, rounding_mode: str | None = None) -> Value:
     """input / other; with a rounding mode of "trunc" or "floor", a whole number."""
     rows = {None: "div", "trunc": "div_trunc", "floor": "floor_divide"}
@@ -62,7 +63,7 @@ def floor_divide(input: Value | Number, other: Value | Number) -> Value:
     return div(input, other, rounding_mode="floor")
 
 
-@_elementwise
+@_wide_range
 def pow(input: Value | Number, exponent: Value | Number) -> Value:
     """input to the power of exponent."""
     dtype = result_type(input, exponent)

@@ -157,13 +157,13 @@ def _triangle(x: Value, diagonal: int, lower: bool) -> Value:
     return masked_fill(x, binary("lt", down, across) if lower else binary("lt", across, down), 0)
 
 
-@operator
+@operator(_traits=Trait.MOVES)
 def tril(input: Value, diagonal: int = 0) -> Value:
     """Zero what lies above a diagonal of the last two dimensions."""
     return _triangle(input, diagonal, lower=True)
 
 
-@operator
+@operator(_traits=Trait.MOVES)
 def triu(input: Value, diagonal: int = 0) -> Value:
     """Zero what lies below a diagonal of the last two dimensions."""
     return _triangle(input, diagonal, lower=False)

@@ -8,7 +8,7 @@ from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import Shape
 from shaderloom.ops.families import views
 from shaderloom.ops.families.maps import convert, dense, fitting_storage
-from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.promotion import result_type
 from shaderloom.ops.planning.shapes import Dims, as_sizes, wrap_dim
@@ -84,13 +84,13 @@ def softmax_along(op: str, input: Value, dim: int, dtype: Any = None, **argument
     return dense(views.transpose(rows, dim, -1), rows.storage)
 
 
-@operator
+@operator(_traits=Trait.SOFTMAX)
 def softmax(input: Value, dim: int, dtype: Any = None) -> Value:
     """exp(input), scaled to sum to 1 along a dimension."""
     return softmax_along("softmax", input, dim, dtype)
 
 
-@operator
+@operator(_traits=Trait.SOFTMAX)
 def log_softmax(input: Value, dim: int, dtype: Any = None) -> Value:
     """The logarithm of softmax, without its underflow."""
     return softmax_along("log_softmax", input, dim, dtype)

@@ -10,7 +10,7 @@ from shaderloom.ops.families.gemm import require_floats
 from shaderloom.ops.families.maps import convert, dense, fitting_storage
 from shaderloom.ops.families.reductions import mean
 from shaderloom.ops.families.windows import Window, pair
-from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.shapes import Dims
 
@@ -82,7 +82,7 @@ def max_pool2d(
     return _pool("max", input, window, size)
 
 
-@operator
+@operator(_traits=Trait.REDUCES)
 def avg_pool2d(
     input: Value,
     kernel_size: Dims,
@@ -102,7 +102,7 @@ def avg_pool2d(
     return _pool("mean", input, window, size, divisor, counts_padding=count_include_pad)
 
 
-@operator
+@operator(_traits=Trait.REDUCES)
 def adaptive_avg_pool2d(input: Value, output_size: int | Sequence[int | None]) -> Value:
     """The means of as many even windows as output_size asks. None keeps a size."""
     _require_image(input)

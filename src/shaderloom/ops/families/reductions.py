@@ -8,10 +8,13 @@ from shaderloom.core.errors import ArgumentError
 from shaderloom.core.sizes import maximum
 from shaderloom.ops.families.maps import convert, dense
 from shaderloom.ops.families.reduce_kernels import as_three_dims, reduce_middle, scan_middle
-from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.promotion import result_type
 from shaderloom.ops.planning.shapes import Dims, wrap_dim, wrap_dims
+
+_reducing = operator(_traits=Trait.REDUCES)
+_accumulating = operator(_traits=Trait.REDUCES | Trait.ACCUMULATES)
 
 
 def _dims(x: Value, dim: Dims | None) -> list[int]:
@@ -33,7 +36,7 @@ def _summand(x: Value, dtype: Any) -> tuple[Value, DType]:
     return convert(x, int32) if x.dtype.itemsize < 4 and not result.is_floating_point else x, result
 
 
-@operator
+@_accumulating
 def sum(
     input: Value, dim: Dims | None = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Value:
@@ -42,7 +45,7 @@ def sum(
     return _finish(reduce_middle("sum", as_three_dims(x, dims)), input, dims, keepdim, result)
 
 
-@operator
+@_accumulating
 def prod(
     input: Value, dim: Dims | None = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Value:
@@ -51,7 +54,7 @@ def prod(
     return _finish(reduce_middle("prod", as_three_dims(x, dims)), input, dims, keepdim, result)
 
 
-@operator
+@_accumulating
 def mean(
     input: Value, dim: Dims | None = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Value:
@@ -64,7 +67,7 @@ def mean(
     return _finish(reduce_middle("sum", x, divisor=x.shape[1]), input, dims, keepdim, result)
 
 
-@operator
+@_accumulating
 def var(
     input: Value,
     dim: Dims | bool | None = None,
@@ -101,14 +104,14 @@ def _ordered(input: Value, dims: list[int]) -> Value:
     return x
 
 
-@operator
+@_reducing
 def amax(input: Value, dim: Dims | None = (), keepdim: bool = False) -> Value:
     """The greatest element, or NaN if there is one."""
     dims = _dims(input, dim)
     return _finish(reduce_middle("amax", _ordered(input, dims)), input, dims, keepdim, input.dtype)
 
 
-@operator
+@_reducing
 def amin(input: Value, dim: Dims | None = (), keepdim: bool = False) -> Value:
     """The least element, or NaN if there is one."""
     dims = _dims(input, dim)
@@ -124,13 +127,13 @@ def _position(op: str, input: Value, dim: int | None, keepdim: bool) -> Value:
     return _finish(positions, input, dims, keepdim, int64)
 
 
-@operator
+@_reducing
 def argmax(input: Value, dim: int | None = None, keepdim: bool = False) -> Value:
     """The position of the first NaN, or else of the first greatest element."""
     return _position("amax", input, dim, keepdim)
 
 
-@operator
+@_reducing
 def argmin(input: Value, dim: int | None = None, keepdim: bool = False) -> Value:
     """The position of the first NaN, or else of the first least element."""
     return _position("amin", input, dim, keepdim)
@@ -156,7 +159,7 @@ def all(input: Value, dim: Dims | None = None, keepdim: bool = False) -> Value:
     return _truth(True, input, dim, keepdim)
 
 
-@operator
+@_accumulating
 def cumsum(input: Value, dim: int, *, dtype: Any = None) -> Value:
     """The running sum along a dimension. That of integers or booleans is int64."""
     dim = wrap_dim(dim, input.ndim)

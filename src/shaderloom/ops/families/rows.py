@@ -16,6 +16,11 @@ from shaderloom.registry import Kernel, Registry
 from shaderloom.standard import rebuilt
 
 ROW_FAMILIES = ("unary", "binary")
+_TRAITS = {
+    **dict.fromkeys(("mul", "reciprocal", "sqrt", "rsqrt"), Trait.WIDE_RANGE),
+    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10"), Trait.WIDE_RANGE),
+    **dict.fromkeys(("sin", "cos", "tan"), Trait.PERIODIC),
+}
 
 
 @dataclass
@@ -135,7 +140,8 @@ def row_operator(
         "." if kernels or row.added else ", as in PyTorch."
     )
     definition.__signature__ = signature  # type: ignore[attr-defined]
-    return Operator(definition, traits=Trait.ELEMENTWISE, rows=kernels)
+    traits = Trait.ELEMENTWISE | _TRAITS.get(name, Trait.NONE)
+    return Operator(definition, traits=traits, rows=kernels)
 
 
 def refuse_inplace(inplace: bool) -> None:

@@ -55,6 +55,16 @@ class Trait(enum.Flag):
     """It copies elements, and computes nothing."""
     FILLS = enum.auto()
     """A scalar argument becomes elements of its result."""
+    WIDE_RANGE = enum.auto()
+    """Its operands and its result may differ by orders of magnitude, as those of a square do."""
+    PERIODIC = enum.auto()
+    """Its operand is an angle, whose absolute error counts however large it is."""
+    REDUCES = enum.auto()
+    """Each element of its result is a statistic of many."""
+    ACCUMULATES = enum.auto()
+    """It reduces in float32, to a result that 16 bits may not hold."""
+    SOFTMAX = enum.auto()
+    """It takes scores, of which very low ones are masked."""
     EPILOGUE = enum.auto()
     """It takes the keywords of `Epilogue`."""
     FIXED_DTYPES = enum.auto()
