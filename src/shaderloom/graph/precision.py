@@ -136,6 +136,8 @@ class _Halving(_Rewrite):
         if node.matches(Trait.ACCUMULATES) and "dtype" in arguments:
             return arguments | {"dtype": node.outputs[0].dtype}
         operands = [ref for ref in node.inputs if ref.dtype is float32]
+        if node.matches(_MOVES) and all(self._names[x].dtype is float16 for x in operands):
+            return arguments
         if node.matches(Trait.ELEMENTWISE) and (tensors := [x for x in operands if x.ndim]):
             # One float32 tensor promotes the others.
             wide = [x for x in tensors if self._names[x].dtype is float32]

@@ -51,7 +51,7 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
         return make_fx(traced)(*own)
 
     try:
-        with mode, torch.no_grad(), enable_python_dispatcher(), _without_onednn():
+        with mode, torch.no_grad(), enable_python_dispatcher(), without_onednn():
             module = trace(call)
             if mutates(module):
                 module = trace(torch.func.functionalize(module))
@@ -65,7 +65,7 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
 
 
 @contextmanager
-def _without_onednn() -> Iterator[None]:
+def without_onednn() -> Iterator[None]:
     """With it, an LSTM decomposes into a kernel for the CPU."""
     # torch.backends refuses a change once torch's testing package has been imported.
     enabled = torch._C._get_mkldnn_enabled()

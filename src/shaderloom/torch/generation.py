@@ -1,7 +1,6 @@
 """Text generation for transformers' causal language models, with the cache on the device."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -10,12 +9,12 @@ from torch import Tensor
 from torch.export import Dim, ExportedProgram
 from torch.nn.functional import scaled_dot_product_attention
 
-from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.core.errors import ArgumentError
+from shaderloom.torch.decoder_checks import Layer, proven_layers, refusing, replaced_attention
 
 __all__ = ["CachedDecoder", "generate"]
 
-_ATTENTION = "shaderloom_cached"
-_attend: ContextVar[Callable[..., Any]] = ContextVar("attend")
+_KINDS = ("keys", "values")
 
 
 class CachedDecoder(torch.nn.Module):
@@ -23,70 +22,77 @@ class CachedDecoder(torch.nn.Module):
 
     It takes tokens, [1, n], and their positions, [n]. It returns the likeliest next token, [1, 1],
     and that step's logits, [1, vocabulary]. Starting again at position 0 begins a new text.
+
+    The model first runs on a few tokens, and is refused unless that cache is all of its state.
     """
 
     def __init__(self, model: Any, max_length: int = 512) -> None:
-        from transformers import AttentionInterface
-
         super().__init__()
         if not isinstance(max_length, int) or max_length < 2:
             raise ArgumentError(f"max_length must be an integer of 2 or more, not {max_length!r}.")
-        # Of transformers' hooks, this one changes least between its releases.
-        AttentionInterface.register(_ATTENTION, lambda *a, **named: _attend.get()(*a, **named))
+        if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
+            raise ArgumentError(
+                f"CachedDecoder takes a model of transformers, not a {type(model).__name__}."
+            )
         self.model, self.max_length = model.eval(), max_length
-        config = model.config
-        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-        size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        for layer in range(config.num_hidden_layers):
-            for name in ("keys", "values"):
-                cache = torch.zeros(1, heads, max_length, size, dtype=model.dtype)
-                self.register_buffer(f"{name}{layer}", cache, persistent=False)
+
+        def trial(layers: list[Layer], length: int) -> Callable[..., Tensor]:
+            return partial(_last_logits, model, layers, _caches(layers, length, model.dtype))
+
+        self._layers = proven_layers(model, max_length, trial)
+        for layer, pair in enumerate(_caches(self._layers, max_length, model.dtype)):
+            for kind, cache in zip(_KINDS, pair, strict=True):
+                self.register_buffer(f"{kind}{layer}", cache, persistent=False)
 
     def forward(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-        config = self.model.config
-        ages = positions[:, None] - torch.arange(self.max_length, device=positions.device)
-        usual, config._attn_implementation = config._attn_implementation, _ATTENTION
-        previous = _attend.set(partial(self._attention, positions, ages, ages >= 0))
-        try:
-            output = self.model(
-                input_ids=tokens, position_ids=positions[None], use_cache=False, logits_to_keep=1
-            )
-        finally:
-            _attend.reset(previous)
-            config._attn_implementation = usual
-        logits = output.logits[:, -1]
+        caches = [
+            [self.get_buffer(f"{kind}{layer}") for kind in _KINDS]
+            for layer in range(len(self._layers))
+        ]
+        logits = _last_logits(self.model, self._layers, caches, tokens, positions)
         return logits.argmax(-1, keepdim=True), logits
 
     def export(self, max_tokens: int | None = None) -> ExportedProgram:
         """Export it for 1 to `max_tokens` tokens a call, by default as many as the cache holds."""
         count = Dim("tokens", min=1, max=max_tokens or self.max_length)
         example = (torch.zeros(1, 2, dtype=torch.int64), torch.arange(2))
-        with torch.no_grad():
+        with torch.no_grad(), refusing(self.model, "torch.export"):
             return torch.export.export(self, example, dynamic_shapes=({1: count}, {0: count}))
 
-    def _attention(
-        self,
-        positions: Tensor,
-        ages: Tensor,
-        mask: Tensor,
-        module: Any,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        *_: Any,
-        **settings: Any,
-    ) -> tuple[Tensor, None]:
-        for name in ("softcap", "s_aux", "position_bias"):
-            if settings.get(name) is not None:
-                raise UnsupportedError(f"CachedDecoder does not take attention with {name}.")
-        if window := settings.get("sliding_window"):
-            mask = mask & (ages < window)
-        keys = self.get_buffer(f"keys{module.layer_idx}").index_copy_(2, positions, key)
-        values = self.get_buffer(f"values{module.layer_idx}").index_copy_(2, positions, value)
+
+def _caches(layers: list[Layer], length: int, dtype: torch.dtype) -> list[list[Tensor]]:
+    return [
+        [torch.zeros(1, heads, length, size, dtype=dtype) for _, heads, _, size in layer.shapes]
+        for layer in layers
+    ]
+
+
+def _last_logits(
+    model: Any, layers: list[Layer], caches: list[list[Tensor]], tokens: Tensor, positions: Tensor
+) -> Tensor:
+    ages = positions[:, None] - torch.arange(caches[0][0].shape[2], device=positions.device)
+    causal = ages >= 0
+    # Caches go by the order of the calls, since a model may call one module several times.
+    waiting = zip(layers, caches, strict=True)
+
+    def attend(_: Any, query: Tensor, key: Tensor, value: Tensor, *__: Any, **settings: Any) -> Any:
+        layer, (keys, values) = next(waiting)
         heads = scaled_dot_product_attention(
-            query, keys, values, mask, scale=settings.get("scaling"), enable_gqa=True
+            query,
+            keys.index_copy_(2, positions, key),
+            values.index_copy_(2, positions, value),
+            causal & (ages < layer.window) if layer.window else causal,
+            scale=settings.get("scaling"),
+            enable_gqa=True,
         )
         return heads.transpose(1, 2), None
+
+    with replaced_attention(model, attend):
+        output = model(
+            input_ids=tokens, position_ids=positions[None], use_cache=False, logits_to_keep=1
+        )
+    logits: Tensor = output.logits[:, -1]
+    return logits
 
 
 def generate(decoder: Callable[..., Any], prompt: Sequence[int], count: int) -> Iterator[int]:
