@@ -37,6 +37,7 @@ attention:
               16 * tile_keys * ((key_size + value_size) // 8 + 2)
               + 16 * tile_queries * (tile_keys // 4 + 1)
             mask_vec4_aligned: mask.given and gcd(4, keys, mask_layout) == 4
+            fill_mask_vec4_aligned: fill_mask.given and gcd(4, keys, fill_mask_layout) == 4
             keys_per_split: keys
             splits: 1
           when: >-
@@ -79,7 +80,8 @@ attention:
       query: {shape: [batches, heads, queries, key_size], view: true}
       key: {shape: [batches, key_heads, keys, key_size], view: true}
       value: {shape: [batches, value_heads, keys, value_size], view: true}
-      mask: {shape: [batches, heads, queries, keys], view: true, optional: true}
+      mask: &mask {shape: [batches, heads, queries, keys], view: true, optional: true}
+      fill_mask: *mask
     outputs: {out: *out}
     arguments: {max_keys_per_split: }
     values:
@@ -88,11 +90,14 @@ attention:
       key_layout: [key.offset, "key.strides[0]", "key.strides[1]", "key.strides[2]"]
       value_layout: [value.offset, "value.strides[0]", "value.strides[1]", "value.strides[2]"]
       mask_layout: [mask.offset, "mask.strides[0]", "mask.strides[1]", "mask.strides[2]"]
+      fill_mask_layout:
+        [fill_mask.offset, "fill_mask.strides[0]", "fill_mask.strides[1]", "fill_mask.strides[2]"]
       out_layout: [out.offset, "out.strides[0]", "out.strides[1]", "out.strides[2]"]
       alignment: gcd(8, key_size, value_size, query_layout, key_layout, value_layout)
       heads_per_key: heads // key_heads
       heads_per_value: heads // value_heads
       has_mask: mask.given
+      has_fill_mask: fill_mask.given
       decodes: queries <= 4
       rows: batches * heads * queries
       tiles: batches * heads * ceil_div(queries, tile_queries)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from shaderloom.core.dtypes import DType, bool_, float32
+from shaderloom.core.dtypes import DType, float32
 from shaderloom.graph.fusion.editor import Editor
 from shaderloom.graph.fusion.epilogues import steps_of
 from shaderloom.graph.fusion.terms import ADD, DIV, MUL, Term, either_order
@@ -13,11 +13,10 @@ from shaderloom.graph.ir import Dimension, Node, Ref
 from shaderloom.ops.families.attention import MAX_HEAD_SIZE, MAX_KEYS_PER_SPLIT, attention
 from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.promotion import cast_scalar
 
 _MATMULS = ("matmul", "bmm", "mm")
 _MAX_STEPS = 10
-# Adding a score to a float32 or bfloat16 fill this low leaves the fill as it is.
-_ABSORBING = -1e30
 
 
 @operator(_traits=Trait.INTERNAL)
@@ -26,35 +25,60 @@ def decomposed_attention(
     key: Value,
     value: Value,
     attn_mask: Value | None,
+    fill_mask: Value | None,
     scale: float,
-    fill: float | None,
-    fills_where: bool,
-    rounds_scores: bool,
-    zero_if_masked: bool,
+    constants: dict[str, Any],
     enable_gqa: bool = False,
 ) -> Value:
-    """With a `fill`, it replaces the scores at which the boolean mask equals `fills_where`."""
-    constants: dict[str, Any] = {"zero_if_masked": zero_if_masked, "rounds_scores": rounds_scores}
-    if fill is not None:
-        constants |= {"fills": True, "fills_where": fills_where, "fill": fill}
-    return attention(query, key, value, attn_mask, False, scale, enable_gqa, **constants)
+    return attention(query, key, value, attn_mask, False, scale, enable_gqa, fill_mask, **constants)
 
 
-class _Mask(NamedTuple):
-    """Added to the scores; or with a `fill`, where to replace them."""
+class _Fill(NamedTuple):
+    """Replaces the scores at which the mask equals `where`."""
 
-    tensor: Ref
-    fill: float | None = None
-    fills_where: bool = False
+    mask: Ref
+    value: float
+    where: bool
 
 
 @dataclass(frozen=True)
 class _Scores:
+    """What was done to a matmul's result: a scale, then an added mask and a fill in any order."""
+
     matmul: Node
     scale: float = 1.0
-    masks: tuple[_Mask, ...] = ()
+    added: Ref | None = None
+    fill: _Fill | None = None
+    fills_first: bool = False
     masked_shape: tuple[Dimension, ...] | None = None
-    masked_dtype: DType = float32
+    rounds_scaled: bool = False
+    rounds_added: bool = False
+
+    def then(self, step: float | Ref | _Fill, shape: tuple[Dimension, ...]) -> "_Scores | None":
+        """With one more step, if the kernel can take it."""
+        if isinstance(step, float):
+            # Two scales are applied as one, so neither may overflow.
+            joins = self.scale == 1 or max(abs(self.scale), abs(step)) <= 1
+            unmasked = self.masked_shape is None
+            return replace(self, scale=self.scale * step) if joins and unmasked else None
+        if self.masked_shape not in (None, shape):
+            return None
+        if isinstance(step, _Fill):
+            first = not self.added
+            return (
+                None
+                if self.fill
+                else replace(self, fill=step, fills_first=first, masked_shape=shape)
+            )
+        return None if self.added else replace(self, added=step, masked_shape=shape)
+
+    def held_as(self, dtype: DType) -> "_Scores":
+        if dtype is float32:
+            return self
+        fill = self.fill
+        if fill and not (self.added and self.fills_first):
+            fill = fill._replace(value=float(cast_scalar(fill.value, dtype)))
+        return replace(self, fill=fill, **{"rounds_added" if self.added else "rounds_scaled": True})
 
 
 def fuse_attention(graph: Editor, node: Node) -> Ref | None:
@@ -62,8 +86,12 @@ def fuse_attention(graph: Editor, node: Node) -> Ref | None:
         return None
     (weights, value), (out,) = node.inputs, node.outputs
     softmax, zero_if_masked = _softmax_before(graph, weights, out.dtype)
-    if not softmax or not (scores := _scores(graph, softmax.arguments["input"], out.dtype)):
+    if not softmax or softmax.outputs[0].dtype not in (out.dtype, float32):
         return None
+    if not (scores := _scores(graph, softmax.arguments["input"], out.dtype)):
+        return None
+    # A softmax casts its input first.
+    scores = scores.held_as(softmax.outputs[0].dtype)
     (query, keys), (raw,) = scores.matmul.inputs, scores.matmul.outputs
     if min(query.ndim, keys.ndim, value.ndim) < 2 or out.shape[:-1] != weights.shape[:-1]:
         return None
@@ -74,25 +102,28 @@ def fuse_attention(graph: Editor, node: Node) -> Ref | None:
     owners = ((query, raw), (keys, raw), (value, weights))
     if not all(batch == own.shape[:-2] or x.shape[:-2] == own.shape[:-2] for x, own in owners):
         return None
-    mask = _one_mask(graph, scores)
-    if scores.masks and not mask:
-        return None
     query, keys, value = (
         x if batch == own.shape[:-2] else graph.reshaped(x, (*batch, *x.shape[-2:]))
         for x, own in owners
     )
+    constants: dict[str, Any] = {
+        "zero_if_masked": zero_if_masked,
+        "rounds_qk": out.dtype is not float32,
+        "rounds_scaled": scores.rounds_scaled and scores.scale != 1,
+        "rounds_added": scores.rounds_added,
+    }
+    if fill := scores.fill:
+        constants.update(fill=fill.value, fills_where=fill.where, fills_first=scores.fills_first)
     fused = graph.call(
         "decomposed_attention",
         Ref(out.dtype, (*batch, *out.shape[-2:])),
         query=query,
         key=graph.transposed(keys),
         value=value,
-        attn_mask=mask and mask.tensor,
+        attn_mask=scores.added,
+        fill_mask=fill and fill.mask,
         scale=scores.scale,
-        fill=mask and mask.fill,
-        fills_where=bool(mask and mask.fills_where),
-        rounds_scores=scores.masked_dtype is not float32,
-        zero_if_masked=zero_if_masked,
+        constants=constants,
     )
     return graph.reshaped(fused, out.shape)
 
@@ -144,23 +175,22 @@ def _scores(graph: Editor, x: Ref, dtype: DType, steps: int = _MAX_STEPS) -> _Sc
     if node.op in _MATMULS:
         return _Scores(node) if x.dtype is dtype and not steps_of(node.arguments) else None
     if source := _same_matrices(node, dtype):
-        return _scores(graph, source, dtype, steps - 1) if graph.uses(source) == 1 else None
-    for operand, step in _readings(graph, graph.term(x)):
+        scores = _scores(graph, source, dtype, steps - 1) if graph.uses(source) == 1 else None
+        return scores and scores.held_as(x.dtype)
+    for operand, step in _readings(graph, graph.term(x), dtype):
         source = graph.unwidened(operand) if isinstance(operand, Term) else operand
         if not isinstance(source, Ref) or source.shape != x.shape or graph.uses(source) > 1:
             continue
-        if not (scores := _scores(graph, source, dtype, steps - 1)):
-            continue
-        if isinstance(step, float):
-            return None if scores.masks else replace(scores, scale=scores.scale * step)
-        if scores.masked_shape in (None, x.shape) and step.tensor.dtype in (bool_, float32, dtype):
-            masks = (*scores.masks, step)
-            return replace(scores, masks=masks, masked_shape=x.shape, masked_dtype=x.dtype)
+        before = _scores(graph, source, dtype, steps - 1)
+        if scores := before and before.then(step, x.shape):
+            return scores.held_as(x.dtype)
     return None
 
 
-def _readings(graph: Editor, term: Term | None) -> Iterator[tuple[Any, float | _Mask]]:
-    """Each way to see a term as a scale or a mask on one of its operands."""
+def _readings(
+    graph: Editor, term: Term | None, dtype: DType
+) -> Iterator[tuple[Any, float | Ref | _Fill]]:
+    """Each way to see a term as a scale, an added mask or a fill on one of its operands."""
     if term is None:
         return
     if term.row in (MUL, DIV):
@@ -170,30 +200,13 @@ def _readings(graph: Editor, term: Term | None) -> Iterator[tuple[Any, float | _
     elif term.row == ADD and term.operands[2] == 1:
         for x, other in either_order(term):
             mask = other if isinstance(other, Ref) else graph.unwidened(other)
-            if isinstance(mask, Ref):
-                yield x, _Mask(mask)
+            if isinstance(mask, Ref) and mask.dtype in (dtype, float32):
+                yield x, mask
     elif term.row == "where" and isinstance(term.operands[0], Ref):
         condition, yes, no = term.operands
-        for x, other, fills_where in ((yes, no, False), (no, yes, True)):
+        for x, other, where in ((yes, no, False), (no, yes, True)):
             if (fill := graph.number(other)) is not None and fill < math.inf:
-                yield x, _Mask(condition, fill, fills_where)
-
-
-def _one_mask(graph: Editor, scores: _Scores) -> _Mask | None:
-    """The kernel takes one mask. A low enough fill and an added mask can be made one."""
-    if len(scores.masks) != 2:
-        return scores.masks[0] if len(scores.masks) == 1 else None
-    (condition, fill, fills_where), (added, second_fill, _) = scores.masks
-    if fill is None or fill > _ABSORBING or second_fill is not None:
-        return None
-    if added.dtype is not scores.masked_dtype:
-        return None
-    rank = max(condition.ndim, added.ndim)
-    shapes = [(1,) * (rank - each.ndim) + each.shape for each in (condition, added)]
-    like = Ref(added.dtype, tuple(b if a == 1 else a for a, b in zip(*shapes, strict=True)))
-    filled = graph.call("add", added, input=added, other=fill)
-    yes, no = (filled, added) if fills_where else (added, filled)
-    return _Mask(graph.call("where", like, condition=condition, input=yes, other=no))
+                yield x, _Fill(condition, fill, where)
 
 
 def share_heads(graph: Editor, node: Node) -> Ref | None:

@@ -45,9 +45,10 @@ def attention(
     is_causal: bool,
     scale: float | None,
     enable_gqa: bool,
+    fill_mask: Value | None = None,
     **constants: Any,
 ) -> Value:
-    """`constants` are further specialization constants of attention/attention.glsl."""
+    """`fill_mask` and the specialization `constants` are as in attention/attention.glsl."""
     plan, dtype = query.device, require_floats(query, key, value)
     batch = _batch(query, key, value, enable_gqa)
     (queries, key_size), (keys, value_size) = query.shape[-2:], value.shape[-2:]
@@ -56,7 +57,11 @@ def attention(
             raise ArgumentError("Give attn_mask or is_causal, not both.")
         if attn_mask.dtype not in (bool_, float32, dtype):
             raise ArgumentError(f"A mask is bool, float32 or {dtype}, not {attn_mask.dtype}.")
-        attn_mask = broadcast_to(in_storage(attn_mask, "buffer"), (*batch, queries, keys))
+    masks = {
+        name: broadcast_to(in_storage(mask, "buffer"), (*batch, queries, keys))
+        for name, mask in (("mask", attn_mask), ("fill_mask", fill_mask))
+        if mask is not None
+    }
     if max(key_size, value_size) > MAX_HEAD_SIZE:
         raise UnsupportedError(
             f"Heads may have up to {MAX_HEAD_SIZE} elements, not {max(key_size, value_size)}."
@@ -75,8 +80,7 @@ def attention(
     spread = [_over_batch(x, batch, enable_gqa) for x in given.values()]
     storage = storage_for_rows(shape, value_size, *spread) if whole else "buffer"
     operands = {n: _by_head(in_storage(x, storage), batch, enable_gqa) for n, x in given.items()}
-    if attn_mask is not None:
-        operands["mask"] = _by_head(attn_mask, batch, False)
+    operands |= {name: _by_head(mask, batch, False) for name, mask in masks.items()}
     out = _attend(operands, causal=is_causal, scale=scale, **constants)
     return in_storage_of(query, views.reshape(out, shape))
 

@@ -20,13 +20,19 @@
 {{ sl.constant("key_size", 32) }}
 {{ sl.constant("value_size", 32) }}
 {{ sl.constant("causal", false) }}
+{{ sl.constant("heads_per_key", 1) }}
+{{ sl.constant("heads_per_value", 1) }}
 {{ sl.constant("has_mask", false) }}
-// These reproduce decomposed attention: a plain softmax gives NaN for a fully masked row, 16-bit
-// scores are rounded at each step, and `fill` replaces scores where the mask equals `fills_where`.
+// The rest reproduce decomposed attention. A plain softmax gives NaN for a fully masked row.
 {{ sl.constant("zero_if_masked", true) }}
-{{ sl.constant("rounds_scores", false) }}
-{{ sl.constant("fills", false) }}
+// 16-bit scores are rounded, and may overflow, after the matmul, the scale and the added mask.
+{{ sl.constant("rounds_qk", false) }}
+{{ sl.constant("rounds_scaled", false) }}
+{{ sl.constant("rounds_added", false) }}
+// `fill` replaces the scores at which fill_mask equals `fills_where`, before or after the addition.
+{{ sl.constant("has_fill_mask", false) }}
 {{ sl.constant("fills_where", false) }}
+{{ sl.constant("fills_first", false) }}
 {{ sl.constant("fill", 0.0) }}
 
 layout(push_constant) uniform Arguments {
@@ -37,10 +43,8 @@ layout(push_constant) uniform Arguments {
     uint batches;
     uint keys_per_split;  // How many keys one workgroup takes.
     float scale;
-    uint heads_per_key;
-    uint heads_per_value;
     // The offset, then the strides of a batch, a head and a row.
-{% for name in ("query", "key", "value", "mask", "out") %}
+{% for name in ("query", "key", "value", "mask", "fill_mask", "out") %}
     uint {{ name }}_layout[4];
 {% endfor %}
 };
@@ -53,10 +57,11 @@ layout(push_constant) uniform Arguments {
 {% endif %}
 {% endfor %}
 {{ any_dtype.input("mask") }}
+{{ any_dtype.input("fill_mask") }}
 {{ sl.output("out", dtype, storage) }}
 
 uint batch, head, split;
-{% for name in ("query", "key", "value", "mask", "out") %}
+{% for name in ("query", "key", "value", "mask", "fill_mask", "out") %}
 uint {{ name }}_row(uint row) {
     uint operand_head = head{{ " / heads_per_" ~ name if name in ("key", "value") }};
     return {{ name }}_layout[0] + batch * {{ name }}_layout[1] + operand_head * {{ name }}_layout[2]
@@ -64,17 +69,22 @@ uint {{ name }}_row(uint row) {
 }
 {% endfor %}
 
-float mask_at(uint query, uint key, uint end) {
-    return has_mask ? mask_load(mask_row(min(query, queries - 1)) + min(key, end - 1)) : 0.0;
+{% for name in ("mask", "fill_mask") %}
+float {{ name }}_at(uint query, uint key, uint end) {
+    if (!has_{{ name }}) return 0.0;
+    return {{ name }}_load({{ name }}_row(min(query, queries - 1)) + min(key, end - 1));
 }
+{% endfor %}
 
-float masked_score(float qk, float mask, uint query, uint key, uint end) {
-    float score = sl_round_if(rounds_scores, sl_round_if(rounds_scores, qk) * scale);
+float masked_score(float qk, float mask, float fill_mask, uint query, uint key, uint end) {
+    float score = sl_round_if(rounds_scaled, sl_round_if(rounds_qk, qk) * scale);
+    bool filled = (fill_mask != 0.0) == fills_where;
+    if (has_fill_mask && fills_first) score = sl_select(filled, fill, score);
     if (has_mask) {
         float term = mask_dtype != {{ dtypes.bool.code }} ? mask : mask != 0.0 ? 0.0 : -SL_INF;
-        if (fills) score = sl_select((mask != 0.0) == fills_where, fill, score);
-        else score = sl_round_if(rounds_scores, score + term);
+        score = sl_round_if(rounds_added, score + term);
     }
+    if (has_fill_mask && !fills_first) score = sl_select(filled, fill, score);
     return sl_select(key < end && (!causal || key <= query), score, -SL_INF);
 }
 
@@ -83,8 +93,9 @@ float safe_max(float row_max) {
     return sl_select(floatBitsToUint(row_max) == 0xff800000u, 0.0, row_max);
 }
 
+// The sums of a fully masked row are 0, or NaN where a value is not finite.
 vec4 normalized(vec4 sums, float row_sum) {
-    return sl_iszero(row_sum) ? vec4(zero_if_masked ? 0.0 : SL_NAN) : sums * (1.0 / row_sum);
+    return sl_iszero(row_sum) ? (zero_if_masked ? sums : vec4(SL_NAN)) : sums * (1.0 / row_sum);
 }
 
 {% include "attention/" ~ path ~ ".glsl" %}

@@ -57,17 +57,20 @@ uint scratch_row, lane;
 // Where the subgroup's m-th matrix starts in scratch.
 uint matrix_start(uint m) { return (gl_SubgroupID * SUBGROUP_ROWS + m * matrix_m) * PITCH; }
 
-// Whether the mask's rows start and end on multiples of 4, so that it can be read as vec4s.
-{{ sl.constant("mask_vec4_aligned", false) }}
-float masks[8 * CHUNKS];
+{% for name in ("mask", "fill_mask") %}
+// Whether its rows start and end on multiples of 4, so that it can be read as vec4s.
+{{ sl.constant(name ~ "_vec4_aligned", false) }}
+float {{ name }}s[8 * CHUNKS];
 
-void fetch_masks(uint query, uint key, uint end) {
+void fetch_{{ name }}s(uint query, uint key, uint end) {
     [[unroll]] for (uint i = 0; i < 8 * CHUNKS; i++) {
         uint first = key + lane * 8 * CHUNKS + i / 4 * 4;
-        uint i4 = (mask_row(min(query, queries - 1)) + min(first, end - 4)) / 4;
-        masks[i] = mask_vec4_aligned ? mask_load4(i4)[i % 4] : mask_at(query, first + i % 4, end);
+        uint i4 = ({{ name }}_row(min(query, queries - 1)) + min(first, end - 4)) / 4;
+        {{ name }}s[i] = {{ name }}_vec4_aligned ? {{ name }}_load4(i4)[i % 4]
+                                                 : {{ name }}_at(query, first + i % 4, end);
     }
 }
+{% endfor %}
 
 // Reads this lane's scores, and returns the row's max over this tile.
 float read_scores(uint query, uint key, uint end, bool unmasked, out vec4 scores[VEC4S]) {
@@ -76,14 +79,15 @@ float read_scores(uint query, uint key, uint end, bool unmasked, out vec4 scores
     }
     if (unmasked) {
         [[unroll]] for (uint t = 0; t < VEC4S; t++) {
-            if (rounds_scores) scores[t] = sl_round_logical(sl_round_logical(scores[t]) * scale);
-            else scores[t] *= scale;
+            if (rounds_qk) scores[t] = sl_round_logical(scores[t]);
+            scores[t] *= scale;
+            if (rounds_scaled) scores[t] = sl_round_logical(scores[t]);
         }
     } else {
         [[unroll]] for (uint i = 0; i < 8 * CHUNKS; i++) {
             uint lane_key = key + lane * 8 * CHUNKS + i;
             scores[i / 4][i % 4] =
-                masked_score(scores[i / 4][i % 4], masks[i], query, lane_key, end);
+                masked_score(scores[i / 4][i % 4], masks[i], fill_masks[i], query, lane_key, end);
         }
     }
     vec4 maxes = scores[0];
@@ -144,6 +148,7 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
         store_tiles(key, end);
         barrier();
         fetch_masks(query, key, end);
+        fetch_fill_masks(query, key, end);
         fetch(key + tile_keys, end);
         [[{{ hint }}]] for (uint n = 0; n < tile_keys; n += matrix_n) {
             MatrixC qk[stack];
@@ -162,7 +167,8 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
         }
         subgroupBarrier();
         vec4 scores[VEC4S];
-        bool unmasked = !has_mask && key + tile_keys <= (causal ? min(end, first_query) : end);
+        bool unmasked = !has_mask && !has_fill_mask
+            && key + tile_keys <= (causal ? min(end, first_query) : end);
         float new_max = read_scores(query, key, end, unmasked, scores);
         subgroupBarrier();
 

@@ -39,6 +39,6 @@ void main() {
         sums += rescale * partial(split, row, t % width);
         row_sum += rescale * max_and_sum.y;
     }
-    out_store4(t, sl_iszero(row_sum) ? vec4(zero_if_masked ? 0.0 : SL_NAN)
+    out_store4(t, sl_iszero(row_sum) ? (zero_if_masked ? sums : vec4(SL_NAN))
                                      : sums * (1.0 / row_sum));
 }

@@ -103,7 +103,9 @@ void attend(uint query, uint key, uint end) {
         }
         [[unroll]] for (uint q = 0; q < tile_queries; q++) {
             float mask = mask_at(query + q, key + id, end);
-            weights[q * group_size + id] = masked_score(qk[q], mask, query + q, key + id, end);
+            float fill_mask = fill_mask_at(query + q, key + id, end);
+            weights[q * group_size + id] =
+                masked_score(qk[q], mask, fill_mask, query + q, key + id, end);
         }
         update_row_maxes(id);
         [[dont_unroll]] for (uint q = 0; q < tile_queries; q++) {
