@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from shaderloom import eager
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.sizes import Size, Symbol, symbols_in, tracing
 from shaderloom.core.specs import dense_spec
+from shaderloom.graph import predication
 from shaderloom.graph.aliases import Derivation, Variable
 from shaderloom.graph.calls import Traced
 from shaderloom.graph.ir import IR, Constant, Input, Node, Options, Ref, State, empty, split_listed
@@ -80,6 +81,7 @@ class Graph:
         self._constants: dict[Ref, Constant] = {}
         self._states: dict[int, tuple[GraphTensor, State]] = {}
         self._nodes: list[Node] = []
+        self._taken: GraphTensor | None = None
 
     @property
     def registry(self) -> Registry:
@@ -184,9 +186,11 @@ class Graph:
 
         It returns one array for each (shape, dtype) of `results`. The program cannot be saved.
         """
-        arguments = {"args": self._own(tuple(args))}
         tensors = tuple(self._declare(shape, dtype, None) for shape, dtype in results)
-        outputs = tuple(tensor.ref for tensor in tensors)
+        if self._taken is not None:
+            function = predication.skippable(function, [each.dtype for each in tensors])
+            args = [self._taken, tuple(each.shape for each in tensors), *args]
+        arguments, outputs = {"args": self._own(tuple(args))}, tuple(x.ref for x in tensors)
         self._nodes.append(Node(name, arguments, outputs, callback=function, label=self.label))
         return tensors
 
@@ -264,6 +268,10 @@ class Graph:
     def _call(self, op: Any, arguments: Mapping[str, Any]) -> Any:
         """Record a call on tensors. Return its results, and apply its writes to its arguments."""
         node, traced = self._add(op, self._own(arguments))
+        if (taken := self._taken) is not None and predication.may_fault(traced.plan):
+            self._nodes.pop()
+            arguments = predication.harmless(op, arguments, taken)
+            node, traced = self._add(op, self._own(arguments))
         given = [leaf for leaf in leaves(arguments) if isinstance(leaf, GraphTensor)]
         tensors = []
         may_copy = len(given) == 1 and node.matches(Trait.RESHAPE | Trait.MOVES)
@@ -292,6 +300,16 @@ class Graph:
             node, traced = self._maker.node(op, arguments, self.label)
         self._nodes.append(node)
         return node, traced
+
+    @contextmanager
+    def _branch(self, condition: GraphTensor) -> Iterator[None]:
+        """Record calls whose results matter only when a 0-dim boolean is true."""
+        outer = self._taken
+        self._taken = condition if outer is None else outer & condition
+        try:
+            yield
+        finally:
+            self._taken = outer
 
     def _require(self, condition: Size | bool) -> None:
         """Make the program refuse the sizes for which an expression of the symbols is 0."""

@@ -14,7 +14,11 @@ def both_branches(
 ) -> Any:
     if not isinstance(truth, GraphTensor):
         return run(yes if truth else no, operands)
-    pairs = list(zip(run(yes, operands), run(no, operands), strict=True))
+    truth, results = truth.to("bool").reshape(()), []
+    for branch, taken in ((yes, truth), (no, ~truth)):
+        with truth.device._branch(taken):
+            results.append(run(branch, operands))
+    pairs = list(zip(*results, strict=True))
     if not all(isinstance(x, GraphTensor) for x in pytree.tree_leaves(pairs)):
         raise UnsupportedError("Both branches must give tensors on the device.")
-    return [a.where(truth.to("bool").reshape(()), b) for a, b in pairs]
+    return [a.where(truth, b) for a, b in pairs]
