@@ -1,8 +1,10 @@
 """`torch.compile(model, backend="shaderloom")`."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch._dynamo import graph_break
 
 import shaderloom.torch
 from torch_models import assert_matches_eager
@@ -81,3 +83,137 @@ def test_options(device, programs):
     assert_matches_eager(compiled(torch.lgamma, device, fallback=True), torch.lgamma, x)
     with pytest.raises(Exception, match="Did you mean 'storage'"):
         compiled(torch.neg, device, storag="texture")(x)
+
+
+def write_through_a_row(x):
+    y = x * 2
+    row = y[0]
+    graph_break()
+    row.add_(1)
+    return (y,)
+
+
+def write_through_one_of_two(x):
+    first, second = (x * 2).flatten().unfold(0, 4, 2)[:2]
+    graph_break()
+    first.add_(1)
+    return (second,)
+
+
+def write_to_an_input_through_a_view(x):
+    columns, y = x.T[1:], x + 1
+    graph_break()
+    columns.zero_()
+    return x, y
+
+
+def flatten_a_transpose(x):
+    y = (x * 2).T
+    graph_break()
+    return (y.T.view(-1),)
+
+
+def read_beyond_a_slice(x):
+    y = (x * 2)[1:]
+    graph_break()
+    return (y.as_strided((2,), (1,), 0),)
+
+
+def many_layouts(x):
+    y, image = x.T + 1, x[None, :, :, None].repeat(1, 1, 1, 2)
+    last = image.contiguous(memory_format=torch.channels_last).relu()
+    return y, y, y[:1].expand(3, -1), *y.split(2), x * 2, x * 2, last, x[1:], y.sum(0).detach()
+
+
+def layouts(tensors):
+    storages = [each.untyped_storage().data_ptr() for each in tensors]
+    return [
+        (x.tolist(), x.stride(), x.storage_offset(), storages.index(storage))
+        for x, storage in zip(tensors, storages, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        write_through_a_row,
+        write_through_one_of_two,
+        write_to_an_input_through_a_view,
+        flatten_a_transpose,
+        read_beyond_a_slice,
+        many_layouts,
+    ],
+)
+def test_outputs_have_the_aliasing_and_strides_of_eager(device, programs, function, dynamic):
+    ours = compiled(function, device, dynamic)
+    for rows in (2, 5)[: 1 + dynamic]:
+        x, same = (torch.arange(rows * 3.0).reshape(rows, 3).clone() for _ in range(2))
+        assert layouts([x, *ours(x)]) == layouts([same, *function(same)])
+    assert programs
+
+
+def test_inputs_that_overlap_give_eagers_result_or_are_refused(device, programs):
+    def function(a, b):
+        return a.add_(10) + b
+
+    x = torch.arange(4.0)
+    assert compiled(function, device, fallback=True)(x[:3], x[1:]).tolist() == [21, 23, 15]
+    torch.compiler.reset()
+    ours = compiled(function, device)
+    ours(torch.zeros(3), torch.zeros(3))
+    with pytest.raises(shaderloom.ArgumentError, match="shares memory"):
+        ours(x[:3], x[1:])
+
+
+def scale_in_place(model):
+    with torch.inference_mode():
+        model.weight.mul_(2)
+
+
+CHANGES = {
+    "load_state_dict": torch.inference_mode()(
+        lambda model: model.load_state_dict(nn.Linear(4, 4).state_dict())
+    ),
+    "in place": scale_in_place,
+    "one element of data": torch.inference_mode()(lambda model: model.weight.data[1, 2].add_(1)),
+    "new data": lambda model: setattr(model.bias, "data", model.bias.data + 1),
+    "numpy": lambda model: model.weight.detach().numpy().__imul__(2),
+}
+
+
+@pytest.mark.parametrize("inference", [False, True])
+@pytest.mark.parametrize("change", CHANGES)
+def test_no_change_to_a_weight_is_missed(device, programs, change, inference):
+    with torch.inference_mode(inference), torch.no_grad():
+        model, x = nn.Linear(4, 4), torch.randn(2, 4)
+        function = compiled(model, device)
+        for _ in range(3):
+            assert_matches_eager(function, model, x)
+            assert_matches_eager(function, model, x)
+            CHANGES[change](model)
+    assert len(programs) == 3
+
+
+def test_a_weight_that_numpy_shares_is_read_in_each_call(device, programs, caplog):
+    array = np.zeros((4 << 20, 1), np.float32)
+    model = nn.Embedding.from_pretrained(torch.from_numpy(array))
+    function = compiled(model, device)
+    assert function(torch.tensor([7])).item() == 0
+    array[7] = 1
+    assert function(torch.tensor([7])).item() == 1
+    assert "16 MiB of weights share memory" in caplog.text
+
+
+def test_other_weights_are_not_read_again(device, programs, monkeypatch):
+    def tied(x):
+        y = model(x.add_(1))
+        graph_break()
+        return model(y)
+
+    model, x = nn.Linear(4, 4), torch.randn(2, 4)
+    function = compiled(tied, device)
+    function(x), function(x)
+    monkeypatch.delattr("xxhash.xxh3_128_intdigest")
+    function(x)
+    assert len(programs) == 2

@@ -1,9 +1,11 @@
 """Tensors as NumPy arrays and back, sharing their memory."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from shaderloom.core.dtypes import bfloat16
 
@@ -20,6 +22,13 @@ def to_numpy(value: Any) -> Any:
         return value.numpy(force=True)
     except (TypeError, RuntimeError):
         return value
+
+
+def borrow(weight: torch.Tensor) -> Any:
+    """As `to_numpy`, for an array that is only read: torch does not note the memory as shared."""
+    with suppress(BufferError, RuntimeError):
+        weight = from_dlpack(weight.detach().resolve_neg())
+    return to_numpy(weight)
 
 
 def to_torch(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """`torch.compile(model, backend="shaderloom")`."""
 
+import logging
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
@@ -15,14 +16,18 @@ from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.eager import chosen_device
 from shaderloom.graph.ir import Options
 from shaderloom.graph.recorder import Graph
+from shaderloom.torch.fingerprints import fingerprint, is_watched
 from shaderloom.torch.lowering import Lowering
 from shaderloom.torch.program import CallingConvention, TorchProgram
 from shaderloom.torch.served import keeping_served
+from shaderloom.torch.sharing import find_overlap
 from shaderloom.torch.structure import Arguments
 from shaderloom.torch.symbols import Symbols, symbol_names
+from shaderloom.torch.views import OutputViews, laid_out
 
 NAME = "shaderloom"
 _MAX_PROGRAMS = 64
+_MAX_HASHED = 8 << 20
 
 
 def backend(
@@ -37,9 +42,10 @@ def backend(
     chosen = Options(**settings)
 
     def compile_aten(aten: GraphModule, _: Sequence[Any]) -> "_Runner":
-        context = torch._guards.TracingContext.get()
-        static = context.fw_metadata.static_input_indices if context.fw_metadata else []
-        return _Runner(aten, static, device, chosen, fallback)
+        metadata = torch._guards.TracingContext.get().fw_metadata
+        static = metadata.static_input_indices if metadata else []
+        written = metadata.mutated_inp_runtime_indices if metadata else []
+        return _Runner(aten, static, written, device, chosen, fallback)
 
     compiler = aot_autograd(fw_compiler=compile_aten, keep_inference_input_mutations=False)
     with torch.no_grad(), keeping_served():
@@ -65,33 +71,42 @@ class _Runner:
         self,
         module: GraphModule,
         static: Sequence[int],
+        written: Sequence[int],
         device: Any,
         options: Options,
         fallback: bool,
     ) -> None:
         self._module, self._device = module, device
         self._options, self._fallback = options, fallback
+        self._views, self._written = OutputViews(module), [f"input{n}" for n in written]
         self._fakes = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
-        self._weights = [n for n in static if all(type(s) is int for s in self._fakes[n].shape)]
+        fixed = [n for n in static if all(type(size) is int for size in self._fakes[n].shape)]
+        self._weights = [n for n in fixed if n not in written]
+        nodes: Any = module.graph.output_node().args[0]
+        self._results = [node.meta.get("val") for node in nodes]
         self._programs: OrderedDict[tuple[int, ...], _Compiled] = OrderedDict()
 
     def __call__(self, args: list[Any]) -> Any:
+        # torch merges the inputs that overlapped when it traced, and does not look again.
+        if self._written and (found := find_overlap(_named(args), self._written)):
+            raise ArgumentError(f"{found} It was compiled for tensors apart. Pass a clone.")
         key = tuple([id(args[n]) for n in self._weights])
         compiled = self._programs.get(key)
         if compiled is None or compiled.program.device.closed:
             compiled = self._compile(key, args, self._weights)
-        elif changed := compiled.changed(args):
+        elif changed := compiled.changed():
             # A buffer that has changed once will change again, so it becomes an input.
             varying = {n for n in changed if not isinstance(args[n], torch.nn.Parameter)}
             compiled = self._compile(key, args, [n for n in compiled.held if n not in varying])
         self._programs.move_to_end(key)
-        return compiled.program(*[args[n] for n in compiled.passed])
+        results, strides = compiled.program(*[args[n] for n in compiled.passed])
+        return self._views(args, list(map(laid_out, results, strides, self._results)))
 
     def _compile(self, key: tuple[int, ...], args: list[Any], held: Sequence[int]) -> "_Compiled":
         self._programs.pop(key, None)
         graph = Graph(chosen_device(self._device))
-        names = symbol_names({f"input{n}": fake for n, fake in enumerate(self._fakes)})
-        lowering = Lowering(graph, Symbols(graph, names, {}))
+        symbols = Symbols(graph, symbol_names(_named(self._fakes)), {})
+        lowering = Lowering(graph, symbols)
         inputs, passed, doubles = [], list[int](), []
         for n, fake in enumerate(self._fakes):
             if n in held:
@@ -102,15 +117,15 @@ class _Runner:
                 passed.append(n)
             else:
                 inputs.append(_static(fake))
-        results = lowering.run(self._module, inputs)
+        results = list(lowering.run(self._module, inputs))
         if not self._fallback:
             lowering.refuse_host_calls()
 
-        nodes: Any = self._module.graph.output_node().args[0]
-        fakes = [getattr(node, "meta", {}).get("val") for node in nodes]
         arguments = Arguments(pytree.tree_structure((tuple(passed), {})), [])
-        spec = pytree.tree_structure([0] * len(fakes))
-        outputs = list(zip(results, fakes, strict=True))
+        strides = [_strides(symbols, fake) for fake in self._results]
+        spec = pytree.tree_structure(([0] * len(results), strides))
+        outputs = [*zip(results, self._results, strict=True)]
+        outputs += [(stride, None) for stride in pytree.tree_leaves(strides)]
         interface = CallingConvention(arguments, {}, doubles, {}, spec, outputs)
         program = TorchProgram(lowering, interface, self._options)
         self._programs[key] = _Compiled(program, {n: args[n] for n in held}, passed)
@@ -122,14 +137,28 @@ class _Runner:
 class _Compiled:
     def __init__(self, program: TorchProgram, held: Mapping[int, Any], passed: list[int]) -> None:
         self.program, self.held, self.passed = program, held, passed
-        self._stamps = {n: _stamp(tensor) for n, tensor in held.items()}
+        self._fingerprints = {n: fingerprint(tensor) for n, tensor in held.items()}
+        if (shared := sum(x.nbytes for x in held.values() if not is_watched(x))) > _MAX_HASHED:
+            logging.getLogger(NAME).warning(
+                "%d MiB of weights share memory with a file or with NumPy, so each call hashes "
+                "them. To avoid that: for p in model.parameters(): p.data = p.data.clone()",
+                shared >> 20,
+            )
 
-    def changed(self, args: Sequence[Any]) -> list[int]:
-        return [n for n, stamp in self._stamps.items() if _stamp(args[n]) != stamp]
+    def changed(self) -> list[int]:
+        return [n for n, old in self._fingerprints.items() if fingerprint(self.held[n]) != old]
 
 
-def _stamp(tensor: torch.Tensor) -> tuple[int, int]:
-    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
+def _named(inputs: Sequence[Any]) -> dict[str, Any]:
+    return {f"input{n}": each for n, each in enumerate(inputs)}
+
+
+def _strides(symbols: Symbols, fake: Any) -> list[Any] | None:
+    """None for a number, and for what torch itself made on the host, of a size that it found."""
+    if not isinstance(fake, torch.Tensor) or fake.layout is not torch.strided:
+        return None
+    known = all(map(symbols.knows, fake.stride()))
+    return [symbols.value(stride) for stride in fake.stride()] if known else None
 
 
 def _static(number: Any) -> Any:

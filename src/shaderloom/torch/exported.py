@@ -1,5 +1,7 @@
 """Compiles a `torch.export` program."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,6 +17,7 @@ from shaderloom.torch.functional import Functional, make_functional
 from shaderloom.torch.guards import guards_of, require_guards
 from shaderloom.torch.lowering import Lowering
 from shaderloom.torch.program import CallingConvention, TorchProgram
+from shaderloom.torch.sharing import find_overlap, written_names
 from shaderloom.torch.structure import Arguments
 from shaderloom.torch.symbols import Symbols, symbol_names
 
@@ -42,12 +45,13 @@ def compile(
         )
     options = Options(storage, rounding, fp32_precision, force_fp16, fuse)
     graph = Graph(chosen_device(device))
+    merged = _check_examples(exported)
     functional = make_functional(exported)
     names = symbol_names(user_inputs(functional.exported))
     lowering = Lowering(graph, Symbols(graph, names, exported.range_constraints))
     # Tracing a loaded program again forgets its guards, and may make others.
     guards = [*guards_of(exported), *guards_of(functional.exported)]
-    interface = _record(functional, lowering, guards)
+    interface = replace(_record(functional, lowering, guards), merged=merged)
     if not fallback:
         lowering.refuse_host_calls()
     return TorchProgram(lowering, interface, options)
@@ -58,6 +62,38 @@ def user_inputs(exported: ExportedProgram) -> dict[str, Any]:
     placeholders = exported.graph.find_nodes(op="placeholder")
     pairs = zip(exported.graph_signature.input_specs, placeholders, strict=True)
     return {n.name: n.meta.get("val") for spec, n in pairs if spec.kind is InputKind.USER_INPUT}
+
+
+def _arguments(exported: ExportedProgram) -> Arguments:
+    call = exported.module_call_graph[0].signature
+    assert call is not None
+    return Arguments(call.in_spec, call.forward_arg_names or list(user_inputs(exported)))
+
+
+def _check_examples(exported: ExportedProgram) -> dict[int, int]:
+    """Refuse a write to shared memory. Return the inputs that tracing took for another."""
+    names, examples = list(user_inputs(exported)), {}
+    # The caller may have dropped the examples, or changed their containers.
+    with suppress(ArgumentError):
+        given = _arguments(exported).flatten(*exported.example_inputs or ((), {}))
+        examples = dict(zip(names, given, strict=True))
+    weights = {**exported.state_dict, **exported.constants}
+    if found := find_overlap(weights | examples, written_names(exported)):
+        raise UnsupportedError(f"{found} Give each memory of its own, and export again.")
+
+    # Given one tensor in two places, torch reads it from one of them alone.
+    read = {node.name for node in exported.graph.find_nodes(op="placeholder") if node.users}
+    tensors = {name: x for name, x in examples.items() if isinstance(x, torch.Tensor)}
+    owners = {id(x): name for name, x in weights.items()}
+    for name, x in tensors.items():
+        if id(x) in owners:
+            raise UnsupportedError(
+                f"The example of '{name}' is the model's '{owners[id(x)]}', and the export cannot "
+                "tell them apart. Export with a clone."
+            )
+    readers = {id(x): names.index(name) for name, x in tensors.items() if name in read}
+    unread = {name: id(x) for name, x in tensors.items() if name not in read}
+    return {names.index(name): readers[key] for name, key in unread.items() if key in readers}
 
 
 def _record(functional: Functional, lowering: Lowering, guards: list[str]) -> CallingConvention:
@@ -100,10 +136,10 @@ def _record(functional: Functional, lowering: Lowering, guards: list[str]) -> Ca
         elif spec.kind is not OutputKind.TOKEN:
             outputs.append((value, getattr(node, "meta", {}).get("val")))
 
-    call = exported.module_call_graph[0].signature
-    assert call is not None
-    arguments = Arguments(call.in_spec, call.forward_arg_names or list(places))
-    return CallingConvention(arguments, fixed, doubles, overwritten, call.out_spec, outputs)
+    spec = exported.call_spec.out_spec
+    return CallingConvention(
+        _arguments(exported), fixed, doubles, overwritten, spec, outputs, list(places)
+    )
 
 
 def _state(lowering: Lowering, name: str, tensor: Any) -> Any:

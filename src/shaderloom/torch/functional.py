@@ -15,6 +15,7 @@ from torch.export.graph_signature import InputKind, OutputKind, OutputSpec, Tens
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
+from shaderloom.core.errors import UnsupportedError
 from shaderloom.torch.decomposition import mutates
 
 _WRITES = {
@@ -35,7 +36,10 @@ def make_functional(exported: ExportedProgram) -> Functional:
     with warnings.catch_warnings():
         # torch warns of its own use of its pytrees.
         warnings.simplefilter("ignore", FutureWarning)
-        traced = exported.run_decompositions({})
+        try:
+            traced = exported.run_decompositions({})
+        except (AssertionError, RuntimeError) as error:
+            raise UnsupportedError(f"torch cannot trace the model's writes: {error}") from error
     return Functional(traced, traced.graph_module, traced.graph_signature.output_specs)
 
 

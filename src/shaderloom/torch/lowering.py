@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from shaderloom.core.dtypes import OPERATOR_DTYPES, DType, find_dtype, float32
 from shaderloom.core.errors import Error, UnsupportedError
 from shaderloom.graph.recorder import Graph, GraphTensor
-from shaderloom.torch.arrays import to_numpy
+from shaderloom.torch.arrays import borrow
 from shaderloom.torch.branches import both_branches
 from shaderloom.torch.decomposition import decompose, decomposer
 from shaderloom.torch.fallback import HostValue, record_callback
@@ -53,7 +53,7 @@ class Lowering:
     def constant(self, name: str, tensor: Any) -> Any:
         value: Any = HostValue(lambda: tensor)
         if isinstance(tensor, torch.Tensor) and (dtype := self.held_dtype(tensor)):
-            value = self.graph.constant(to_numpy(tensor), dtype, name=name)
+            value = self.graph.constant(borrow(tensor), dtype, name=name)
         return self._quantized.note_constant(value, name, tensor)
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:

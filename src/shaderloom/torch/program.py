@@ -1,10 +1,11 @@
 """A program that takes and returns what its PyTorch model does."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
 
+import numpy as np
 import torch
 
 from shaderloom.core.errors import ArgumentError, UnsupportedError
@@ -18,6 +19,7 @@ from shaderloom.ops.planning.arguments import exact_key
 from shaderloom.torch.arrays import to_numpy, to_torch
 from shaderloom.torch.fallback import HostValue, record_callback
 from shaderloom.torch.lowering import Lowering
+from shaderloom.torch.sharing import find_overlap, is_writable, same_bits
 from shaderloom.torch.structure import Arguments, Reader, plain_outputs
 
 
@@ -35,6 +37,10 @@ class CallingConvention:
     output_spec: Any
     outputs: Sequence[tuple[Any, Any]]
     """Each output, with the fake tensor that describes it."""
+    names: Sequence[str] = ()
+    """That of each input."""
+    merged: Mapping[int, int] = field(default_factory=dict)
+    """Inputs whose example was another's too, so that the graph reads that other in their place."""
 
 
 class TorchProgram(Program):
@@ -45,6 +51,7 @@ class TorchProgram(Program):
         """The operators that run in torch on the CPU."""
         self._arguments, self._fixed = interface.arguments, interface.fixed
         self._doubles, self._written = interface.doubles, list(interface.written)
+        self._names, self._merged = interface.names, interface.merged
         self._unsaved = lowering.symbols.unsaved
         leaves = (_output(lowering, value, fake) for value, fake in interface.outputs)
         outputs, self._read = plain_outputs(interface.output_spec, leaves)
@@ -56,12 +63,17 @@ class TorchProgram(Program):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves = self._arguments.flatten(args, kwargs)
         arrays, numbers = self._boundary.read(self._arrays(leaves))
+        if self._written or self._merged:
+            self._check_sharing(leaves)
         with self._lock:
             outputs = self._run(self._replay(numbers), arrays)
             if self._written:
                 outputs, *values = outputs
                 for place, value in zip(self._written, values, strict=True):
-                    to_torch(leaves[place]).detach().copy_(to_torch(value))
+                    if isinstance(leaves[place], np.ndarray):
+                        leaves[place][...] = value
+                    else:
+                        leaves[place].detach().copy_(to_torch(value))
             return self._read(outputs)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
@@ -79,6 +91,24 @@ class TorchProgram(Program):
     def load(cls, path: str | PathLike[str], device: Device | None = None) -> Any:
         """A saved program holds nothing of torch, so this is a plain `sl.Program`."""
         return Program.load(path, device)
+
+    def _check_sharing(self, leaves: Sequence[Any]) -> None:
+        names = self._names
+        for place in self._written:
+            if not is_writable(leaves[place]):
+                raise ArgumentError(
+                    f"The model writes to '{names[place]}', so it must be a tensor or a writable "
+                    "array whose elements do not overlap."
+                )
+        given = dict(zip(names, leaves, strict=True))
+        if self._written and (found := find_overlap(given, [names[n] for n in self._written])):
+            raise ArgumentError(f"{found} Pass a clone.")
+        for place, other in self._merged.items():
+            if not same_bits(leaves[place], leaves[other]):
+                raise ArgumentError(
+                    f"'{names[place]}' and '{names[other]}' differ, but were one tensor in the "
+                    "export, which reads only the second. Export with a tensor for each."
+                )
 
     def _arrays(self, leaves: Sequence[Any]) -> list[Any]:
         arrays = [to_numpy(each) for each in leaves]

@@ -78,7 +78,9 @@ class _Scores:
         fill = self.fill
         if fill and not (self.added and self.fills_first):
             fill = fill._replace(value=float(cast_scalar(fill.value, dtype)))
-        return replace(self, fill=fill, **{"rounds_added" if self.added else "rounds_scaled": True})
+        if self.added:
+            return replace(self, fill=fill, rounds_added=True)
+        return replace(self, fill=fill, rounds_scaled=True)
 
 
 def fuse_attention(graph: Editor, node: Node) -> Ref | None:

@@ -1,0 +1,107 @@
+"""Inputs and weights that share memory. A program holds each apart, unlike eager torch."""
+
+from collections.abc import Collection, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from shaderloom.torch.arrays import to_numpy
+
+# Telling strided views apart can take exponential time.
+_MAX_WORK: Any = 1 << 16
+
+
+def find_overlap(tensors: Mapping[str, Any], written: Collection[str]) -> str:
+    """Say which written tensor has an element in common with another, if one does."""
+    spans = {name: span for name, each in tensors.items() if (span := _span(each))}
+    names = list(spans)
+    starts, ends = np.array(list(spans.values()), np.uint64).reshape(-1, 2).T
+    for name in filter(spans.__contains__, written):
+        start, end = spans[name]
+        for other in (names[n] for n in np.flatnonzero((starts < end) & (start < ends))):
+            if other != name and _overlap(tensors[name], tensors[other]):
+                return f"The model writes to '{name}', which shares memory with '{other}'."
+    return ""
+
+
+def written_names(exported: ExportedProgram) -> list[str]:
+    """The inputs and weights that a model writes, in place or by its signature."""
+    graphs = [each for each in exported.graph_module.modules() if isinstance(each, GraphModule)]
+    targets = [each for g in graphs for node in g.graph.nodes for each in _written_by(node)]
+    storages = {_storage(each) for each in targets} - {None}
+    signature, placeholders = exported.graph_signature, exported.graph.find_nodes(op="placeholder")
+    pairs = zip(signature.input_specs, placeholders, strict=True)
+    in_place = [spec.target or node.name for spec, node in pairs if _storage(node) in storages]
+    return in_place + [spec.target for spec in signature.output_specs if spec.target]
+
+
+def is_writable(x: Any) -> bool:
+    if isinstance(x, np.ndarray) and x.flags.writeable:
+        strides = x.strides
+    elif _is_strided(x):
+        strides = x.stride()
+    else:
+        return False
+    return 0 in x.shape or all(n == 1 or step for n, step in zip(x.shape, strides, strict=True))
+
+
+def same_bits(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    a, b = np.asarray(to_numpy(a)), np.asarray(to_numpy(b))
+    return bool(a.shape == b.shape and a.tobytes() == b.tobytes())
+
+
+def _written_by(node: Node) -> list[Node]:
+    schema = getattr(node.target, "_schema", None)
+    if not schema or not schema.is_mutable:
+        return []
+    given = dict(zip([each.name for each in schema.arguments], node.args, strict=False))
+    names = [each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write]
+    leaves = pytree.tree_leaves([given.get(name, node.kwargs.get(name)) for name in names])
+    return [each for each in leaves if isinstance(each, Node)]
+
+
+def _storage(node: Node) -> Any:
+    fake: Any = node.meta.get("val")
+    return fake.untyped_storage() if _is_strided(fake) else None
+
+
+def _is_strided(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.layout is torch.strided
+
+
+def _span(x: Any) -> tuple[int, int] | None:
+    """Addresses between which the elements lie. The examples of an export may have no memory."""
+    if isinstance(x, np.ndarray):
+        # Arrays are few, so each is compared with everything.
+        return 0, 1 << 63
+    if not _is_strided(x) or not x.numel() or x.untyped_storage().device.type == "meta":
+        return None
+    if is_traceable_wrapper_subclass(x):
+        return None
+    # Unlike data_ptr(), this leaves a weight's copy-on-write mark as it is.
+    start = torch._C._data_address(x)  # type: ignore[attr-defined]
+    return start, start + x.untyped_storage().nbytes()
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    try:
+        return bool(np.shares_memory(_footprint(a), _footprint(b), _MAX_WORK))
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _footprint(x: Any) -> Any:
+    """An array at a tensor's addresses. It is never read, so they may be another device's."""
+    if isinstance(x, np.ndarray):
+        return x
+    layout = {"shape": tuple(x.shape), "strides": tuple(n * x.itemsize for n in x.stride())}
+    interface = {"version": 3, "data": (x.data_ptr(), True), "typestr": f"|V{x.itemsize}"}
+    return np.asarray(SimpleNamespace(__array_interface__=interface | layout))
