@@ -84,23 +84,11 @@ def proven_layers(
     """
     count = min(_PROBE_TOKENS, max_length)
     with refusing(model, "Running it"), torch.no_grad(), _restored(model), _precise(model) as bound:
-        vocabulary = model.get_input_embeddings().weight.shape[0]
-        tokens = torch.randint(vocabulary, (1, count), generator=torch.Generator().manual_seed(0))
+        if getattr(model.config, "is_encoder_decoder", False):
+            raise _Refusal("It is an encoder-decoder, whose decoder needs more than its tokens.")
+        tokens = _sample(model.get_input_embeddings().weight.shape[0], count)[None]
         layers, last = _isolated_layers(model, tokens, max_length)
-
-        if not _agree(_first_inputs(model, tokens[:, -1:], [count - 1]), last, bound):
-            raise _Refusal(
-                "What a token gives to attention does not follow from it and its position_ids. "
-                "The model counts positions in its own way, or keeps other state."
-            )
-        # Past the end of a table of positions, decoding raises too.
-        with suppress(IndexError, RuntimeError):
-            early = _first_inputs(model, tokens[:, [-1, -1]], [count - 1, max_length - 1])
-            if not _agree(early, last, bound):
-                raise _Refusal(
-                    f"Earlier keys change as a text grows to {max_length} tokens, as with dynamic "
-                    "rotary scaling. A smaller max_length may do."
-                )
+        _check_positions(model, tokens[:, -1:], count - 1, last, max_length, bound)
 
         expected = model(input_ids=tokens, use_cache=True).logits
         step, start = decoder(layers, count), 0
@@ -113,6 +101,45 @@ def proven_layers(
                 )
             start = end
     return layers
+
+
+def _sample(limit: int, count: int) -> Tensor:
+    seeded = torch.Generator().manual_seed(0)
+    return torch.tensor(torch.randint(limit, (count,), generator=seeded, device="cpu").tolist())
+
+
+def _check_positions(
+    model: Any, token: Tensor, position: int, inputs: list[Tensor], max_length: int, bound: float
+) -> None:
+    """`inputs` are what the token gave to attention at that position of a text."""
+    uncounted = _Refusal(
+        "What a token gives to attention does not follow from it and its position_ids. "
+        "The model counts positions in its own way, or keeps other state."
+    )
+    if not _agree(_first_inputs(model, token, [position]), inputs, bound):
+        raise uncounted
+    end = max_length - 1
+    # Past the end of a table of positions, decoding raises too.
+    with suppress(IndexError, RuntimeError):
+        if not _agree(_first_inputs(model, token.repeat(1, 2), [position, end]), inputs, bound):
+            raise _Refusal(
+                f"Earlier keys change as a text grows to {max_length} tokens, as with dynamic "
+                "rotary scaling. A smaller max_length may do."
+            )
+        # A count of the model's own may matter only late in a text.
+        counted = _first_inputs(model, token, [end], past_key_values=_cache_claiming(end))
+        if not _agree(_first_inputs(model, token, [end]), counted, bound):
+            raise uncounted
+
+
+def _cache_claiming(length: int) -> Any:
+    """One of transformers' caches, which holds nothing and reports a length."""
+    from transformers import DynamicCache
+
+    cache: Any = DynamicCache()
+    cache.get_seq_length = lambda *_, **__: length
+    cache.update = lambda key, value, *_, **__: (key, value)
+    return cache
 
 
 def _agree(actual: list[Tensor], expected: list[Tensor], bound: float) -> bool:
@@ -190,9 +217,8 @@ def _isolated_layers(
 
 
 def _window(mask_function: Callable[..., Tensor], max_length: int, place: str) -> int | None:
-    """How many keys a query sees, or None for all. The mask must be causal, and alike in each row."""
-    sampled = torch.randperm(max_length, generator=torch.Generator().manual_seed(0))[:_MASK_ROWS]
-    queries = torch.cat([torch.tensor([max_length - 1]), sampled])[:, None]
+    """How many keys a query sees, or None for all. The mask must be causal, with one window."""
+    queries = torch.cat([torch.tensor([max_length - 1]), _sample(max_length, _MASK_ROWS)])[:, None]
     keys, first = torch.arange(max_length)[None], torch.tensor(0)
     ages = queries - keys
     visible = mask_function(first, first, queries, keys).expand_as(ages)
@@ -205,7 +231,7 @@ def _window(mask_function: Callable[..., Tensor], max_length: int, place: str) -
     return window if window < max_length else None
 
 
-def _first_inputs(model: Any, tokens: Tensor, positions: list[int]) -> list[Tensor]:
+def _first_inputs(model: Any, tokens: Tensor, positions: list[int], **more: Any) -> list[Tensor]:
     """The first token's queries, keys and values, when each token sees only itself."""
     found: list[Tensor] = []
 
@@ -214,14 +240,16 @@ def _first_inputs(model: Any, tokens: Tensor, positions: list[int]) -> list[Tens
         return _own_values(query, value), None
 
     with replaced_attention(model, attend):
-        model(input_ids=tokens, position_ids=torch.tensor([positions]), use_cache=False)
+        model(input_ids=tokens, position_ids=torch.tensor([positions]), use_cache=False, **more)
     return found
 
 
 @contextmanager
 def _restored(model: Any) -> Iterator[None]:
     """Undo what the probes leave in a model that keeps state on its modules."""
-    tables = [x for each in model.modules() for x in (vars(each), each._buffers, each._forward_hooks)]
+    tables = [
+        x for each in model.modules() for x in (vars(each), each._buffers, each._forward_hooks)
+    ]
     copies = [dict(table) for table in tables]
     tensors = {id(x): x for table in tables for x in table.values() if type(x) is Tensor}
     values = [x.clone() for x in tensors.values()]
@@ -239,12 +267,13 @@ def _restored(model: Any) -> Iterator[None]:
 
 @contextmanager
 def _precise(model: Any) -> Iterator[float]:
-    """Compute in float32 where that can be done. Yield the relative error that rounding explains."""
+    """Compute on its device, in float32 if possible. Yield the error that rounding explains."""
     weights = list(model.parameters())
     narrow = any(each.dtype in _NARROW for each in weights)
     # Quantized weights are tensor subclasses, which need not convert.
     plain = all(type(each) is torch.nn.Parameter for each in weights)
     with ExitStack() as stack:
+        stack.enter_context(torch.device(model.device))
         # oneDNN may round float32 operands, after `set_float32_matmul_precision`.
         stack.enter_context(without_onednn())
         stack.enter_context(torch.autocast("cpu", enabled=False))
