@@ -127,8 +127,9 @@ def test_boundary_rounding_keeps_weights_narrow(rec):
 def test_a_residual_block(rec, options, tolerance, expected):
     def layer(x, bias):
         y = ops.conv2d(x, rec.weight((4, 4, 1, 1)), bias)
-        mean, variance, weight, shift = (rec.weight(4) for _ in range(4))
-        return ops.batch_norm(y, mean, variance.abs(), weight, shift)
+        mean, weight, shift = (rec.weight(4) for _ in range(3))
+        variance = rec.graph.constant(rec.rng.random(4, np.float32))
+        return ops.batch_norm(y, mean, variance, weight, shift)
 
     x = rec.input((2, 4, 2, 2))
     y = (layer(layer(x, None).relu(), rec.weight(4)) + x).relu()

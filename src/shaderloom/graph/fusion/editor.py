@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shaderloom.core.dtypes import DType, float32
 from shaderloom.graph.fusion.terms import CAST, Term, Tracer
@@ -181,6 +182,14 @@ class Editor:
         elif node := self.producer(operand, "full", "scalar_tensor"):
             value = node.arguments["fill_value" if node.op == "full" else "s"]
         return float(cast_scalar(value, operand.dtype)) if isinstance(value, int | float) else None
+
+    def stored(self, ref: Ref) -> NDArray[np.float32] | None:
+        """The values of a float constant, unless they are computed on the device."""
+        ref = self.unwidened(ref)
+        if ref not in self._constants:
+            return None
+        rounded = self._constants[ref].array.astype(ref.dtype.numpy, copy=False)
+        return rounded.astype(np.float32, copy=False)
 
     def owns_memory(self, ref: Ref) -> bool:
         """Whether nothing else reads what a constant is a view of, so that a copy replaces it."""

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from shaderloom.core.dtypes import float32
 from shaderloom.graph.fusion.editor import Editor
 from shaderloom.graph.fusion.epilogues import steps_of
@@ -131,7 +133,8 @@ def fold_batch_norm(graph: Editor, node: Node) -> Ref | None:
     scale, shift = (Ref(float32, (channels, 1, 1)) for _ in range(2))
     graph.add("scale_and_shift", [scale, shift], **given, eps=node.arguments["eps"])
 
-    if (conv := graph.sole_producer(x, "conv2d")) and _may_scale_weights(graph, conv):
+    conv = graph.sole_producer(x, "conv2d")
+    if conv and _may_scale_weights(graph, conv) and _scales_within_range(graph, node, conv):
         weight, bias = conv.arguments["weight"], conv.arguments["bias"]
         if bias:
             scaled = graph.call("mul", scale, input=graph.reshaped(bias, scale.shape), other=scale)
@@ -161,3 +164,25 @@ def _may_scale_weights(graph: Editor, conv: Node) -> bool:
         and graph.uses(weight) == 1
         and graph.owns_memory(weight)
     )
+
+
+@np.errstate(all="ignore")
+def _scales_within_range(graph: Editor, norm: Node, conv: Node) -> bool:
+    """A weight that was scaled to 0 or to infinity gives NaN where the two steps would not."""
+
+    def values(ref: Ref | None) -> Any:
+        return graph.stored(ref) if ref else np.ones(1, np.float32)
+
+    variance, gain = (values(norm.arguments[name]) for name in ("running_var", "weight"))
+    if variance is None or gain is None:
+        return False
+    scale = gain.ravel() / np.sqrt(variance.ravel() + np.float32(norm.arguments["eps"]))
+    weight = values(conv.arguments["weight"])
+    # A device may flush what is not a normal number.
+    limits = np.finfo(np.float32)
+
+    def is_normal(x: Any) -> Any:
+        return (limits.smallest_normal <= abs(x)) & (abs(x) <= limits.max)
+
+    kept = weight is None or (is_normal(weight * scale.reshape(-1, 1, 1, 1)) == is_normal(weight))
+    return bool(is_normal(scale).all() and np.all(kept))
