@@ -11,13 +11,17 @@ import numpy as np
 
 from shaderloom.core.dtypes import float32, int32, int64
 from shaderloom.core.sizes import Size
-from shaderloom.graph.ir import IR, Node, Ref
+from shaderloom.graph.ir import IR, Node, Ref, refs_in
 from shaderloom.graph.passes import foldable
 from shaderloom.ops.planning.arguments import leaves
 from shaderloom.ops.planning.operator import Trait
 
 FLOAT16_MAX, FLOAT32_MAX = float(np.finfo(np.float16).max), float(np.finfo(np.float32).max)
 _FLOAT16_TINY = float(np.finfo(np.float16).smallest_normal)
+
+_RUNNING = ("running_mean", "running_var")
+WIDE_ARGUMENTS = ("attn_mask", *_RUNNING)
+"""Operators take these in float32, whatever their other operands are."""
 
 # A region grows over these. Any other operator, such as a GEMM, ends it.
 _POINTWISE = Trait.ELEMENTWISE | Trait.FILLS | Trait.MOVES | Trait.RESHAPE | Trait.STRIDED_VIEW
@@ -85,6 +89,8 @@ class _Finder:
         An epsilon that float16 would lose marks a denominator, which is kept in the same way.
         """
         for node in self._ir.nodes:
+            running = refs_in([node.arguments.get(name) for name in _RUNNING])
+            self.constants |= set(_wide(running)) & self._ir.constants.keys()
             sums = node.matches(Trait.ACCUMULATES) or _is_dot_product(node)
             reduces = sums or node.matches(Trait.REDUCES)
             if not _wide(node.inputs) or not (reduces or self._adds_epsilon(node)):

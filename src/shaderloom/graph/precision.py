@@ -7,7 +7,12 @@ from typing import Any
 
 from shaderloom.core.dtypes import DType, bfloat16, float16, float32
 from shaderloom.core.errors import Error
-from shaderloom.graph.float32_regions import FLOAT16_MAX, FLOAT32_MAX, float32_regions
+from shaderloom.graph.float32_regions import (
+    FLOAT16_MAX,
+    FLOAT32_MAX,
+    WIDE_ARGUMENTS,
+    float32_regions,
+)
 from shaderloom.graph.ir import IR, Node, Options, Ref, map_refs, refs_in, rename
 from shaderloom.graph.nodes import NodeMaker
 from shaderloom.ops.catalog import defined
@@ -124,8 +129,9 @@ class _Halving(_Rewrite):
         if node in self._kept:
             return self.call(node.operator, self._in_float32(node, arguments))
         halves = any(ref.dtype is float32 for ref in node.outputs)
-        # Attention takes a float32 mask as it is.
-        arguments |= map_leaves({k: v for k, v in arguments.items() if k != "attn_mask"}, halved)
+        arguments |= {
+            k: map_leaves(v, halved) for k, v in arguments.items() if k not in WIDE_ARGUMENTS
+        }
         if halves and "dtype" in arguments:
             arguments["dtype"] = float16
         pairs = zip(self.call(node.operator, arguments), node.outputs, strict=True)
