@@ -19,13 +19,13 @@ from shaderloom.ops.planning.operator import Trait
 FLOAT16_MAX, FLOAT32_MAX = float(np.finfo(np.float16).max), float(np.finfo(np.float32).max)
 _FLOAT16_TINY = float(np.finfo(np.float16).smallest_normal)
 
+MOVES = Trait.MOVES | Trait.RESHAPE | Trait.STRIDED_VIEW
 _RUNNING = ("running_mean", "running_var")
 WIDE_ARGUMENTS = ("attn_mask", *_RUNNING)
 """Operators take these in float32, whatever their other operands are."""
 
 # A region grows over these. Any other operator, such as a GEMM, ends it.
-_POINTWISE = Trait.ELEMENTWISE | Trait.FILLS | Trait.MOVES | Trait.RESHAPE | Trait.STRIDED_VIEW
-_LIGHT = _POINTWISE | Trait.REDUCES
+_LIGHT = Trait.ELEMENTWISE | Trait.FILLS | Trait.REDUCES | MOVES
 
 
 def float32_regions(ir: IR) -> tuple[set[Node], set[Ref]]:

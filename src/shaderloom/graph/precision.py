@@ -10,6 +10,7 @@ from shaderloom.core.errors import Error
 from shaderloom.graph.float32_regions import (
     FLOAT16_MAX,
     FLOAT32_MAX,
+    MOVES,
     WIDE_ARGUMENTS,
     float32_regions,
 )
@@ -23,7 +24,6 @@ from shaderloom.ops.planning.promotion import cast_scalar
 
 _NARROW = (float16, bfloat16)
 _WEIGHTS = ("weight", "mat2", "scales")
-_MOVES = Trait.MOVES | Trait.RESHAPE | Trait.STRIDED_VIEW
 
 
 def apply_precision(ir: IR, options: Options, plan: Plan) -> IR:
@@ -142,7 +142,7 @@ class _Halving(_Rewrite):
         if node.matches(Trait.ACCUMULATES) and "dtype" in arguments:
             return arguments | {"dtype": node.outputs[0].dtype}
         operands = [ref for ref in node.inputs if ref.dtype is float32]
-        if node.matches(_MOVES) and all(self._names[x].dtype is float16 for x in operands):
+        if node.matches(MOVES) and all(self._names[x].dtype is float16 for x in operands):
             return arguments
         if node.matches(Trait.ELEMENTWISE) and (tensors := [x for x in operands if x.ndim]):
             # One float32 tensor promotes the others.
@@ -177,7 +177,7 @@ class _Widening(_Rewrite):
             # A state is a boundary: what is written to it is rounded.
             arguments["source"] = self.cast(arguments["source"], arguments["input"].dtype)
         floats = {ref.dtype for ref in refs_in(arguments) if ref.dtype.is_floating_point}
-        if node.matches(_MOVES) and len(floats) < 2:
+        if node.matches(MOVES) and len(floats) < 2:
             return self.call(node.operator, arguments)
 
         narrow = any(ref.dtype in _NARROW for ref in node.outputs)
