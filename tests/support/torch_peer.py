@@ -97,6 +97,12 @@ def _in_vectors(function, args, kwargs):
     return function(*args, **kwargs).reshape(-1)[: shape.numel()].reshape(shape)
 
 
+def other_loops(function, args, kwargs):
+    """What ATen's scalar loop answers, and what its vector loop does."""
+    spread_args, spread_kwargs = tree_map_only(torch.Tensor, _spread, (args, kwargs))
+    return [function(*spread_args, **spread_kwargs), _in_vectors(function, args, kwargs)]
+
+
 def elementwise(name):
     """Within 4 ULP of float32 or 1 of 16 bits, of either of ATen's loops, or the op's own bound."""
 
@@ -111,8 +117,7 @@ def elementwise(name):
         try:
             return assert_matches(actual, expected, ulp=ulp, **bound)
         except AssertionError:
-            spread_args, spread_kwargs = tree_map_only(torch.Tensor, _spread, (args, kwargs))
-            others = [function(*spread_args, **spread_kwargs), _in_vectors(function, args, kwargs)]
+            others = other_loops(function, args, kwargs)
         inputs = {f"input {n}": np.broadcast_to(x, expected.shape) for n, x in enumerate(operands)}
         return assert_matches(actual, expected, ulp=ulp, accept=others, inputs=inputs, **bound)
 

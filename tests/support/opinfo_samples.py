@@ -1,0 +1,55 @@
+"""The samples of PyTorch's OpInfo database, as arguments and keywords."""
+
+import math
+import warnings
+from unittest import mock
+
+import torch
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
+from torch.utils._pytree import tree_map_only
+
+from torch_peer import DTYPES
+
+SPECIAL_FLOATS = [math.nan, math.inf, -math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0]
+# These would drown the other terms of a sum, so only elementwise operators get them.
+EXTREME_FLOATS = [1e-30, -1e-6, 1e-3, 0.5, 20.0, -20.0, 100.0, -100.0, 6e4, 1e30, -3e38, 3e38]
+
+
+def short_name(info):
+    return info.name.removeprefix("nn.functional.")
+
+
+def dtypes_of(info):
+    return [each for each in DTYPES if each in info.supported_dtypes("cpu")]
+
+
+def is_elementwise(info):
+    return isinstance(info, UnaryUfuncInfo | BinaryUfuncInfo)
+
+
+def parts(sample):
+    return (sample.input, *sample.args), sample.kwargs
+
+
+def samples(info, dtype):
+    torch.manual_seed(0)
+    # Where there is CUDA, the samples of `to` move tensors there.
+    with mock.patch("torch.cuda.is_available", return_value=False), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [parts(each) for each in info.sample_inputs("cpu", dtype, set_seed=False)]
+
+
+def with_special_values(sample, extremes=False):
+    """Overwrite some floats with NaN, infinities, zeros and ties. Integers may be indices."""
+    pool = torch.tensor(SPECIAL_FLOATS + EXTREME_FLOATS * extremes)
+    seeded = torch.Generator().manual_seed(0)
+
+    def spoiled(tensor):
+        if not tensor.is_floating_point() or tensor.layout is not torch.strided:
+            return tensor
+        share = 0.8 if extremes else min(0.3, 4 / max(tensor.numel(), 1) + 0.01)
+        picks = torch.randint(len(pool), tensor.shape, generator=seeded)
+        chosen = torch.rand(tensor.shape, generator=seeded) < share
+        return torch.where(chosen, pool[picks].to(tensor.dtype), tensor)
+
+    return tree_map_only(torch.Tensor, spoiled, sample)
