@@ -5,19 +5,17 @@ not elementwise (`JUDGES`), or if the samples call it in another way (`CALLS`).
 """
 
 import operator
-import re
 from collections import Counter
-from functools import cache
-from pathlib import Path
-from unittest import mock
 
 import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo
 from torch.utils._pytree import tree_leaves, tree_map
 
 import shaderloom as sl
+from opinfo_samples import dtypes_of, is_elementwise, parts, samples, short_name
+from refusals import OPERATORS, listed_as
 from shaderloom.ops.planning.plan import UncountedMaskError
 from torch_peer import (
     DTYPES,
@@ -44,11 +42,6 @@ JUDGES = {
     **dict.fromkeys(("arange", "log_softmax", "softmax", "var"), scaled),
     "scaled_dot_product_attention": attended,
 }
-# These are for inference in floats, and many of their samples are of integers or of training.
-INFERENCE_LAYERS = {
-    *("addmm", "bmm", "linear", "matmul", "mm", "scaled_dot_product_attention"),
-    *("adaptive_avg_pool2d", "avg_pool2d", "batch_norm", "conv2d", "max_pool2d"),
-}
 CALLS = {
     "T": lambda x: x.T,
     "__getitem__": operator.getitem,
@@ -62,34 +55,13 @@ CALLS = {
 NAMES = {*dir(sl.ops), *CALLS, *(name for name in dir(sl.Tensor) if name.startswith("__r"))}
 
 
-def short_name(info):
-    return info.name.removeprefix("nn.functional.")
-
-
-def dtypes_of(info):
-    return [each for each in DTYPES if each in info.supported_dtypes("cpu")]
-
-
 INFOS = [info for info in op_db if short_name(info) in NAMES and dtypes_of(info)]
 INFOS_WITH_ERRORS = [info for info in INFOS if info.error_inputs_func]
 
 
 def judge_of(info):
-    name, maps = short_name(info), isinstance(info, UnaryUfuncInfo | BinaryUfuncInfo)
-    return JUDGES.get(name, elementwise(name) if maps else exact)
-
-
-@cache
-def listed_refusals():
-    """The table in the manual: pairs of an operator and the words of a refusal that is allowed."""
-    manual = (Path(__file__).parents[2] / "docs/operators.md").read_text(encoding="utf-8")
-    section = manual.split("## Where PyTorch's samples are refused")[1].split("\n## ")[0]
-    rows = re.findall(r"^\| (`.+?`) \| `([^`]+)` \|", section, re.MULTILINE)
-    return [(name, words) for names, words in rows for name in re.findall(r"\w+", names)]
-
-
-def listed_as(name, refusal):
-    return next((row for row in listed_refusals() if row[0] == name and row[1] in refusal), None)
+    name = short_name(info)
+    return JUDGES.get(name, elementwise(name) if is_elementwise(info) else exact)
 
 
 def our_function(name, device, storage):
@@ -103,17 +75,9 @@ def our_function(name, device, storage):
     return lambda *args, **named: op(*args, **named | {"device": device, "storage": storage})
 
 
-def parts(sample):
-    return (sample.input, *sample.args), sample.kwargs
-
-
-def samples(info, dtype):
-    torch.manual_seed(0)
-    # Where there is CUDA, the samples of `to` move tensors there.
-    with mock.patch("torch.cuda.is_available", return_value=False):
-        calls = [parts(each) for each in info.sample_inputs("cpu", dtype, set_seed=False)]
+def taken_samples(info, dtype):
     # Its samples are a grid of over a thousand windows. A prime step cuts across its axes.
-    return calls[::23] if short_name(info) == "max_pool2d" else calls
+    return samples(info, dtype)[:: 23 if short_name(info) == "max_pool2d" else 1]
 
 
 def placed(calls, turn):
@@ -140,12 +104,14 @@ def problems_of(info, dtype, device, opted_in):
         args, kwargs = tree_map(as_float32, (args, kwargs))
         return info.op(*args, **kwargs)
 
-    for (args, kwargs), storage in placed(samples(info, dtype), DTYPES.index(dtype)):
+    for (args, kwargs), storage in placed(taken_samples(info, dtype), DTYPES.index(dtype)):
         wide = any(map(is_float64, tree_leaves((args, kwargs))))
         chosen, reference = (opted_in, theirs) if wide else (device, info.op)
         ours = our_function(name, chosen, storage)
         problem = disagreement(ours, reference, args, kwargs, chosen, storage, judge_of(info))
-        if problem and not (problem.startswith("refused") and listed_as(name, problem)):
+        if problem and not (
+            problem.startswith("refused") and listed_as(OPERATORS, name, dtype, problem)
+        ):
             yield f"{name}({describe(args, kwargs)}) in a {storage}: {problem}"
 
 
@@ -199,16 +165,18 @@ def refusal_of(name, args, kwargs, device):
 
 
 @pytest.mark.exhaustive
-def test_under_one_sample_in_a_hundred_is_refused_and_the_manual_lists_no_more(device):
-    outcomes, layer_outcomes = Counter(), Counter()
+def test_under_one_sample_in_a_hundred_is_refused_and_the_list_has_no_more(device):
+    outcomes = Counter()
     for info in INFOS:
-        counts = layer_outcomes if short_name(info) in INFERENCE_LAYERS else outcomes
+        name = short_name(info)
         for dtype in dtypes_of(info):
-            for args, kwargs in samples(info, dtype):
-                refusal = refusal_of(short_name(info), args, kwargs, device)
-                counts[refusal and (listed_as(short_name(info), refusal) or refusal)] += 1
+            for args, kwargs in taken_samples(info, dtype):
+                refusal = refusal_of(name, args, kwargs, device)
+                outcomes[
+                    refusal and (name, listed_as(OPERATORS, name, dtype, refusal) or refusal)
+                ] += 1
     assert outcomes[None] >= 0.99 * outcomes.total()
-    assert (outcomes + layer_outcomes).keys() - {None} == set(listed_refusals())
+    assert outcomes.keys() - {None} == {(name, row) for row in OPERATORS for name in row.entries}
 
 
 def test_no_operator_s_samples_are_missed():

@@ -15,8 +15,10 @@ from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.eager import chosen_device
 from shaderloom.graph.ir import Options
 from shaderloom.graph.recorder import Graph
+from shaderloom.torch.decomposition import keeping_final
 from shaderloom.torch.lowering import Lowering
 from shaderloom.torch.program import CallingConvention, TorchProgram
+from shaderloom.torch.retyping import widen_statistics
 from shaderloom.torch.served import keeping_served
 from shaderloom.torch.structure import Arguments
 from shaderloom.torch.symbols import Symbols, symbol_names
@@ -42,7 +44,8 @@ def backend(
         return _Runner(aten, static, device, chosen, fallback)
 
     compiler = aot_autograd(fw_compiler=compile_aten, keep_inference_input_mutations=False)
-    with torch.no_grad(), keeping_served():
+    widen_statistics(module)
+    with torch.no_grad(), keeping_final(), keeping_served():
         compiled = compiler(module, examples)
     return torch.no_grad()(compiled)
 

@@ -1,16 +1,21 @@
-"""Traces torch's own decomposition of one call, on the fake tensors that describe its arguments."""
+"""Traces torch's own decomposition of one call, or keeps torch's tracing from using it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
+from torch._export.utils import _special_op_to_preserve_cia
 from torch._guards import detect_fake_mode
 from torch._subclasses import FakeTensorMode
+from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
+
+from shaderloom.torch.rules import final_operators
 
 
 def decomposer(op: Any) -> Callable[..., Any] | None:
@@ -62,6 +67,26 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
     # torch notes a guard once, so this trace may rest on those of any earlier one.
     shapes = mode.shape_env
     return module, [shapes.replace(guard.expr) for guard in shapes.guards] if shapes else []
+
+
+@contextmanager
+def keeping_final() -> Iterator[None]:
+    """Keep torch's tracing from decomposing the operators whose rules are final.
+
+    Some have a decomposition in Python that stands in for their kernel whenever torch traces.
+    """
+    standing_in = [op for op in final_operators() if DispatchKey.Autograd in op.py_kernels]
+    hidden = {op: op.py_kernels.pop(DispatchKey.Autograd) for op in standing_in}
+    composite = [op for op in final_operators() if op._can_decompose()]
+    try:
+        for op in hidden:
+            op._dispatch_cache.clear()
+        kept = dict.fromkeys(composite, _special_op_to_preserve_cia)
+        with _override_composite_implicit_decomp(kept):
+            yield
+    finally:
+        for op, kernel in hidden.items():
+            op.py_impl(DispatchKey.Autograd)(kernel)
 
 
 @contextmanager

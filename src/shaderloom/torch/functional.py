@@ -15,7 +15,7 @@ from torch.export.graph_signature import InputKind, OutputKind, OutputSpec, Tens
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
-from shaderloom.torch.decomposition import mutates
+from shaderloom.torch.decomposition import keeping_final, mutates
 
 _WRITES = {
     InputKind.BUFFER: OutputKind.BUFFER_MUTATION,
@@ -32,7 +32,7 @@ class Functional(NamedTuple):
 def make_functional(exported: ExportedProgram) -> Functional:
     if rewritten := _rewritten(exported):
         return rewritten
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), keeping_final():
         # torch warns of its own use of its pytrees.
         warnings.simplefilter("ignore", FutureWarning)
         traced = exported.run_decompositions({})

@@ -20,7 +20,8 @@ from shaderloom.torch.fallback import HostValue, record_callback
 from shaderloom.torch.functional import wrapped_call
 from shaderloom.torch.mutation import inner_operator
 from shaderloom.torch.quantized_lowering import QuantizedCalls
-from shaderloom.torch.rules import Call, find_rule
+from shaderloom.torch.retyping import with_eager_dtypes
+from shaderloom.torch.rules import Call, find_rule, is_final
 from shaderloom.torch.served import MismatchError, explain_unserved, find_served, serve
 from shaderloom.torch.symbols import SYMBOLIC, Symbols
 
@@ -58,6 +59,7 @@ class Lowering:
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
         """Return the outputs of a graph, given a value for each of its placeholders."""
+        module = with_eager_dtypes(module)
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
         for node in module.graph.nodes:
             if node.op == "get_attr":
@@ -135,6 +137,8 @@ class Lowering:
             try:
                 return self._checked(node, rule(Call(self, node, sources), args, kwargs))
             except Error as error:
+                if is_final(node.target):
+                    raise
                 refusal = error
         # A decomposition may call its own operator, if with other scalars.
         key = node.target, repr(map_arg((node.args, node.kwargs), lambda _: None))

@@ -9,10 +9,17 @@ from shaderloom.core.specs import Shape
 from shaderloom.ops.families import views
 from shaderloom.ops.families.creation import filled
 from shaderloom.ops.families.epilogue import Epilogue, gemm_operator
-from shaderloom.ops.families.gemm import in_storage_of, multiply, require_floats, rounds_to_bfloat16
+from shaderloom.ops.families.gemm import (
+    in_storage_of,
+    multiply,
+    require_floats,
+    require_numbers,
+    rounds_to_bfloat16,
+)
 from shaderloom.ops.families.gemm_operands import Matrices, Patches
+from shaderloom.ops.families.integer_products import integer_conv2d
 from shaderloom.ops.families.maps import convert, dense, storage_for_rows
-from shaderloom.ops.families.windows import Window, pair
+from shaderloom.ops.families.windows import Window, per_side
 from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.shapes import Dims, broadcast_to
@@ -34,7 +41,7 @@ def conv2d(
     **epilogue: Any,
 ) -> Value:
     """Slide weight, [out channels, channels / groups, h, w], over [batch, channels, h, w]."""
-    dtype = require_floats(input, weight, *([] if bias is None else [bias]))
+    dtype = require_numbers(input, weight, *([] if bias is None else [bias]))
     rounds = rounds_to_bfloat16(fp32_precision, dtype)
     _require_shapes(input, weight, bias, groups)
     window, out_size = _window(input.shape[-2:], weight.shape[2:], stride, padding, dilation)
@@ -46,11 +53,14 @@ def conv2d(
     if not input.size:
         raise ArgumentError(f"Only the batch of an input may be empty, and it is {input.shape}.")
     x = input if input.ndim == 4 else views.unsqueeze(input, 0)
-    if weight.shape[1] == 1 and groups > 1 and math.prod(window.size) <= _MAX_DEPTHWISE_TAPS:
+    is_depthwise = weight.shape[1] == 1 and groups > 1 and dtype.is_floating_point
+    if is_depthwise and math.prod(window.size) <= _MAX_DEPTHWISE_TAPS:
         return in_storage_of(input, depthwise(x, weight, window, shape, fused, rounds))
 
     images, height, width = x.shape[0], *x.shape[2:]
     filters = views.reshape(weight, (1, groups, weight.shape[0] // groups, -1))
+    if not dtype.is_floating_point:
+        return integer_conv2d(x, filters, window, shape, fused)
     left = Matrices(broadcast_to(filters, (images, *filters.shape[1:])))
     if window.size == window.stride == (1, 1) and out_size == (height, width):
         planes = views.reshape(x, (images, groups, -1, height * width))
@@ -87,7 +97,7 @@ def _window(
             raise ArgumentError("padding='same' needs a stride of 1.")
         # Odd padding has its extra element at the end, where the kernel reads zeros anyway.
         halves = [(reach - 1) // 2 for reach in window.reach]
-        return window._replace(padding=pair(halves, "padding", 0)), image
+        return window._replace(padding=per_side(halves, "padding", 0)), image
     if isinstance(padding, str) and padding != "valid":
         raise ArgumentError(f"padding is 'same', 'valid' or sizes, not {padding!r}.")
     window = Window.of(size, stride, 0 if isinstance(padding, str) else padding, dilation)

@@ -3,13 +3,14 @@
 from contextlib import suppress
 from typing import Any
 
-from shaderloom.core.dtypes import DType, bfloat16, float32
+from shaderloom.core.dtypes import DType, bfloat16, bool_, float32
 from shaderloom.core.errors import ArgumentError, KernelLookupError, UnsupportedError
 from shaderloom.core.specs import Shape
 from shaderloom.ops.families.epilogue import Epilogue
 from shaderloom.ops.families.gemm_operands import Codes, Matrices
 from shaderloom.ops.families.maps import convert, storage_for_rows
 from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.promotion import require_operator_dtype
 
 
 def rounds_to_bfloat16(fp32_precision: str, dtype: DType) -> bool:
@@ -18,14 +19,23 @@ def rounds_to_bfloat16(fp32_precision: str, dtype: DType) -> bool:
     return fp32_precision == "bf16" and dtype is float32
 
 
-def require_floats(*tensors: Value) -> DType:
+def require_numbers(*tensors: Value) -> DType:
     first = tensors[0].dtype
     if any(each.dtype is not first for each in tensors):
         dtypes = " and ".join(each.dtype for each in tensors)
         raise ArgumentError(f"The operands must have one dtype, and are {dtypes}.")
-    if not first.is_floating_point:
-        raise UnsupportedError(f"It takes float32, float16 or bfloat16, but not {first}.")
+    if first is bool_:
+        raise UnsupportedError("It takes floats or integers, but not bool.")
+    require_operator_dtype(first)
     return first
+
+
+def require_floats(*tensors: Value) -> DType:
+    if not tensors[0].dtype.is_floating_point:
+        raise UnsupportedError(
+            f"It takes float32, float16 or bfloat16, but not {tensors[0].dtype}."
+        )
+    return require_numbers(*tensors)
 
 
 def multiply(

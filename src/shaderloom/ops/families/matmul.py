@@ -9,8 +9,15 @@ from shaderloom.core.specs import Shape
 from shaderloom.ops.families import views
 from shaderloom.ops.families.creation import filled
 from shaderloom.ops.families.epilogue import Epilogue, gemm_operator
-from shaderloom.ops.families.gemm import in_storage_of, multiply, require_floats, rounds_to_bfloat16
+from shaderloom.ops.families.gemm import (
+    in_storage_of,
+    multiply,
+    require_floats,
+    require_numbers,
+    rounds_to_bfloat16,
+)
 from shaderloom.ops.families.gemm_operands import Matrices
+from shaderloom.ops.families.integer_products import integer_matmul
 from shaderloom.ops.families.maps import convert, dense
 from shaderloom.ops.families.movement import cat
 from shaderloom.ops.planning.operator import Trait, operator
@@ -32,6 +39,8 @@ def _matmul(x: Value, y: Value, epilogue: Epilogue, fp32_precision: str) -> Valu
     epilogue = epilogue.spread(shape, x.dtype)
     if not math.prod(shape):
         return x.device.empty(shape, x.dtype, x.storage)
+    if not x.dtype.is_floating_point:
+        return integer_matmul(a, b, shape, epilogue)
     if not a.shape[-1]:
         a, b = (filled(x.device, (each.shape[-2], 1), 0, x.dtype, x.storage) for each in (a, b))
 
@@ -85,7 +94,7 @@ def _require_ranks(rank: int, **tensors: Value) -> None:
 @gemm_operator
 def matmul(input: Value, other: Value, *, fp32_precision: str = "ieee", **epilogue: Any) -> Value:
     """The product of vectors, matrices or batches of matrices, which broadcast."""
-    require_floats(input, other)
+    require_numbers(input, other)
     return _matmul(input, other, Epilogue(**epilogue), fp32_precision)
 
 
@@ -118,7 +127,7 @@ def addmm(
 ) -> Value:
     """beta * input + alpha * mat1 @ mat2. With a beta of 0, input is not read."""
     _require_ranks(2, mat1=mat1, mat2=mat2)
-    require_floats(input, mat1, mat2)
+    require_numbers(input, mat1, mat2)
     broadcast_to(input, (mat1.shape[0], mat2.shape[1]))
     fused = Epilogue(**epilogue, bias=input if beta else None, alpha=alpha, beta=beta)
     return _matmul(mat1, mat2, fused, fp32_precision)
@@ -142,7 +151,7 @@ def linear(
             weight = convert(weight, bfloat16)
         bias = bias if bias is None else convert(bias, float32)
     else:
-        require_floats(input, weight, *([] if bias is None else [bias]))
+        require_numbers(input, weight, *([] if bias is None else [bias]))
     if weight.ndim not in (1, 2):
         raise ArgumentError(f"weight must be a matrix or a vector, not of shape {weight.shape}.")
     other = views.transpose(weight, 0, -1)
@@ -153,6 +162,6 @@ def linear(
 def pack_weight(weight: Value, *, fp32_precision: str = "ieee") -> Value:
     """A weight laid out as `linear` reads it, so that no call copies or rounds it."""
     _require_ranks(2, weight=weight)
-    rounds = rounds_to_bfloat16(fp32_precision, require_floats(weight))
+    rounds = rounds_to_bfloat16(fp32_precision, require_numbers(weight))
     packed = convert(weight, bfloat16) if rounds else weight
     return packed if packed.spec.is_dense else dense(packed)

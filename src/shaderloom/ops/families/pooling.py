@@ -1,16 +1,18 @@
-"""Max, average and adaptive average pooling over the last two dimensions."""
+"""Max, average and adaptive pooling."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from shaderloom.core.dtypes import float32
+from shaderloom.core.dtypes import float32, int64
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.specs import Shape, ceil_div
-from shaderloom.ops.families.gemm import require_floats
+from shaderloom.ops.families.elementwise import div
+from shaderloom.ops.families.gemm import require_floats, require_numbers
 from shaderloom.ops.families.maps import convert, dense, fitting_storage
 from shaderloom.ops.families.reductions import mean
-from shaderloom.ops.families.windows import Window, pair
-from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.families.unfolding import even, sliding, window_maxima, window_sums
+from shaderloom.ops.families.windows import Window, per_side
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.shapes import Dims
 
@@ -22,11 +24,12 @@ _MAX_CPU_ITERATIONS = 16_000
 _POINT = Window.of(1, 1, 0, 1)
 
 
-def _require_image(x: Value) -> None:
-    require_floats(x)
-    if x.ndim not in (3, 4) or 0 in x.shape[-3:]:
+def _require_image(x: Value, rank: int = 2) -> None:
+    require_numbers(x)
+    if x.ndim - rank not in (1, 2) or 0 in x.shape[-rank - 1 :]:
+        sides = ", ".join("dhw"[-rank:])
         raise ArgumentError(
-            f"It takes [channels, h, w], none empty, or a batch of those, not {x.shape}."
+            f"It takes [channels, {sides}], none empty, or a batch of those, not {x.shape}."
         )
 
 
@@ -56,8 +59,10 @@ def _pool(op: str, x: Value, window: Window, size: Shape, divisor: int = 0, **fl
     return convert(_launch(op, rows, down, size, divisor, **flags), x.dtype)
 
 
-def _window(size: Dims, stride: Dims | None, padding: Dims, dilation: Dims) -> Window:
-    window = Window.of(size, size if stride in (None, ()) else stride or 0, padding, dilation)
+def _window(
+    size: Dims, stride: Dims | None, padding: Dims, dilation: Dims, rank: int = 2
+) -> Window:
+    window = Window.of(size, size if stride in (None, ()) else stride or 0, padding, dilation, rank)
     if any(2 * pad > n for pad, n in zip(window.padding, window.size, strict=True)):
         raise ArgumentError(f"padding, {padding}, must be at most half the window, {size}.")
     return window
@@ -72,14 +77,36 @@ def max_pool2d(
     dilation: Dims = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Value:
-    """The greatest element of each window. NaN wins."""
+) -> Value | tuple[Value, Value]:
+    """The greatest element of each window, and if asked its position in the image. NaN wins."""
     _require_image(input)
     window = _window(kernel_size, stride, padding, dilation)
     size = window.positions(input.shape[-2:], ceil_mode)
-    if return_indices:
-        raise UnsupportedError("max_pool2d does not return indices.")
-    return _pool("max", input, window, size)
+    if input.dtype.is_floating_point and not return_indices:
+        return _pool("max", input, window, size)
+    found = window_maxima(input, sliding(input, window, size, skip_padding=True))
+    return found if return_indices else found[0]
+
+
+@operator(_traits=Trait.INTERNAL)
+def max_pool3d(
+    input: Value,
+    kernel_size: Dims,
+    stride: Dims | None,
+    padding: Dims,
+    dilation: Dims,
+    ceil_mode: bool,
+) -> tuple[Value, Value]:
+    _require_image(input, 3)
+    window = _window(kernel_size, stride, padding, dilation, 3)
+    size = window.positions(input.shape[-3:], ceil_mode)
+    return window_maxima(input, sliding(input, window, size, skip_padding=True))
+
+
+@operator(_traits=Trait.INTERNAL)
+def adaptive_max_pool(input: Value, output_size: Sequence[int]) -> tuple[Value, Value]:
+    _require_image(input, len(output_size))
+    return window_maxima(input, even(input, tuple(output_size)))
 
 
 @operator
@@ -99,19 +126,30 @@ def avg_pool2d(
     window = _window(kernel_size, stride, padding, 1)
     size = window.positions(input.shape[-2:], ceil_mode)
     divisor = divisor_override or 0
-    return _pool("mean", input, window, size, divisor, counts_padding=count_include_pad)
+    if input.dtype.is_floating_point:
+        return _pool("mean", input, window, size, divisor, counts_padding=count_include_pad)
+    if input.dtype is not int64:
+        raise UnsupportedError(f"It takes floats or int64, but not {input.dtype}.")
+    taps = sliding(input, window, size)
+    counted = [
+        (each.places < n + pad if count_include_pad else each.inside).sum(1)
+        for each, n, pad in zip(taps, input.shape[-2:], window.padding, strict=True)
+    ]
+    count = divisor or counted[0] * counted[1].T
+    return div(window_sums(input, taps), count, rounding_mode="trunc")
 
 
 @operator
 def adaptive_avg_pool2d(input: Value, output_size: int | Sequence[int | None]) -> Value:
     """The means of as many even windows as output_size asks. None keeps a size."""
+    require_floats(input)
     _require_image(input)
     if isinstance(output_size, Sequence):
         if len(output_size) != 2:
             raise ArgumentError(f"output_size must be one size or a pair, not {output_size}.")
         pairs = zip(output_size, input.shape[-2:], strict=True)
         output_size = [own if wanted is None else wanted for wanted, own in pairs]
-    size = pair(output_size, "output_size", 0)
+    size = per_side(output_size, "output_size", 0)
     if size == (1, 1):
         return mean(input, (-2, -1), True)
     if 0 in size:

@@ -8,11 +8,11 @@ from shaderloom.core.specs import Shape, ceil_div
 from shaderloom.ops.planning.shapes import Dims, as_sizes
 
 
-def pair(sizes: Dims, name: str, least: int) -> Shape:
+def per_side(sizes: Dims, name: str, least: int, rank: int = 2) -> Shape:
     given = as_sizes(sizes)
-    if len(given) not in (1, 2) or any(size < least for size in given):
-        raise ArgumentError(f"{name} must be one or two sizes of at least {least}, not {sizes}.")
-    return given[0], given[-1]
+    if len(given) not in (1, rank) or any(size < least for size in given):
+        raise ArgumentError(f"{name} must be 1 or {rank} sizes of at least {least}, not {sizes}.")
+    return given if len(given) == rank else given * rank
 
 
 class Window(NamedTuple):
@@ -22,12 +22,12 @@ class Window(NamedTuple):
     dilation: Shape
 
     @classmethod
-    def of(cls, size: Dims, stride: Dims, padding: Dims, dilation: Dims) -> Self:
+    def of(cls, size: Dims, stride: Dims, padding: Dims, dilation: Dims, rank: int = 2) -> Self:
         return cls(
-            pair(size, "The window", 1),
-            pair(stride, "stride", 1),
-            pair(padding, "padding", 0),
-            pair(dilation, "dilation", 1),
+            per_side(size, "The window", 1, rank),
+            per_side(stride, "stride", 1, rank),
+            per_side(padding, "padding", 0, rank),
+            per_side(dilation, "dilation", 1, rank),
         )
 
     @property

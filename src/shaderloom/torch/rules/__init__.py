@@ -1,6 +1,13 @@
 """The rules that turn one ATen call into calls of our operators."""
 
-from shaderloom.torch.rules import arithmetic, layers, movement  # noqa: F401
-from shaderloom.torch.rules.table import Call, find_rule, lowers
+from shaderloom.torch.rules import (  # noqa: F401
+    arithmetic,
+    interpolation,
+    layers,
+    movement,
+    normalization,
+    pooling,
+)
+from shaderloom.torch.rules.table import Call, final_operators, find_rule, is_final, lowers
 
-__all__ = ["Call", "find_rule", "lowers"]
+__all__ = ["Call", "final_operators", "find_rule", "is_final", "lowers"]

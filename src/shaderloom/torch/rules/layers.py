@@ -60,12 +60,6 @@ def _spaced(x: Any, dim: int, step: int, before: int, after: int) -> Any:
     return ops.pad(x, (*later, before, after - step + 1))
 
 
-@lowers("native_group_norm")
-def group_norm(call: Call, x: Any, weight: Any, bias: Any, *sizes_and_eps: Any) -> Any:
-    groups, eps = sizes_and_eps[-2:]
-    return ops.group_norm(x, groups, weight, bias, eps)
-
-
 @lowers("_scaled_dot_product_flash_attention_for_cpu")
 def attention(call: Call, q: Any, k: Any, v: Any, p: float, causal: bool, **named: Any) -> Any:
     grouped = q.shape[-3] != k.shape[-3]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -21,6 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Rule = Callable[["Call", Sequence[Any], Mapping[str, Any]], Any]
 
 _RULES: dict[str, Callable[..., Any]] = {}
+_FINAL: set[str] = set()
 
 # Operators that take the arguments of one of ours, under another name.
 _SYNONYMS = {
@@ -31,10 +32,7 @@ _SYNONYMS = {
     "clamp": "clamp_min clamp_max clip",
     "softmax": "_softmax",
     "log_softmax": "_log_softmax",
-    "layer_norm": "native_layer_norm",
     "rms_norm": "_fused_rms_norm",
-    "batch_norm": "native_batch_norm _native_batch_norm_legit_no_training",
-    "max_pool2d": "max_pool2d_with_indices",
     "adaptive_avg_pool2d": "_adaptive_avg_pool2d",
     "bitwise_and": "__and__",
     "bitwise_or": "__or__",
@@ -63,6 +61,11 @@ class Call(NamedTuple):
         return fake[0] if isinstance(fake, tuple | list) else fake
 
     @property
+    def fakes(self) -> list[Any]:
+        """What describes each of `sources`."""
+        return [each.meta.get("val") for each in self.node.all_input_nodes]
+
+    @property
     def dtype(self) -> Any:
         """That of the first result."""
         return self.lowering.held_dtype(self._fake)
@@ -75,10 +78,9 @@ class Call(NamedTuple):
     @property
     def argument_sizes(self) -> list[tuple[Any, Any]]:
         """Each size of the tensors that it reads: as the graph has it, and as torch does."""
-        fakes = [each.meta.get("val") for each in self.node.all_input_nodes]
         return [
             (ours, self.lowering.symbols.value(theirs))
-            for tensor, fake in zip(self.sources, fakes, strict=True)
+            for tensor, fake in zip(self.sources, self.fakes, strict=True)
             if isinstance(fake, torch.Tensor)
             for ours, theirs in zip(tensor.shape, fake.shape, strict=True)
         ]
@@ -92,18 +94,34 @@ class Call(NamedTuple):
         return set(range(len(self.node.meta["val"])))
 
 
-def lowers(*names: str) -> Callable[[Function], Function]:
+def lowers(*names: str, final: bool = False) -> Callable[[Function], Function]:
     """Make a function the rule of operators: "max", one overload "max.dim", or "space::name".
 
     It gets a `Call`, every positional argument of the schema, and the keywords that were given.
-    If it raises an `sl.Error`, torch's decomposition is tried.
+    If it raises an `sl.Error`, torch's decomposition is tried, unless the rule is `final`. Say so
+    where the decomposition differs from eager: tracing then keeps the operator whole, too.
     """
 
     def register(function: Function) -> Function:
-        _RULES.update({name if "::" in name else f"aten::{name}": function for name in names})
+        full = [name if "::" in name else f"aten::{name}" for name in names]
+        _RULES.update(dict.fromkeys(full, function))
+        _FINAL.update(full if final else ())
         return function
 
     return register
+
+
+def is_final(op: Any) -> bool:
+    if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
+        return False
+    return not _FINAL.isdisjoint([op._schema.name, f"{op._schema.name}.{op._overloadname}"])
+
+
+@cache
+def final_operators() -> list[Any]:
+    names = sorted({name.removeprefix("aten::").partition(".")[0] for name in _FINAL})
+    packets = [getattr(torch.ops.aten, name) for name in names if hasattr(torch.ops.aten, name)]
+    return [op for each in packets for n in each.overloads() if is_final(op := getattr(each, n))]
 
 
 def find_rule(op: Any, graph: Graph) -> Rule | None:

@@ -1,0 +1,49 @@
+"""Matmul and convolution of integers, from elementwise products and sums. No GEMM takes them."""
+
+import math
+
+from shaderloom.core.errors import UnsupportedError
+from shaderloom.core.sizes import maximum
+from shaderloom.core.specs import Shape
+from shaderloom.ops.families import views
+from shaderloom.ops.families.epilogue import Epilogue
+from shaderloom.ops.families.unfolding import sliding, unfolded
+from shaderloom.ops.families.windows import Window
+from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.promotion import checked_scalar
+
+# How many products are held at a time, unless the result itself is larger.
+_MAX_PRODUCTS = 1 << 22
+
+
+def integer_matmul(a: Value, b: Value, shape: Shape, epilogue: Epilogue) -> Value:
+    """A B', as a tensor of `shape`. It wraps round in the operands' dtype."""
+    steps = (epilogue.activation, epilogue.mul, epilogue.add, epilogue.expression)
+    if any(each is not None for each in steps):
+        raise UnsupportedError(f"An epilogue needs floats, and the operands are {a.dtype}.")
+    pairs = [(views.unsqueeze(a, -2), views.unsqueeze(b, -3))]
+    if math.prod(shape) * a.shape[-1] > _MAX_PRODUCTS:
+        step = maximum(_MAX_PRODUCTS // math.prod(shape), 1)
+        pairs = list(zip(*(views.split(each, step, -1) for each in pairs[0]), strict=True))
+    first, *others = ((x * y).sum(-1, dtype=a.dtype) for x, y in pairs)
+    out = views.reshape(sum(others, first), shape)
+    if epilogue.alpha != 1:
+        out = out * checked_scalar(epilogue.alpha, a.dtype)
+    if epilogue.bias is not None:
+        out = out.add(epilogue.bias, alpha=checked_scalar(epilogue.beta, a.dtype))
+    return out
+
+
+def integer_conv2d(
+    x: Value, filters: Value, window: Window, shape: Shape, epilogue: Epilogue
+) -> Value:
+    """`filters` is [1, groups, filters of a group, channels of a group * taps]."""
+    (images, channels, height, _), (rows, columns) = x.shape, shape[-2:]
+    down, along = sliding(x, window, (rows, columns))
+    strips = views.reshape(unfolded(x, -1, along, 0), (images * channels, height, -1))
+    split = (images, filters.shape[1], -1, rows, window.size[0], columns, window.size[1])
+    patches = views.permute(
+        views.reshape(unfolded(strips, 1, down, 0), split), (0, 1, 3, 5, 2, 4, 6)
+    )
+    by_pixel = views.reshape(patches, (*split[:2], rows * columns, -1))
+    return integer_matmul(filters, by_pixel, shape, epilogue)

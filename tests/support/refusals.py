@@ -1,0 +1,34 @@
+"""Reads tests/refusals.yaml, for the OpInfo tests and for the manual."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+
+class Refusal(NamedTuple):
+    entries: tuple[str, ...]
+    reason: str
+    says: str = ""
+    dtypes: tuple[str, ...] = ()
+    route: str = ""
+
+
+def _rows(section):
+    return [
+        Refusal(**row | {key: tuple(row.get(key, "").split()) for key in ("entries", "dtypes")})
+        for row in section
+    ]
+
+
+_LISTS = yaml.safe_load((Path(__file__).parents[1] / "refusals.yaml").read_text(encoding="utf-8"))
+OPERATORS, MODELS, UNTRACED = (_rows(_LISTS[key]) for key in ("operators", "models", "untraced"))
+
+
+def listed_as(rows, name, dtype, text, route=""):
+    """The first row that allows a refusal."""
+    for row in rows:
+        has_dtype = not row.dtypes or str(dtype).removeprefix("torch.") in row.dtypes
+        if name in row.entries and has_dtype and row.says in text and row.route in ("", route):
+            return row
+    return None
