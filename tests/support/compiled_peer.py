@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch._dynamo.exc import BackendCompilerFailed
+from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 import shaderloom as sl
@@ -21,6 +22,7 @@ from torch_models import export_function
 from torch_peer import describe, other_loops, torch_answer
 
 ROUTES = ("export", "backend")
+_TINY = 2.0**-126
 
 
 class Call(NamedTuple):
@@ -28,9 +30,9 @@ class Call(NamedTuple):
     args: tuple
     kwargs: dict
 
-    def answer(self, change=copy.deepcopy):
+    def answer(self):
         """Eager's results, and then the arguments, which it may have written."""
-        args, kwargs = pytree.tree_map_only(torch.Tensor, change, (self.args, self.kwargs))
+        args, kwargs = pytree.tree_map_only(torch.Tensor, _copied, (self.args, self.kwargs))
         result = torch_answer(self.function, args, kwargs)
         return result if isinstance(result, Exception) else (result, _tensors((args, kwargs)))
 
@@ -53,30 +55,40 @@ def _tensors(tree):
     return [each for each in pytree.tree_leaves(tree) if torch.is_tensor(each)]
 
 
-def _exported(model, tensors, device, **options):
+def _copied(tensor):
+    """With its strides and its offset, and the memory around it."""
+    return copy.deepcopy(tensor) if tensor.layout is torch.strided else tensor.clone()
+
+
+def _exported(model, tensors, device, dynamic=False, **options):
+    sizes = [dict.fromkeys(range(x.ndim), Dim.AUTO) for x in tensors] if dynamic else None
     try:
-        exported = export_function(model, *tensors)
+        exported = export_function(model, *tensors, sizes=sizes or None)
     except Exception as error:
         raise UntracedError(repr(error)) from None
     return shaderloom.torch.compile(exported, device, **options)(*tensors)
 
 
-def _through_backend(model, tensors, device, **options):
+def _through_backend(model, tensors, device, dynamic=False, **options):
     torch.compiler.reset()
     options = {"device": device, **options}
-    compiled = torch.compile(model, backend="shaderloom", fullgraph=True, options=options)
+    compiled = torch.compile(
+        model, backend="shaderloom", fullgraph=True, dynamic=dynamic, options=options
+    )
     try:
         return compiled(*tensors)
     except BackendCompilerFailed as error:
-        is_ours = isinstance(error.inner_exception, sl.Error)
-        raise error.inner_exception if is_ours else UntracedError(repr(error)) from None
+        inner = error.inner_exception
+        raise (
+            UntracedError(repr(inner)) if type(inner).__module__.startswith("torch") else inner
+        ) from None
     except torch._dynamo.exc.TorchDynamoException as error:
         raise UntracedError(repr(error)) from None
 
 
 def compiled_answers(calls, route, device, **options):
     """For each call, what `Call.answer` gives in eager."""
-    given = [copy.deepcopy(each) for each in _tensors([call[1:] for call in calls])]
+    given = list(map(_copied, _tensors([call[1:] for call in calls])))
     flat = [(call.function, *pytree.tree_flatten(call[1:])) for call in calls]
 
     def model(*tensors):
@@ -126,7 +138,9 @@ def _judged(call, ours, theirs, judge):
                 assert got == wanted, f"{got!r}, not {wanted!r}"
             elif (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
                 raise AssertionError(f"{describe([got], {})}, not {describe([wanted], {})}")
-            elif not torch.equal(got, wanted) or judge is elementwise:
+            elif not torch.equal(got, wanted) or judge in (exact, elementwise):
+                # A float64 scalar is computed in float32.
+                got, wanted = (x.float() if x.dtype is torch.float64 else x for x in (got, wanted))
                 judge(as_array(got), as_array(wanted), call, number)
         except AssertionError as difference:
             return Outcome(call, "differs", f"result {number}: {difference}")
@@ -173,6 +187,8 @@ def elementwise(actual, expected, call, number):
         truth = _in_float64(call, number, expected)
         truth = np.where(np.isfinite(wide(expected)), truth, wide(expected))
         bound = 2 * np.nan_to_num(abs(wide(expected) - truth), posinf=0)
+        # A driver may flush the subnormal of which a subnormal result is made.
+        bound += _TINY * ((abs(truth) < _TINY) & (wide(expected) != 0))
         others.append(truth.astype(expected.dtype))
     inputs = {f"input {n}": each for n, each in enumerate(_tensors(call[1:]))}
     return assert_matches(actual, expected, ulp=ulp, atol=bound, accept=others, inputs=inputs)
@@ -189,5 +205,5 @@ def composite(actual, expected, call, number):
         truth = _in_float64(call, number, expected)
         own_error = _largest(wide(expected) - truth)
         truth = np.where(np.isfinite(wide(expected) - truth), truth, wide(expected))
-        bound = 2 * own_error + 32 * FLOAT32_STEP * _largest(truth) + np.finfo(np.float32).tiny
+        bound = 2 * own_error + 32 * FLOAT32_STEP * _largest(truth) + _TINY
         return assert_matches(actual, expected, ulp=1, atol=bound, accept=[truth])

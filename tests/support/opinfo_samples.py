@@ -6,7 +6,7 @@ from unittest import mock
 
 import torch
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torch_peer import DTYPES
 
@@ -31,21 +31,30 @@ def parts(sample):
     return (sample.input, *sample.args), sample.kwargs
 
 
-def samples(info, dtype):
+def samples(info, dtype, kind="sample_inputs"):
     torch.manual_seed(0)
     # Where there is CUDA, the samples of `to` move tensors there.
     with mock.patch("torch.cuda.is_available", return_value=False), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [parts(each) for each in info.sample_inputs("cpu", dtype, set_seed=False)]
+        return [parts(each) for each in getattr(info, kind)("cpu", dtype, set_seed=False)]
 
 
 def with_special_values(sample, extremes=False):
-    """Overwrite some floats with NaN, infinities, zeros and ties. Integers may be indices."""
-    pool = torch.tensor(SPECIAL_FLOATS + EXTREME_FLOATS * extremes)
+    """Overwrite some floats with NaN, infinities, zeros and ties.
+
+    Integers may be indices, so they stay unless `extremes` says that the operator is elementwise.
+    """
     seeded = torch.Generator().manual_seed(0)
 
     def spoiled(tensor):
-        if not tensor.is_floating_point() or tensor.layout is not torch.strided:
+        if tensor.dtype not in DTYPES or tensor.layout is not torch.strided:
+            return tensor
+        if tensor.is_floating_point():
+            pool = torch.tensor(SPECIAL_FLOATS + EXTREME_FLOATS * extremes)
+        elif extremes and tensor.dtype is not torch.bool:
+            limits = torch.iinfo(tensor.dtype)
+            pool = torch.tensor([limits.min + 1, limits.max, -1, 1, 100])
+        else:
             return tensor
         share = 0.8 if extremes else min(0.3, 4 / max(tensor.numel(), 1) + 0.01)
         picks = torch.randint(len(pool), tensor.shape, generator=seeded)
@@ -53,3 +62,15 @@ def with_special_values(sample, extremes=False):
         return torch.where(chosen, pool[picks].to(tensor.dtype), tensor)
 
     return tree_map_only(torch.Tensor, spoiled, sample)
+
+
+def emptied(sample, rng):
+    """Make every size that equals one of the first tensor's 0. torch may refuse the result."""
+    first = next(filter(torch.is_tensor, tree_leaves(sample)), None)
+    size = rng.choice(first.shape) if first is not None and first.ndim else None
+
+    def cut(tensor):
+        shape = [0 if each == size else each for each in tensor.shape]
+        return tensor.new_empty(shape) if 0 in shape else tensor
+
+    return tree_map_only(torch.Tensor, cut, sample)

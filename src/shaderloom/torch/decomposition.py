@@ -1,5 +1,6 @@
 """Traces torch's own decomposition of one call, or keeps torch's tracing from using it."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from shaderloom.torch.rules import final_operators
+
+_hiding = threading.RLock()
 
 
 def decomposer(op: Any) -> Callable[..., Any] | None:
@@ -56,7 +59,7 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
         return make_fx(traced)(*own)
 
     try:
-        with mode, torch.no_grad(), enable_python_dispatcher(), _without_onednn():
+        with mode, torch.no_grad(), enable_python_dispatcher(), _without_onednn(), _own_kernels():
             module = trace(call)
             if mutates(module):
                 module = trace(torch.func.functionalize(module))
@@ -71,22 +74,26 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
 
 @contextmanager
 def keeping_final() -> Iterator[None]:
-    """Keep torch's tracing from decomposing the operators whose rules are final.
-
-    Some have a decomposition in Python that stands in for their kernel whenever torch traces.
-    """
-    standing_in = [op for op in final_operators() if DispatchKey.Autograd in op.py_kernels]
-    hidden = {op: op.py_kernels.pop(DispatchKey.Autograd) for op in standing_in}
+    """Keep torch's tracing from decomposing the operators whose rules are final."""
     composite = [op for op in final_operators() if op._can_decompose()]
-    try:
+    kept = dict.fromkeys(composite, _special_op_to_preserve_cia)
+    with _own_kernels(), _override_composite_implicit_decomp(kept):
+        yield
+
+
+@contextmanager
+def _own_kernels() -> Iterator[None]:
+    """Hide the decompositions that stand in for some of those operators whenever torch traces."""
+    with _hiding:
+        hidden = [op for op in final_operators() if DispatchKey.Autograd in op.py_kernels]
+        kernels = [op.py_kernels.pop(DispatchKey.Autograd) for op in hidden]
         for op in hidden:
             op._dispatch_cache.clear()
-        kept = dict.fromkeys(composite, _special_op_to_preserve_cia)
-        with _override_composite_implicit_decomp(kept):
+        try:
             yield
-    finally:
-        for op, kernel in hidden.items():
-            op.py_impl(DispatchKey.Autograd)(kernel)
+        finally:
+            for op, kernel in zip(hidden, kernels, strict=True):
+                op.py_impl(DispatchKey.Autograd)(kernel)
 
 
 @contextmanager

@@ -4,9 +4,11 @@ from shaderloom.torch.rules import (  # noqa: F401
     arithmetic,
     interpolation,
     layers,
+    losses,
     movement,
     normalization,
     pooling,
+    sampling,
 )
 from shaderloom.torch.rules.table import Call, final_operators, find_rule, is_final, lowers
 

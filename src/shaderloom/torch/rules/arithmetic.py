@@ -1,5 +1,6 @@
 """Rules for the elementwise operators and reductions that torch does not decompose into ours."""
 
+import math
 from typing import Any
 
 from shaderloom import ops
@@ -15,6 +16,17 @@ def rsub(call: Call, x: Any, other: Any, alpha: Any = 1) -> Any:
 @lowers("square")
 def square(call: Call, x: Any) -> Any:
     return ops.pow(x, 2)
+
+
+@lowers("frac", final=True)
+def frac(call: Call, x: Any) -> Any:
+    return x - ops.trunc(x)
+
+
+@lowers("_softmax_backward_data", final=True)
+def softmax_backward(call: Call, gradient: Any, output: Any, dim: int, _: Any) -> Any:
+    gradient, output = gradient.to("float32"), output.to("float32")
+    return (gradient - ops.sum(gradient * output, dim, True)) * output
 
 
 @lowers("relu6")
@@ -43,7 +55,12 @@ def std(call: Call, x: Any, *args: Any, **named: Any) -> Any:
 
 @lowers("var_mean.correction")
 def var_mean(call: Call, x: Any, dim: Any, correction: Any = None, keepdim: bool = False) -> Any:
-    return ops.var(x, dim, keepdim=keepdim, correction=correction), ops.mean(x, dim, keepdim)
+    # ATen keeps a running mean, which the element after an infinity makes NaN.
+    dims = [each % max(x.ndim, 1) for each in dim] if dim else range(x.ndim)
+    last = x[tuple(slice(-1, None) if each in dims else slice(None) for each in range(x.ndim))]
+    infinities, in_last = (ops.sum(ops.isinf(each), dim, keepdim) for each in (x, last))
+    mean = ops.where(infinities > in_last, math.nan, ops.mean(x, dim, keepdim))
+    return ops.var(x, dim, keepdim=keepdim, correction=correction), mean
 
 
 @lowers("__lshift__", "bitwise_left_shift")

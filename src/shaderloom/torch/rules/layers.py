@@ -9,6 +9,8 @@ from shaderloom.torch.rules.table import Call, lowers
 
 @lowers("dropout", "native_dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 def dropout(call: Call, x: Any, p: float, train: bool | None) -> Any:
+    if p == 1 and train is not False:
+        return x * 0, ops.zeros(x.shape)
     if p and train is not False:
         raise UnsupportedError("The model is in training mode. Call eval() before tracing it.")
     return x
