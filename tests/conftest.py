@@ -17,6 +17,11 @@ NARROW_TYPE_FEATURES = (
 )
 
 
+def pytest_addoption(parser):
+    help_text = "take every OpInfo sample through the torch front end, which takes hours"
+    parser.addoption("--every-sample", action="store_true", help=help_text)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A default run takes one standard variant of each operator or path, and CI takes them all."""

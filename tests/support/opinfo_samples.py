@@ -19,6 +19,10 @@ def short_name(info):
     return info.name.removeprefix("nn.functional.")
 
 
+def listed_name(info):
+    return info.full_name.replace("nn.functional.", "F.")
+
+
 def dtypes_of(info):
     return [each for each in DTYPES if each in info.supported_dtypes("cpu")]
 
@@ -39,14 +43,17 @@ def samples(info, dtype, kind="sample_inputs"):
         return [parts(each) for each in getattr(info, kind)("cpu", dtype, set_seed=False)]
 
 
-def with_special_values(sample, extremes=False):
-    """Overwrite some floats with NaN, infinities, zeros and ties.
+def with_special_values(sample, extremes=False, first=None):
+    """Overwrite some floats with NaN, infinities, zeros and ties: in the `first` tensors, or all.
 
     Integers may be indices, so they stay unless `extremes` says that the operator is elementwise.
     """
     seeded = torch.Generator().manual_seed(0)
+    allowed = list(filter(torch.is_tensor, tree_leaves(sample)))[:first]
 
     def spoiled(tensor):
+        if not any(tensor is each for each in allowed):
+            return tensor
         if tensor.dtype not in DTYPES or tensor.layout is not torch.strided:
             return tensor
         if tensor.is_floating_point():

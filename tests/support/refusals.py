@@ -12,6 +12,7 @@ class Refusal(NamedTuple):
     says: str = ""
     dtypes: tuple[str, ...] = ()
     route: str = ""
+    first: int = 0
 
 
 def _rows(section):
@@ -22,7 +23,9 @@ def _rows(section):
 
 
 _LISTS = yaml.safe_load((Path(__file__).parents[1] / "refusals.yaml").read_text(encoding="utf-8"))
-OPERATORS, MODELS, UNTRACED = (_rows(_LISTS[key]) for key in ("operators", "models", "untraced"))
+OPERATORS, MODELS, UNTRACED, FINITE = (
+    _rows(_LISTS[key]) for key in ("operators", "models", "untraced", "finite")
+)
 
 
 def listed_as(rows, name, dtype, text, route=""):

@@ -1,0 +1,156 @@
+"""Every entry of PyTorch's OpInfo database, through `compile` and through the backend.
+
+A sample must give all of eager's results, or fail as tests/refusals.yaml says. A default run takes
+a few entries, `-m exhaustive` a few samples of each, and `--every-sample` everything.
+"""
+
+import itertools
+import random
+from typing import NamedTuple
+from unittest import mock
+
+import pytest
+import torch
+from torch.testing._internal import common_methods_invocations
+from torch.testing._internal.common_methods_invocations import op_db
+
+import compiled_peer
+from compiled_peer import ROUTES, Call, outcomes
+from opinfo_samples import (
+    dtypes_of,
+    emptied,
+    is_elementwise,
+    listed_name,
+    samples,
+    with_special_values,
+)
+from refusals import FINITE, MODELS, UNTRACED, listed_as
+from torch_peer import assert_none, name_of
+
+INFOS = {listed_name(info): info for info in op_db if info.supported_dtypes("cpu")}
+LISTS = {"refused": MODELS, "untraced": UNTRACED}
+# Other versions have other samples and decompositions. Their values are compared all the same.
+LISTS_APPLY = torch.__version__.startswith("2.13.")
+BATCH = 24
+
+
+class Trial(NamedTuple):
+    dtype: torch.dtype
+    variant: str
+    route: str
+    count: int | None = None
+
+    def __str__(self):
+        return f"{name_of(self.dtype)}-{self.variant}-{self.route}"
+
+
+def tried_dtypes(info):
+    """An entry that has none of ours is tried with one of its own, which must be refused."""
+    return dtypes_of(info) or [min(info.supported_dtypes("cpu"), key=str)]
+
+
+def trials(info):
+    for number, dtype in enumerate(tried_dtypes(info)):
+        variants = ["plain"] + ["special"] * (dtype.is_floating_point or is_elementwise(info))
+        variants += ["empty", "dynamic"] * (number == 0)
+        yield from (Trial(dtype, *pair) for pair in itertools.product(variants, ROUTES))
+
+
+def drawn_trial(name):
+    """Floats and special values find the most, and the backend takes the longest."""
+    choices = list(trials(INFOS[name]))
+    weights = [
+        (1 + 3 * each.dtype.is_floating_point)
+        * (1 + (each.variant == "special"))
+        * (1 + 3 * (each.route == "export"))
+        for each in choices
+    ]
+    return random.Random(name).choices(choices, weights)[0]._replace(count=3)
+
+
+def pytest_generate_tests(metafunc):
+    if "trial" not in metafunc.fixturenames:
+        return
+    if metafunc.config.getoption("every_sample"):
+        cases = [(name, each, ()) for name, info in INFOS.items() for each in trials(info)]
+    else:
+        usual = random.Random(0).sample(sorted(INFOS), 24)
+        slow = pytest.mark.exhaustive
+        cases = [(name, drawn_trial(name), () if name in usual else slow) for name in INFOS]
+    cases = [pytest.param(n, each, marks=marks, id=f"{n}-{each}") for n, each, marks in cases]
+    metafunc.parametrize(("name", "trial"), cases)
+
+
+@pytest.fixture(autouse=True)
+def without_reseeding(monkeypatch):
+    """Some entries seed torch around each call, which Dynamo cannot trace."""
+
+    def unseeded(op, *args, **kwargs):
+        return op(*args, **kwargs)
+
+    monkeypatch.setattr(common_methods_invocations, "wrapper_set_seed", unseeded)
+
+
+def calls_of(name, trial):
+    info, rng = INFOS[name], random.Random(f"{name}-{trial}")
+    found = samples(info, trial.dtype)
+    found = rng.sample(found, min(len(found), trial.count or len(found)))
+    if trial.variant == "special":
+        first = next((row.first for row in FINITE if name in row.entries), None)
+        found = [with_special_values(each, is_elementwise(info), first) for each in found]
+    elif trial.variant == "empty":
+        found = [emptied(each, rng) for each in found]
+    return [Call(info.op, *each) for each in found]
+
+
+def judge_of(name):
+    if "empty" in name:
+        return compiled_peer.unspecified
+    if "nearest" in name:
+        return compiled_peer.exact
+    return compiled_peer.elementwise if is_elementwise(INFOS[name]) else compiled_peer.composite
+
+
+def is_allowed(name, trial, outcome):
+    if outcome.kind not in LISTS:
+        return outcome.kind != "differs"
+    # torch cannot trace many operators at dynamic sizes, or at empty ones, which it does run.
+    if not LISTS_APPLY or (outcome.kind == "untraced" and trial.variant in ("dynamic", "empty")):
+        return True
+    return listed_as(LISTS[outcome.kind], name, trial.dtype, outcome.text, trial.route)
+
+
+def test_samples_agree(device, name, trial):
+    calls, dynamic, problems = calls_of(name, trial), trial.variant == "dynamic", []
+    for start in range(0, len(calls), BATCH):
+        batch = calls[start : start + BATCH]
+        found = outcomes(batch, trial.route, device, judge_of(name), dynamic=dynamic)
+        problems += [each for each in found if not is_allowed(name, trial, each)]
+    assert_none([f"({each.call}) {each.kind}: {each.text}" for each in problems])
+
+
+@pytest.mark.exhaustive
+@pytest.mark.skipif(not LISTS_APPLY, reason="the lists are those of torch 2.13")
+@pytest.mark.parametrize(
+    ("kind", "row"),
+    [pytest.param(k, row, id=f"{k}-{row.entries[0]}") for k in LISTS for row in LISTS[k]],
+)
+def test_what_is_listed_happens(device, kind, row):
+    def happens(name):
+        dtypes = [getattr(torch, each) for each in row.dtypes] or tried_dtypes(INFOS[name])
+        for call in calls_of(name, trial := Trial(dtypes[0], "plain", row.route or "export")):
+            (found,) = outcomes([call], trial.route, device, compiled_peer.unspecified)
+            if found.kind == kind and row.says in found.text:
+                return True
+        return False
+
+    # Lowering decides, so no pipeline need be made.
+    with mock.patch("shaderloom.torch.exported.TorchProgram") as program:
+        program.return_value.side_effect = lambda *_: itertools.repeat([], 1)
+        assert [name for name in row.entries if not happens(name)] == []
+
+
+def test_the_lists_name_only_entries():
+    named = {name for rows in (MODELS, UNTRACED, FINITE) for row in rows for name in row.entries}
+    assert len(INFOS) == len([info for info in op_db if info.supported_dtypes("cpu")]) > 600
+    assert named <= INFOS.keys() or not LISTS_APPLY
