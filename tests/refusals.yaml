@@ -10,3 +10,4 @@ operators:
     reason: Training and dropout are out of scope
 models: []
 untraced: []
+finite: []

@@ -16,7 +16,7 @@ from shaderloom.graph.recorder import Graph, GraphTensor
 from shaderloom.torch.arrays import borrow
 from shaderloom.torch.branches import both_branches
 from shaderloom.torch.decomposition import decompose, decomposer
-from shaderloom.torch.fallback import HostValue, record_callback
+from shaderloom.torch.fallback import HostValue, host_function, record_callback
 from shaderloom.torch.functional import wrapped_call
 from shaderloom.torch.mutation import inner_operator
 from shaderloom.torch.quantized_lowering import QuantizedCalls
@@ -124,8 +124,8 @@ class Lowering:
                 reason = str(error) or explain_unserved(inner)
         if self._decomposing:
             raise UnsupportedError(reason or f"It needs {_name(op)}.")
-        assert callable(op)
-        return self._on_host(node, HostValue(op, arguments, _name(inner)), reason)
+        value = HostValue(host_function(node, _label(node)), arguments, _name(inner))
+        return self._on_host(node, value, reason)
 
     def _on_device(self, node: Node, args: Any, kwargs: Any, sources: Sequence[Any]) -> Any:
         if node.target is torch.ops.higher_order.cond:

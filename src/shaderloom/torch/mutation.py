@@ -14,7 +14,8 @@ from shaderloom import ops
 from shaderloom.core.errors import UnsupportedError
 from shaderloom.graph.recorder import GraphTensor
 from shaderloom.torch.rules import Call
-from shaderloom.torch.rules.movement import places_of, put, strided
+from shaderloom.torch.rules.movement import places_of, put
+from shaderloom.torch.rules.strides import strided
 
 
 def inner_operator(node: torch.fx.Node) -> Any:

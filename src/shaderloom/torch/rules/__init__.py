@@ -9,6 +9,7 @@ from shaderloom.torch.rules import (  # noqa: F401
     normalization,
     pooling,
     sampling,
+    strides,
 )
 from shaderloom.torch.rules.table import Call, final_operators, find_rule, is_final, lowers
 

@@ -144,23 +144,6 @@ def put(x: Any, places: Any, values: Any) -> Any:
     return ops.reshape(ops.index_copy(flat, 0, index, source), x.shape)
 
 
-@lowers("as_strided")
-def as_strided(call: Call, x: Any, sizes: Any, strides: Any, offset: Any) -> Any:
-    source: Any = call.node.args[0]
-    return strided(call, x, source.meta["val"], sizes, strides, offset)
-
-
-def strided(call: Call, x: Any, fake: Any, sizes: Any, strides: Any, offset: Any) -> Any:
-    """Strides count in torch's memory, which is x's own if its `fake` fills that in some order."""
-    order, value = fake.dim_order(), call.lowering.symbols.value
-    if value(fake.storage_offset()) != 0 or not fake.permute(order).is_contiguous():
-        raise UnsupportedError("It cannot see through a view with gaps or an offset.")
-    places = ops.full((), offset if offset is not None else 0, dtype="int64")
-    for size, stride in zip(sizes, strides, strict=True):
-        places = ops.unsqueeze(places, -1) + ops.arange(size) * stride
-    return ops.index(ops.reshape(ops.permute(x, order), (x.size,)), [places])
-
-
 @lowers("unfold")
 def unfold(call: Call, x: Any, dim: int, size: Any, step: Any) -> Any:
     dim %= max(x.ndim, 1)
