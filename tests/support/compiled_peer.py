@@ -162,6 +162,15 @@ def _in_float64(call, number, expected):
     return truth if truth.shape == expected.shape else wide(expected)
 
 
+def _without_subnormals(call):
+    """A driver may flush them, also where they are only a step on the way to the result."""
+    torch.set_flush_denormal(True)
+    try:
+        return call.answer()[0]
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def _largest(array):
     return abs(array[np.isfinite(array)]).max(initial=0)
 
@@ -182,7 +191,7 @@ def elementwise(actual, expected, call, number):
     try:
         return assert_matches(actual, expected, ulp=ulp)
     except AssertionError:
-        others = [] if number else other_loops(*call)
+        others = [] if number else [*other_loops(*call), _without_subnormals(call)]
     with np.errstate(all="ignore"):
         truth = _in_float64(call, number, expected)
         truth = np.where(np.isfinite(wide(expected)), truth, wide(expected))

@@ -122,8 +122,10 @@ class Lowering:
                 raise
             except Error as error:
                 reason = str(error) or explain_unserved(inner)
+                # torch decomposes many operators into a prim, and that into the operator again.
+                reason = "" if reason == _needs(op) else reason
         if self._decomposing:
-            raise UnsupportedError(reason or f"It needs {_name(op)}.")
+            raise UnsupportedError(reason or _needs(op))
         value = HostValue(host_function(node, _label(node)), arguments, _name(inner))
         return self._on_host(node, value, reason)
 
@@ -211,6 +213,10 @@ def _name(op: Any) -> str:
     if op is operator.getitem:
         return ""
     return str(op if isinstance(op, torch._ops.OperatorBase) else op.__name__)
+
+
+def _needs(op: Any) -> str:
+    return f"It needs {_name(op)}."
 
 
 def _is_assertion(node: Node) -> bool:

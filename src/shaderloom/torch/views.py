@@ -45,9 +45,11 @@ def laid_out(tensor: Any, strides: Sequence[int] | None, fake: Any) -> Any:
     """A result with these strides, on the device where torch expects it."""
     if strides is None or (tensor.stride() == tuple(strides) and tensor.device == fake.device):
         return tensor
-    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device=fake.device).copy_(
-        tensor
-    )
+    result = torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device=fake.device)
+    # torch refuses to write along a stride of 0.
+    once = tuple(slice(None if stride else 1) for stride in strides)
+    result[once] = tensor[once]
+    return result
 
 
 def _is_view(node: Node) -> bool:

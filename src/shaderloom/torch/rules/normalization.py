@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from shaderloom import ops
-from shaderloom.core.errors import UnsupportedError
+from shaderloom.core.errors import Error, UnsupportedError
 from shaderloom.core.sizes import maximum
 from shaderloom.torch.rules.table import Call, lowers
 
@@ -75,6 +75,16 @@ def updating_statistics(call: Call, x: Any, weight: Any, bias: Any, *rest: Any) 
 def with_update(call: Call, *args: Any) -> Any:
     results = updating_statistics(call, *args[:5], True, *args[5:])
     return *results[:3], ops.zeros(0), *results[3:]
+
+
+@lowers("instance_norm")
+def instance_norm(call: Call, x: Any, weight: Any, bias: Any, *rest: Any) -> Any:
+    """torch's decomposition writes the running statistics, even where it only reads them."""
+    mean, variance, uses_own, _, eps, _ = rest
+    if uses_own:
+        # An error with no words leaves the call to the decomposition.
+        raise Error("")
+    return ops.batch_norm(x, mean, variance, weight, bias, eps=eps)
 
 
 def _beside_channels(x: Any) -> list[int]:
