@@ -1,16 +1,24 @@
-"""Traces torch's own decomposition of one call, on the fake tensors that describe its arguments."""
+"""Traces torch's own decomposition of one call, or keeps torch's tracing from using it."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
+from torch._export.utils import _special_op_to_preserve_cia
 from torch._guards import detect_fake_mode
 from torch._subclasses import FakeTensorMode
+from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
+
+from shaderloom.torch.rules import final_operators
+
+_hiding = threading.RLock()
 
 
 def decomposer(op: Any) -> Callable[..., Any] | None:
@@ -51,7 +59,7 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
         return make_fx(traced)(*own)
 
     try:
-        with mode, torch.no_grad(), enable_python_dispatcher(), _without_onednn():
+        with mode, torch.no_grad(), enable_python_dispatcher(), _without_onednn(), _own_kernels():
             module = trace(call)
             if mutates(module):
                 module = trace(torch.func.functionalize(module))
@@ -62,6 +70,30 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
     # torch notes a guard once, so this trace may rest on those of any earlier one.
     shapes = mode.shape_env
     return module, [shapes.replace(guard.expr) for guard in shapes.guards] if shapes else []
+
+
+@contextmanager
+def keeping_final() -> Iterator[None]:
+    """Keep torch's tracing from decomposing the operators whose rules are final."""
+    composite = [op for op in final_operators() if op._can_decompose()]
+    kept = dict.fromkeys(composite, _special_op_to_preserve_cia)
+    with _own_kernels(), _override_composite_implicit_decomp(kept):
+        yield
+
+
+@contextmanager
+def _own_kernels() -> Iterator[None]:
+    """Hide the decompositions that stand in for some of those operators whenever torch traces."""
+    with _hiding:
+        hidden = [op for op in final_operators() if DispatchKey.Autograd in op.py_kernels]
+        kernels = [op.py_kernels.pop(DispatchKey.Autograd) for op in hidden]
+        for op in hidden:
+            op._dispatch_cache.clear()
+        try:
+            yield
+        finally:
+            for op, kernel in zip(hidden, kernels, strict=True):
+                op.py_impl(DispatchKey.Autograd)(kernel)
 
 
 @contextmanager
