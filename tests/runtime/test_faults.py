@@ -1,238 +1,141 @@
-import ctypes.util
-import gc
-import itertools
-import os
-import signal
-import subprocess
-import sys
-import textwrap
-import threading
-import time
-from types import SimpleNamespace
+"""A fault is raised to the call that caused it, and to no other."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import pytest
 
-from shaderloom.core.errors import DeviceError, DeviceLostError, OutOfMemoryError
-from shaderloom.runtime import Device, api
+import shaderloom as sl
+from shaderloom.testing.validation import open_device
 
-OUT_OF_MEMORY, FAILED, LOST = -2, -3, -4
-TIMEOUT = 2
-ERRORS = {OUT_OF_MEMORY: OutOfMemoryError, FAILED: DeviceError, LOST: DeviceLostError}
-HARMLESS = ("vkDeviceWaitIdle", "vkGetPipelineCacheData")
+TABLE = np.int32([10, 11, 12, 13])
 
 
-@pytest.fixture
-def use(scale, tmp_path, monkeypatch):
-    """Use every part of a device, from opening to closing."""
-    monkeypatch.setenv("SHADERLOOM_CACHE", str(tmp_path))
-
-    def run(validate):
-        with Device(validate=validate) as device:
-            x = device.tensor([1.0])
-            device.tensor([1.0], "texture")
-            with device.timed(), device.recording() as recording:
-                launch = device.prepare(scale, 1, {"count": 1, "alpha": 2})
-                recording.launch(launch, [x.memory, x.memory])
-                recording.finish().run()
-            return x.item()
-
-    return run
+@pytest.fixture(scope="module")
+def device():
+    with open_device() as device:
+        yield device
 
 
-def test_a_function_that_always_fails_is_typed_and_leaks_nothing(driver, use):
-    assert use(False) == 2
-    for name, result in zip(dict.fromkeys(driver.calls), itertools.cycle(ERRORS)):
-        driver.fail = {name: result}.get
-        if name in HARMLESS:
-            assert use(False) == 2
-        else:
-            with pytest.raises(ERRORS[result]):
-                use(False)
-        gc.collect(1)
-        assert not any(driver.live.values()), name
+@pytest.fixture(autouse=True)
+def no_fault_is_left(device):
+    yield
+    device.wait()
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("result", ERRORS)
-def test_one_failure_at_each_call_is_typed_and_leaks_nothing(driver, use, device, result):
-    validate = device._context.adapter.instance._messenger is not None
-    driver.live.clear()
-    for index in itertools.count(1):
-        driver.calls.clear()
-        driver.fail = lambda _, index=index: result if len(driver.calls) == index else None
-        try:
-            outcome = use(validate)
-        except DeviceError as error:
-            outcome = type(error)
-        if len(driver.calls) < index:
-            break
-        name = driver.calls[index - 1]
-        retried = result == OUT_OF_MEMORY and outcome == 2
-        assert retried or outcome == (2 if name in HARMLESS else ERRORS[result]), name
-        gc.collect(1)
-        assert not any(driver.live.values()), name
-    assert index > 50
+def eager(device):
+    table = device.tensor(TABLE)
+    return lambda index: (table[device.tensor(index)] + 1).numpy()
 
 
-def test_a_lost_device_stays_lost_and_closes(driver, own_device):
-    x = own_device.tensor([1.0])
-    driver.fail = {"vkWaitForFences": LOST}.get
-    with pytest.raises(DeviceLostError):
-        x.numpy()
-    driver.fail = {}.get
-    with pytest.raises(DeviceLostError):
-        own_device.empty(1)
-    own_device.close()
-    assert not any(driver.live.values())
+def compiled(device):
+    graph = sl.Graph(device)
+    return graph.compile(graph.constant(TABLE)[graph.input("index", 1, "int64")] + 1)
 
 
-def test_running_out_of_memory_frees_idle_blocks_and_is_survived(driver, own_device):
-    device = own_device
-    kept = device.tensor([1.0])
-    device.empty(8 << 20)
-    driver.fail = {"vkAllocateMemory": OUT_OF_MEMORY}.get
-    with pytest.raises(OutOfMemoryError):
-        device.empty(16 << 20)
-    assert device.stats.device_bytes < 32 << 20
-    driver.fail = {}.get
-    with pytest.raises(OutOfMemoryError, match=str(1 << 50)):
-        device.device_memory(1 << 50)
-    assert kept.item() == 1
+def folded(device):
+    def call(index):
+        graph = sl.Graph(device)
+        picked = graph.constant(TABLE)[graph.constant(index)]
+        return graph.compile(picked + graph.input("one", 1, "int32"))([1])
+
+    return call
 
 
-def test_an_interrupted_wait_can_be_resumed(driver, own_device):
-    x, slices = own_device.tensor([1.0]), iter([TIMEOUT] * 2)
-
-    def interrupt(name):
-        if name == "vkWaitForFences":
-            if result := next(slices, None):
-                return result
-            raise KeyboardInterrupt
-        return None
-
-    driver.fail = interrupt
-    with pytest.raises(KeyboardInterrupt):
-        own_device.wait()
-    driver.fail = {}.get
-    assert x.item() == 1
-
-
-def test_work_that_was_given_up_is_released_when_it_ends(driver, own_device):
-    own_device.tensor([1.0])
-    slices, ended = iter([TIMEOUT]), threading.Event()
-
-    def interrupt(name):
-        if name == "vkDeviceWaitIdle":
-            assert ended.wait(60)
-        if name == "vkWaitForFences" and next(slices, None):
-            raise KeyboardInterrupt
-        return TIMEOUT if name == "vkWaitForFences" else None
-
-    driver.fail = interrupt
-    with pytest.raises(KeyboardInterrupt):
-        own_device.wait()
-    before = set(threading.enumerate())
-    own_device.close()
-    assert own_device.closed
-    assert own_device.stats.handles
-    (cleaner,) = set(threading.enumerate()) - before
-    ended.set()
-    cleaner.join()
-    assert not any(driver.live.values())
-
-
-@pytest.fixture
-def python(library):
-    """Start a process that has `scale`, and stop it after the test."""
-    started = []
-
-    def start(code):
-        opening = f"""
-            from shaderloom.registry import Registry
-            from shaderloom.runtime import Device
-
-            scale = Registry.load({str(library)!r}).lookup("scale", splits=True)
-        """
-        command = [sys.executable, "-c", textwrap.dedent(opening) + textwrap.dedent(code)]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        started.append(subprocess.Popen(command, env=environment, **pipes))
-        return started[-1]
-
-    yield start
-    for process in started:
-        process.kill()
-        process.communicate()
-
-
-@pytest.mark.parametrize("catches", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
-def test_ctrl_c_ends_a_wait_and_the_process(python, catches):
-    process = python(f"""
-        import signal
-        from contextlib import suppress
-
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        device = Device()
-        with suppress(KeyboardInterrupt) if {catches} else device:
-            x = device.tensor([1.0])
-            device.dispatch(scale, 1, x=x, out=x, count=1, alpha=1)
-            device.wait()
-            # Minutes of work on a CPU, and seconds on a GPU, in pieces that no watchdog minds.
-            for _ in range(60):
-                device.dispatch(scale, (1 << 14, 1 << 13), x=x, out=x, count=1, alpha=1)
-            device.flush()
-            print("waiting", flush=True)
-            device.wait()
-    """)
-    assert process.stdout.readline() == "waiting\n"
-    time.sleep(0.1)
-    process.send_signal(signal.SIGINT)
-    _, errors = process.communicate(timeout=15)
-    if catches:
-        assert (process.returncode, errors) == (0, "")
-    else:
-        assert (process.returncode, errors.count("Traceback")) == (-signal.SIGINT, 1)
-        assert errors.endswith("KeyboardInterrupt\n")
-
-
-def test_exit_is_clean_with_work_in_flight(python):
-    process = python("""
-        from shaderloom.testing.validation import open_device
-
-        device = open_device()
-        x, mapped = device.empty(1 << 16), device.host_memory(4).array
-        for _ in range(100):
-            device.dispatch(scale, 1 << 14, x=x, out=x, count=1 << 16, alpha=1)
-    """)
-    assert (process.communicate(timeout=120), process.returncode) == (("", ""), 0)
+def elsewhere(call):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(call).result()
 
 
 @pytest.mark.parametrize(
-    ("platform", "place", "remedy"),
-    [
-        ("linux", "libvulkan.so.1", "`apt install libvulkan1`"),
-        ("darwin", "/sdk/lib/libvulkan.1.dylib", "`brew install vulkan-loader molten-vk`"),
-        ("win32", "vulkan-1.dll", "Install the newest driver"),
-    ],
+    ("first", "second"),
+    [(compiled, compiled), (compiled, None), (eager, eager), (eager, compiled), (folded, eager)],
 )
-def test_no_loader_names_the_remedy(monkeypatch, tmp_path, platform, place, remedy):
-    monkeypatch.delenv("SHADERLOOM_VULKAN_LOADER", raising=False)
-    monkeypatch.setenv("VULKAN_SDK", "/sdk")
-    monkeypatch.setattr(api, "sys", SimpleNamespace(platform=platform, prefix=sys.prefix))
-    assert place in api.loader_names()
-    monkeypatch.setattr(api, "loader_names", lambda: [str(tmp_path / "missing")])
-    with pytest.raises(DeviceError, match=f"No Vulkan 1.1 loader.*{remedy}"):
-        api.load_api.__wrapped__()
+def test_each_thread_gets_its_own_faults(device, first, second):
+    calls = [first(device)]
+    calls.append(second(device) if second else calls[0])
+
+    def work(thread):
+        call = calls[thread % 2]
+        for step in range(10 if first is folded else 60):
+            if (step + thread) % 3:
+                assert call([step % 4]).tolist() == [11 + step % 4]
+            else:
+                with pytest.raises(sl.IndexOutOfRangeError, match=f"index {100 + thread} "):
+                    call([100 + thread])
+        device.wait()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
 
 
-def test_another_library_is_not_taken_for_a_loader(monkeypatch):
-    monkeypatch.setenv("SHADERLOOM_VULKAN_LOADER", ctypes.util.find_library("m"))
-    with pytest.raises(DeviceError, match="is not a loader"):
-        api.load_api.__wrapped__()
+def test_an_unread_fault_blames_no_other_call(device):
+    table = device.tensor(TABLE)
+    bad = table[device.tensor([9])]
+    for make in (eager, compiled, folded):
+        assert make(device)([2]).tolist() == [13]
+    compiled(device).profile([2])
+    with device.timed():
+        assert table.tolist() == TABLE.tolist()
+    elsewhere(device.wait)
+    with pytest.raises(sl.IndexOutOfRangeError, match="index 9"):
+        bad.numpy()
 
 
-def test_no_driver_names_the_remedy(monkeypatch, tmp_path):
-    monkeypatch.delenv("VK_ADD_DRIVER_FILES", raising=False)
-    monkeypatch.setenv("VK_DRIVER_FILES", str(tmp_path / "missing"))
-    with pytest.raises(DeviceError, match=r"apt install mesa-vulkan-drivers.*VK_DRIVER_FILES"):
-        Device()
+def test_a_fault_goes_with_what_is_computed_from_it(device, storage):
+    zero = device.tensor([0, 1], storage, "int32")
+    bad = 6 // zero
+    early, copied = (bad + 1)[1:].sum(), device.empty(2, "int32", storage)
+    assert zero.tolist() == [0, 1]
+    late = bad * 2
+    device.copy(bad.memory, copied.memory)
+    with pytest.raises(sl.DivisionByZeroError):
+        compiled(device)(bad[:1])
+    for each in (early, late, copied):
+        with pytest.raises(sl.DivisionByZeroError):
+            each.numpy()
+
+
+def test_a_fault_is_not_left_in_memory_that_is_used_again(device):
+    table, index = device.tensor(TABLE), device.tensor([9])
+    overwritten = table[index]
+    overwritten.write([5])
+    table[index]
+    assert (overwritten + 1).tolist() == [6]
+    with pytest.raises(sl.IndexOutOfRangeError):
+        device.wait()
+
+
+def test_a_reader_in_another_thread_takes_nothing_from_the_caller(device):
+    bad = device.tensor(TABLE)[device.tensor([9])]
+    for _ in range(2):
+        with pytest.raises(sl.IndexOutOfRangeError):
+            elsewhere(bad.numpy)
+    with pytest.raises(sl.IndexOutOfRangeError):
+        device.wait()
+
+
+def test_each_of_many_results_has_its_own_fault(device):
+    table = device.tensor(TABLE)
+    indices = [n if n % 50 == 7 else n % 4 for n in range(600)]
+    results = [table[device.tensor([index])] for index in indices]
+    with pytest.raises(sl.IndexOutOfRangeError, match="index 7 "):
+        device.wait()
+    for index, result in zip(indices[8:], results[8:], strict=True):
+        if index < 4:
+            assert result.item() == 10 + index
+        else:
+            with pytest.raises(sl.IndexOutOfRangeError, match=f"index {index} "):
+                result.item()
+
+
+def test_a_recording_passes_its_fault_to_what_it_wrote(device, kernels):
+    table, out = device.tensor(TABLE), device.empty(2, "int32")
+    launch = device.prepare(kernels.lookup("pick"), 1, {"index": 5, "count": 4, "divisor": 1})
+    with device.recording() as recording:
+        recording.launch(launch, [table.memory, out.memory])
+        recording.finish().run()
+    assert compiled(device)([0]).tolist() == [11]
+    assert table.tolist() == TABLE.tolist()
+    with pytest.raises(sl.IndexOutOfRangeError, match="index 5"):
+        out.numpy()

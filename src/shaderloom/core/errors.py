@@ -53,11 +53,11 @@ class DeviceLostError(DeviceError):
 
 
 class IndexOutOfRangeError(Error, IndexError):
-    """A kernel met an index outside its tensor. Raised by the next wait."""
+    """A kernel met an index outside its tensor. Raised where its result is read or waited for."""
 
 
 class DivisionByZeroError(Error, ZeroDivisionError):
-    """A kernel divided an integer by zero. Raised by the next wait."""
+    """A kernel divided an integer by zero. Raised where its result is read or waited for."""
 
 
 def did_you_mean(word: object, choices: Iterable[object]) -> str:

@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from weakref import WeakValueDictionary
 
 from shaderloom.core import polynomials
 from shaderloom.core.errors import ArgumentError
+from shaderloom.core.locks import fork_safe_lock
 from shaderloom.core.polynomials import Polynomial
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, "==": operator.eq, "!=": operator.ne}
@@ -282,7 +282,7 @@ def _range(op: str, operands: tuple[Any, ...]) -> tuple[Any, Any]:
 
 
 _expressions: WeakValueDictionary[tuple[Any, ...], Size] = WeakValueDictionary()
-_interning = threading.Lock()
+_interning = fork_safe_lock()
 
 
 def _interned(op: str, *operands: Any) -> Size:

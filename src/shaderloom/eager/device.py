@@ -5,11 +5,11 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
 from shaderloom import runtime
 from shaderloom.core.errors import ArgumentError
+from shaderloom.core.locks import fork_safe_lock
 from shaderloom.eager.running import PreparedCall
 from shaderloom.eager.tensor import Tensor
 from shaderloom.ops.planning import current
@@ -18,7 +18,11 @@ from shaderloom.ops.planning.operator import Operator
 from shaderloom.ops.planning.plan import Plan, UncountedMaskError, Value
 from shaderloom.registry import Registry
 
-_MAX_PLANS = 2048
+# In each of the two generations of a device's plans.
+_MAX_PLANS, _MAX_PIPELINES = 2048, 128
+
+_default: Device | None = None
+_default_lock = fork_safe_lock()
 
 
 class Device(runtime.Device):
@@ -52,6 +56,9 @@ class Device(runtime.Device):
         )
         self._registry = registry
         self._calls: dict[Hashable, PreparedCall] = {}
+        self._older_calls: dict[Hashable, PreparedCall] = {}
+        self._pipelines: set[object] = set()
+        """Those of the calls planned in this generation."""
         current.note_opened(self)
 
     if TYPE_CHECKING:
@@ -103,6 +110,8 @@ class Device(runtime.Device):
         tensors: Sequence[Tensor],
         slots: Sequence[int] = (),
     ) -> PreparedCall:
+        if call := self._older_calls.get(key):
+            return self._kept(key, call)
         true_counts: dict[int, int] = {}
         while True:
             plan = self.new_plan()
@@ -113,10 +122,16 @@ class Device(runtime.Device):
             except UncountedMaskError as wanted:
                 true_counts[wanted.slot] = int(tensors[wanted.slot].to("bool").sum(dtype="int32"))
         # A plan that depends on values serves this call alone.
-        if not true_counts:
-            if len(self._calls) >= _MAX_PLANS:
-                self._calls.clear()
-            self._calls[key] = call
+        if true_counts:
+            return call
+        self._pipelines.update([launch.pipeline for launch, _ in call.launches])
+        return self._kept(key, call)
+
+    def _kept(self, key: Hashable, call: PreparedCall) -> PreparedCall:
+        """Keep a plan. One that goes unused for a whole generation is dropped."""
+        if len(self._calls) >= _MAX_PLANS or len(self._pipelines) >= _MAX_PIPELINES:
+            self._older_calls, self._calls, self._pipelines = self._calls, {}, set()
+        self._calls[key] = call
         return call
 
     def __enter__(self) -> Self:
@@ -151,14 +166,19 @@ def chosen_device(device: Device | None) -> Device:
     return device if device is not None else current_device() or _default_device()
 
 
-@cache
 def _default_device() -> Device:
-    return Device()
+    global _default
+    with _default_lock:
+        if _default is None or _default.closed:
+            _default = Device()
+        return _default
 
 
 def open_device(device: object) -> Device:
     """The device that is named, or else the current one."""
     found = current_device() if device is None else device
+    if isinstance(found, Device) and found.inherited:
+        found.require_open()
     if not isinstance(found, Device) or found.closed:
         raise ArgumentError(f"A graph or a program needs an open Device, and got {found!r}.")
     return found

@@ -96,7 +96,7 @@ class _Unplaced(Memory):
     __slots__ = ("value",)
 
     def __init__(self, value: Value, nbytes: int) -> None:
-        self.value, self.nbytes, self._release = value, nbytes, None
+        self.value, self.nbytes = value, nbytes
 
 
 def _checked(

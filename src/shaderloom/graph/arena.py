@@ -120,6 +120,7 @@ class Arena:
         self.demand, self._limit = demand, device.capabilities.limits["maxStorageBufferRange"]
         self.upload = device.host_memory(demand.upload)
         self.download = device.host_memory(demand.download, readback=True)
+        self.fault_records = device.fault_records()
         self._buffer = device.device_memory(demand.buffer)
         # Kernels number texels row by row, so a texture serves any tensor that is no larger.
         self._textures = {

@@ -21,6 +21,11 @@ def fold_constants(
 
     A weight is uploaded when first needed, and let go once nothing reads it as it is.
     """
+    with device.own_faults():
+        return _folded(ir, device, plan, storage)
+
+
+def _folded(ir: IR, device: Device, plan: Plan, storage: str) -> tuple[IR, dict[Ref, Tensor]]:
     folded = foldable(ir)
     done = set(folded)
     rest = replace(ir, nodes=tuple(node for node in ir.nodes if node not in done))
@@ -50,7 +55,6 @@ def fold_constants(
     for ref in ir.constants:
         if ref in kept:
             fetch(ref)
-    device.wait()
     return replace(rest, constants={}), tensors
 
 

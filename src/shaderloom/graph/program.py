@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
@@ -12,8 +11,9 @@ import numpy as np
 
 from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import ArgumentError, did_you_mean
+from shaderloom.core.locks import fork_safe_lock
 from shaderloom.core.sizes import Evaluator, evaluate
-from shaderloom.eager import Device, Tensor, open_device
+from shaderloom.eager import Device, Tensor, chosen_device, open_device
 from shaderloom.graph import saving
 from shaderloom.graph.arena import Arena, Bound, Placement, Reservations, covering
 from shaderloom.graph.boundary import Boundary, SymbolValues
@@ -30,6 +30,7 @@ from shaderloom.registry import Registry
 from shaderloom.runtime.host import Array
 
 _MAX_REPLAYS = 64
+_MAX_PIPELINES = 1024
 # For bindings that were not tried, where the planner may do a little worse.
 _HEADROOM = 1 / 16
 
@@ -50,9 +51,12 @@ class Program:
         self.callbacks_run: list[str] = []
         """The names of the callbacks that the last call ran on the host, in order."""
         self._source, self._registry = simplify(ir), registry
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._replays: OrderedDict[tuple[int, ...], Replay] = OrderedDict()
         self._last: Replay | None = None
+        self._pipelines: set[object] = set()
+        """Those of replays that have gone too, since other sizes will want them."""
+        self._unrestored: Sequence[tuple[Tensor, Array]] = []
         self._interrupted = self._closed = False
 
         plan = device.new_plan(registry)
@@ -94,6 +98,7 @@ class Program:
     def states(self) -> dict[str, Tensor]:
         """The tensors that stay on the device, by name. They can be read and written."""
         self._require_open()
+        self._restore_states()
         return {state.name: self._persistent[state.ref] for state in self._ir.states}
 
     def reset(self, *names: str) -> None:
@@ -125,6 +130,7 @@ class Program:
         """
         boundary = self._boundary
         with self._lock:
+            self.device.require_open()
             if args or kwargs:
                 arrays, numbers = boundary.read(boundary.arrange(args, kwargs))
                 binding = boundary.binding(numbers)
@@ -135,10 +141,9 @@ class Program:
             # The first run may compile.
             for _ in range(2):
                 try:
-                    self._run(replay, arrays)
+                    self._run(replay, arrays, restoring=before)
                 finally:
-                    for tensor, array in before:
-                        tensor.write(array)
+                    self._restore_states()
             return Profile(self.device.name, timed_launches(replay))
 
     def save(self, path: str | PathLike[str], *, kernels: bool = True) -> None:
@@ -150,8 +155,8 @@ class Program:
 
     @classmethod
     def load(cls, path: str | PathLike[str], device: Device | None = None) -> Self:
-        """Open a saved program, on any device."""
-        target = open_device(device)
+        """Open a saved program, on any device: by default the current one, or else the best."""
+        target = open_device(chosen_device(device))
         with saving.loaded(_checked(path), target) as (ir, options, registry):
             return cls(ir, options, target, registry)
 
@@ -163,6 +168,8 @@ class Program:
                 self._replays.clear()
                 self._persistent.clear()
                 self._bound.clear()
+                self._pipelines.clear()
+                self._unrestored = []
                 del self._arena
 
     def __enter__(self) -> Self:
@@ -196,10 +203,24 @@ class Program:
         refs = [each.value for each in self._ir.inputs if isinstance(each.value, Ref)]
         return [np.zeros(evaluate(ref.shape, self._binding), ref.dtype.numpy) for ref in refs]
 
-    def _run(self, replay: Replay, arrays: list[Array]) -> Any:
+    def _restore_states(self) -> None:
+        """Undo a profiled run. If that is interrupted, the next use of the states goes on."""
+        if self._unrestored:
+            with self._lock:
+                for tensor, array in self._unrestored:
+                    tensor.write(array)
+                self._unrestored = []
+
+    def _run(
+        self, replay: Replay, arrays: list[Array], restoring: Sequence[tuple[Tensor, Array]] = ()
+    ) -> Any:
+        # Mapped memory may be shared with the parent of a forked process.
+        self.device.require_open()
         if self._interrupted:
             # The device may still be reading the mapped memory.
-            self.device.wait()
+            self.device.drain()
+        self._restore_states()
+        self._unrestored = restoring
         self._last, self._binding = replay, replay.binding
         self._interrupted, self.callbacks_run = True, []
         outputs = replay.run(arrays, self.callbacks_run)
@@ -211,7 +232,11 @@ class Program:
         if numbers in replays:
             replays.move_to_end(numbers)
             return replays[numbers]
+        self.device.require_open()
         replay = replays[numbers] = self._record(self._boundary.binding(numbers))
+        if len(self._pipelines) > _MAX_PIPELINES:
+            self._pipelines.clear()
+        self._pipelines |= replay.pipelines
         if len(replays) > _MAX_REPLAYS:
             replays.popitem(last=False)
         return replay
@@ -226,9 +251,10 @@ class Program:
         if schedule not in self._bound:
             placement = reserved.place(schedule)
             if not self._arena.holds(placement.demand):
-                self._arena = Arena(self.device, covering([self._arena.demand, placement.demand]))
+                larger = Arena(self.device, covering([self._arena.demand, placement.demand]))
                 self._replays.clear()
                 self._bound.clear()
+                self._arena = larger
             self._bind(schedule, placement)
         # Only now, so that a size for which memory ran out costs later calls nothing.
         self._reserved, bound = reserved, self._bound[schedule]

@@ -60,7 +60,7 @@ class Replay:
     ) -> None:
         self.binding = sizes.binding
         self.inputs: list[Port] = []
-        self.recordings: list[Recording] = [device.recording(profile)]
+        self.recordings: list[Recording] = [device.recording(profile, arena.fault_records)]
         self._device, self._arena, self._profile, self._sizes = device, arena, profile, sizes
         self._calls: list[tuple[Node, HostCall]] = []
         self._ports: dict[tuple[View, bool], Port] = {}
@@ -85,17 +85,16 @@ class Replay:
             raise located(error, self._node, self.binding) from None
         self.recordings[-1].finish()
         self._outputs = self._reader(schedule.outputs)
+        self.pipelines = {launch.pipeline for launch in launches}
 
     def run(self, arrays: Sequence[Array], callbacks_run: list[str]) -> Any:
         for port, array in zip(self.inputs, arrays, strict=True):
             port.write(array)
         for number, (node, call) in enumerate(self._calls):
-            self.recordings[number].run()
-            self._device.wait()
+            self.recordings[number].run_and_wait()
             callbacks_run.append(node.op)
             self._call_host(node, call)
-        self.recordings[-1].run()
-        self._device.wait()
+        self.recordings[-1].run_and_wait()
         return self._outputs()
 
     def _bundled(
@@ -136,7 +135,9 @@ class Replay:
                 assert node is not None
                 recording.finish()
                 self._calls.append((node, action._replace(args=self._reader(args))))
-                self.recordings.append(self._device.recording(self._profile))
+                self.recordings.append(
+                    self._device.recording(self._profile, self._arena.fault_records)
+                )
 
     def _reader(self, data: Any) -> Callable[[], Any]:
         """Return what builds nested data anew, with copies of the tensors last brought back."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -11,6 +10,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import ArgumentError, KernelLookupError, did_you_mean
+from shaderloom.core.locks import fork_safe_lock
 from shaderloom.core.specs import TensorSpec
 from shaderloom.registry import overrides, selection, winners
 from shaderloom.registry.kernel import AxisValue, Kernel
@@ -24,8 +24,10 @@ class HasCapabilities(Protocol):
     def capabilities(self) -> Capabilities: ...
 
 
+_MAX_COMBINED = 16
+
 _standard: Registry | None = None
-_standard_lock = threading.Lock()
+_standard_lock = fork_safe_lock()
 _registries: WeakSet[Registry] = WeakSet()
 _preferences: WeakKeyDictionary[Capabilities, Mapping[winners.Key, Sequence[str]]]
 _preferences = WeakKeyDictionary()
@@ -48,6 +50,7 @@ class Registry:
             self._inherited |= overrides.adopt(self.manifests[:number], manifest)
         self._launchers: dict[Kernel, Launcher] = {}
         self._found: dict[object, Any] = {}
+        self._combined: dict[Registry, Registry] = {}
         self._found_on: WeakKeyDictionary[Capabilities, dict[object, Any]] = WeakKeyDictionary()
         _registries.add(self)
 
@@ -79,9 +82,10 @@ class Registry:
         """This registry if it has `other`'s libraries already, or else the two combined."""
         if other is None or all(each in self.manifests for each in other.manifests):
             return self
-        if other not in self._found:
-            self._found[other] = self | other
-        combined: Registry = self._found[other]
+        if (combined := self._combined.get(other)) is None:
+            if len(self._combined) >= _MAX_COMBINED:
+                self._combined.clear()
+            combined = self._combined[other] = self | other
         return combined
 
     def lookup(

@@ -2,17 +2,19 @@
 
 A dropped buffer is reused at once: hazards go by address, so later commands wait for earlier ones.
 Images and mapped memory are reused only when the device has finished the work recorded so far.
+Each release is arranged before anything is taken, so an error or Ctrl-C in between loses nothing.
 """
 
-from contextlib import ExitStack
+from collections.abc import Callable
 from functools import partial
+from itertools import count
 
 from shaderloom.core.errors import OutOfMemoryError, UnsupportedError
 from shaderloom.core.specs import TensorSpec, texture_extent
 from shaderloom.runtime.api import CData
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.heaps import ALIGNMENT, Block, Heap
-from shaderloom.runtime.memory import Buffer, HostMemory, Image
+from shaderloom.runtime.memory import Allocation, Buffer, HostMemory, Image
 from shaderloom.runtime.ranges import round_up
 from shaderloom.runtime.stream import Stream
 
@@ -36,18 +38,22 @@ class Allocator:
             for liked in (0, _CACHED)
         )
         self._images: dict[int, Heap] = {}
+        self._tickets = count()
 
     def buffer(self, nbytes: int) -> Buffer:
         size = nbytes + -nbytes % ALIGNMENT or ALIGNMENT
-        block, start = self._take(self._buffers, size)
-        return Buffer(self._context, block, start, nbytes, (self._buffers.give, (start, size)))
+        allocation, ticket = Allocation(), next(self._tickets)
+        self._context.on_drop(allocation, self._buffers.give, ticket)
+        block, start = self._take(self._buffers, ticket, size)
+        return Buffer(self._context, block, start, nbytes, allocation)
 
     def host(self, nbytes: int, readback: bool = False) -> HostMemory:
         heap = self._readbacks if readback else self._uploads
         size = round_up(max(nbytes, 1), ALIGNMENT)
-        block, start = self._take(heap, size)
-        release = self._stream.defer, partial(heap.give, (start, size))
-        return HostMemory(self._context, block, start, nbytes, release)
+        allocation, ticket = Allocation(), next(self._tickets)
+        self._context.on_drop(allocation, self._stream.defer, partial(heap.give, ticket))
+        block, start = self._take(heap, ticket, size)
+        return HostMemory(self._context, block, start, nbytes, allocation)
 
     def image(self, spec: TensorSpec) -> Image:
         context, api, vk = self._context, self._context.api, self._context.api.vk
@@ -59,45 +65,45 @@ class Allocator:
         numeric = _NUMERIC_FORMATS[suffix.removeprefix(bits)]
         texel_format = getattr(vk, f"VK_FORMAT_R{bits}G{bits}B{bits}A{bits}_{numeric}")
         flat = spec.storage == "texture2d"
-        with ExitStack() as undo:
-            handle = context.create(
-                "Image",
-                imageType=vk.VK_IMAGE_TYPE_2D if flat else vk.VK_IMAGE_TYPE_3D,
-                format=texel_format,
-                extent=extent,
-                mipLevels=1,
-                arrayLayers=1,
-                samples=vk.VK_SAMPLE_COUNT_1_BIT,
-                usage=vk.VK_IMAGE_USAGE_STORAGE_BIT
-                | vk.VK_IMAGE_USAGE_SAMPLED_BIT
-                | vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT
-                | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT,
-            )
-            undo.callback(context.destroy, handle)
-            needs = api.struct("VkMemoryRequirements")
-            api.lib.vkGetImageMemoryRequirements(context.handle, handle, needs)
-            heap = self._image_heap(needs.memoryTypeBits)
-            size = round_up(needs.size, ALIGNMENT)
-            block, start = self._take(heap, size, needs.alignment)
-            undo.callback(heap.give, (start, size))
-            offset = start - block.base
-            context.call("vkBindImageMemory", context.handle, handle, block.memory, offset)
-            whole = (vk.VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1)
-            view: CData = context.create(
-                "ImageView",
-                image=handle,
-                viewType=vk.VK_IMAGE_VIEW_TYPE_2D if flat else vk.VK_IMAGE_VIEW_TYPE_3D,
-                format=texel_format,
-                subresourceRange=whole,
-            )
-            undo.callback(context.destroy, view)
-            release = self._stream.defer, undo.pop_all().close
+        allocation, ticket = Allocation(), next(self._tickets)
+        undo: list[Callable[[], None]] = []
+        context.on_drop(allocation, self._stream.defer, partial(_undo, undo))
+        handle = context.create(
+            "Image",
+            imageType=vk.VK_IMAGE_TYPE_2D if flat else vk.VK_IMAGE_TYPE_3D,
+            format=texel_format,
+            extent=extent,
+            mipLevels=1,
+            arrayLayers=1,
+            samples=vk.VK_SAMPLE_COUNT_1_BIT,
+            usage=vk.VK_IMAGE_USAGE_STORAGE_BIT
+            | vk.VK_IMAGE_USAGE_SAMPLED_BIT
+            | vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT
+            | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT,
+        )
+        undo.append(partial(context.destroy, handle))
+        needs = api.struct("VkMemoryRequirements")
+        api.lib.vkGetImageMemoryRequirements(context.handle, handle, needs)
+        heap = self._image_heap(needs.memoryTypeBits)
+        size = round_up(needs.size, ALIGNMENT)
+        undo.insert(0, partial(heap.give, ticket))
+        block, start = self._take(heap, ticket, size, needs.alignment)
+        context.call("vkBindImageMemory", context.handle, handle, block.memory, start - block.base)
+        whole = (vk.VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1)
+        view: CData = context.create(
+            "ImageView",
+            image=handle,
+            viewType=vk.VK_IMAGE_VIEW_TYPE_2D if flat else vk.VK_IMAGE_VIEW_TYPE_3D,
+            format=texel_format,
+            subresourceRange=whole,
+        )
+        undo.append(partial(context.destroy, view))
         image = Image(
             context,
             (handle, view),
             start,
             spec.nbytes,
-            release,
+            allocation,
             storage=spec.storage,
             extent=extent,
             image_format=spec.physical.image_format,
@@ -107,15 +113,17 @@ class Allocator:
         self._stream.recorded(size)
         return image
 
-    def _take(self, heap: Heap, size: int, alignment: int = ALIGNMENT) -> tuple[Block, int]:
-        self._stream.collect()
+    def _take(
+        self, heap: Heap, ticket: int, size: int, alignment: int = ALIGNMENT
+    ) -> tuple[Block, int]:
+        self._context.collect()
         try:
-            return heap.take(size, alignment)
+            return heap.take(ticket, size, alignment)
         except OutOfMemoryError:
             self._stream.drain()
             for each in self.heaps:
                 each.release_idle()
-        return heap.take(size, alignment)
+        return heap.take(ticket, size, alignment)
 
     def _heap(self, choose_type: "partial[tuple[int, int]]", **kind: bool) -> Heap:
         self.heaps.append(Heap(self._context, self._stream.defer, choose_type, **kind))
@@ -139,3 +147,8 @@ class Allocator:
                 if (allowed & only) >> index & 1 and offered == flags:
                     return index, self._types.memoryHeaps[types[index].heapIndex].size
         raise UnsupportedError("The device lacks a memory type that Vulkan requires.")
+
+
+def _undo(actions: list[Callable[[], None]]) -> None:
+    for action in reversed(actions):
+        action()

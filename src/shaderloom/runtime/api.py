@@ -6,6 +6,7 @@ nested structs too early, and find a loader only on the library path.
 
 import functools
 import importlib.util
+import operator
 import os
 import sys
 from contextlib import suppress
@@ -103,7 +104,8 @@ class Api:
         return value[0] if wanted.kind == "struct" and isinstance(value, self.ffi.CData) else value
 
     def _keeping(self, pointer: CData, kept: object) -> CData:
-        return self.ffi.gc(pointer, lambda _: kept)
+        # The destructor only holds `kept`. One in Python could swallow a Ctrl-C.
+        return self.ffi.gc(pointer, functools.partial(operator.is_, kept))
 
 
 @functools.cache

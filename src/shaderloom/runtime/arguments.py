@@ -10,6 +10,7 @@ from shaderloom.core.errors import ArgumentError, UnsupportedError, did_you_mean
 from shaderloom.core.specs import TensorSpec
 from shaderloom.registry.bindings import FAULT_BINDING, FIRST_GROUP, holds
 from shaderloom.registry.interface import Binding
+from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.allocator import Allocator
 from shaderloom.runtime.binder import Binder, Launch, Overrides
 from shaderloom.runtime.layouts import BindingPoint
@@ -29,11 +30,10 @@ _Plan = tuple[list[_Source], Overrides]
 
 
 class Signature:
-    """What one kernel takes."""
+    """What one kernel takes. It does not keep the kernel, so that it can go with it."""
 
-    def __init__(self, binder: Binder, allocator: Allocator) -> None:
+    def __init__(self, kernel: Kernel, binder: Binder, allocator: Allocator) -> None:
         self._binder, self._allocator = binder, allocator
-        self._kernel = kernel = binder.kernel
         self._plans: dict[tuple[str, ...], _Plan] = {}
         self._overrides: dict[tuple[str, ...], Overrides] = {}
         self._constant_names = binder.constants.keys() | kernel.constants.keys()
@@ -50,7 +50,7 @@ class Signature:
         declared = binder.constants.get(_LOGICAL_DTYPE)
         self._logical = kernel.constants.get(_LOGICAL_DTYPE, declared.default if declared else None)
 
-    def prepare(self, groups: Any, values: Mapping[str, Any]) -> Launch:
+    def prepare(self, kernel: Kernel, groups: Any, values: Mapping[str, Any]) -> Launch:
         """Take push and specialization constants only."""
         values = _flattened(values, self._structs) if self._structs else values
         binder, names = self._binder, tuple(values)
@@ -58,9 +58,11 @@ class Signature:
         if overrides is None:
             self._check_names(names, [*binder.push_names, *self._constant_names], binder.push_names)
             overrides = self._overrides[names] = binder.overrides(names)
-        return binder.prepare(groups, values, overrides)
+        return binder.prepare(kernel, groups, values, overrides)
 
-    def bind(self, groups: Any, arguments: Mapping[str, Any]) -> tuple[Launch, list[Memory]]:
+    def bind(
+        self, kernel: Kernel, groups: Any, arguments: Mapping[str, Any]
+    ) -> tuple[Launch, list[Memory]]:
         """Take every argument."""
         if self._structs:
             arguments = _flattened(arguments, self._structs)
@@ -83,7 +85,7 @@ class Signature:
             if memory.nbytes <= slot.binding.size:
                 _check_size(slot, memory)
             memories.append(memory)
-        return self._binder.prepare(groups, arguments, overrides), memories
+        return self._binder.prepare(kernel, groups, arguments, overrides), memories
 
     def _plan(self, names: tuple[str, ...]) -> _Plan:
         binder = self._binder
@@ -111,7 +113,7 @@ class Signature:
     def _check_names(
         self, given: Collection[str], known: Collection[str], required: Collection[str]
     ) -> None:
-        kernel = self._kernel.name
+        kernel = self._binder.name
         takes = ", ".join(required) or "no arguments"
         for name in given:
             if name not in known:

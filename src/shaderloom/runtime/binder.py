@@ -1,8 +1,9 @@
 """Turns a kernel, its workgroup counts and its constants into a launch."""
 
 import operator
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from shaderloom.core.errors import ArgumentError, UnsupportedError
@@ -11,8 +12,11 @@ from shaderloom.registry.interface import Member
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.layouts import BindingPoint
+from shaderloom.runtime.memory import Memory
 from shaderloom.runtime.packing import Packer, pack_scalar
 from shaderloom.runtime.pipelines import Pipeline, Pipelines, require
+
+_MAX_PATTERNS = 256
 
 Piece = tuple[bytes, int, int, int]
 """The push constants and the workgroup counts of one `vkCmdDispatch`."""
@@ -22,14 +26,11 @@ Piece = tuple[bytes, int, int, int]
 class Launch:
     """A dispatch with all but its memories settled. It can be kept and used again."""
 
+    kernel: Kernel
     binder: "Binder"
     pipeline: Pipeline | None
     """None when there are no workgroups."""
     pieces: Sequence[Piece]
-
-    @property
-    def kernel(self) -> Kernel:
-        return self.binder.kernel
 
     @property
     def binding_names(self) -> tuple[str, ...]:
@@ -43,21 +44,24 @@ class Overrides:
 
     names: tuple[str, ...]
     packer: Packer
-    pipelines: dict[bytes, Pipeline]
+    pipelines: dict[bytes, weakref.ref[Pipeline]] = field(default_factory=dict)
+    latest: Pipeline | None = None
+    """Kept for `dispatch`, which keeps no launch."""
 
 
 class Binder:
-    """All that can be worked out once for a kernel on a device."""
+    """All that can be worked out once for a kernel on a device. It does not keep the kernel."""
 
     def __init__(self, context: Context, pipelines: Pipelines, kernel: Kernel) -> None:
         require(context, kernel)
-        self.context, self.kernel, self._pipelines = context, kernel, pipelines
+        self.context, self.name, self._pipelines = context, kernel.name, pipelines
         interface = kernel.interface
         self.slots = pipelines.layouts.slots(kernel)
         self.signature = pipelines.layouts.signature(self.slots)
         self.fault_index = next((n for n, slot in enumerate(self.slots) if _is_fault(slot)), None)
         self.open_slots = tuple(slot for slot in self.slots if not _is_fault(slot))
         self.binding_names = tuple(slot.binding.name for slot in self.open_slots)
+        self.written = tuple(n for n, slot in enumerate(self.open_slots) if slot.writes)
 
         members, self._first_offset = [], None
         for member in interface.push_constants:
@@ -71,36 +75,51 @@ class Binder:
         self.constants = {constant.name: constant for constant in interface.constants}
         self._max_groups: tuple[int, ...] = context.capabilities.limits["maxComputeWorkGroupCount"]
 
+    def complete(self, memories: Sequence[Memory], record: Memory | None) -> Sequence[Memory]:
+        """Take a memory for each of `binding_names`, and add the fault record if there is one."""
+        if len(memories) != len(self.binding_names):
+            raise ArgumentError(
+                f"{self.name} binds {self.binding_names}, and got {len(memories)} memories."
+            )
+        if record is None:
+            return memories
+        return [*memories[: self.fault_index], record, *memories[self.fault_index :]]
+
     def overrides(self, names: Iterable[str]) -> Overrides:
         """Prepare for calls that set the specialization constants among these names."""
         # A variant's constant is not in the module if the shader never uses it.
         used = tuple(name for name in names if name in self.constants)
         members = [Member(name, self.constants[name].scalar, 8 * n) for n, name in enumerate(used)]
-        return Overrides(used, Packer(members, 0, self.kernel.name), {})
+        return Overrides(used, Packer(members, 0, self.name))
 
-    def prepare(self, groups: Any, values: Mapping[str, Any], overrides: Overrides) -> Launch:
+    def prepare(
+        self, kernel: Kernel, groups: Any, values: Mapping[str, Any], overrides: Overrides
+    ) -> Launch:
         """Take values that include `push_names` and `overrides.names`."""
         x, y, z = (groups, 1, 1) if type(groups) is int and groups > 0 else self._counts(groups)
         packed = self._push.pack(values)
         names, pipelines = overrides.names, overrides.pipelines
         # By their bits, which keep 0.0 from -0.0.
         key = overrides.packer.pack(values) if names else b""
-        pipeline = pipelines.get(key)
+        pipeline = known() if (known := pipelines.get(key)) else None
         if pipeline is None:
-            bits = self._bits({name: values[name] for name in names})
+            bits = self._bits({**kernel.constants, **{name: values[name] for name in names}})
         if not (x and y and z):
-            return Launch(self, None, ())
+            return Launch(kernel, self, None, ())
         most = self._max_groups
         fits = x <= most[0] and y <= most[1] and z <= most[2]
         pieces = [(packed, x, y, z)] if fits else self._split(packed, x, y, z)
         if pipeline is None:
-            pipeline = pipelines[key] = self._pipelines.get(self.kernel, bits)
-        return Launch(self, pipeline, pieces)
+            if len(pipelines) >= _MAX_PATTERNS:
+                pipelines.clear()
+            pipeline = overrides.latest = self._pipelines.get(kernel, bits)
+            pipelines[key] = weakref.ref(pipeline)
+        return Launch(kernel, self, pipeline, pieces)
 
     def _bits(self, constants: Mapping[str, Any]) -> dict[int, bytes]:
         return {
-            constant.id: pack_scalar(value, constant.scalar, f"'{name}' of {self.kernel.name}")
-            for name, value in {**self.kernel.constants, **constants}.items()
+            constant.id: pack_scalar(value, constant.scalar, f"'{name}' of {self.name}")
+            for name, value in constants.items()
             if (constant := self.constants.get(name))
         }
 
@@ -115,8 +134,7 @@ class Binder:
             counts = []
         if not 1 <= len(counts) <= 3 or min(counts) < 0:
             raise ArgumentError(
-                f"groups of {self.kernel.name} takes one to three integers, none negative, "
-                f"not {groups!r}."
+                f"groups of {self.name} takes one to three integers, none negative, not {groups!r}."
             )
         counts += (1, 1)
         return counts[0], counts[1], counts[2]
@@ -140,7 +158,7 @@ class Binder:
             if x <= real[0]:
                 return [(push, x, y, z)]
         raise UnsupportedError(
-            f"{self.kernel.name} cannot run {(x, y, z)} workgroups: the device's "
+            f"{self.name} cannot run {(x, y, z)} workgroups: the device's "
             f"maxComputeWorkGroupCount is {self._max_groups}. A dispatch is split along x if the "
             f"kernel has the push constant `uint {FIRST_GROUP}`, and adds it to gl_WorkGroupID.x."
         )

@@ -7,6 +7,7 @@ from shaderloom.runtime.binder import Launch
 from shaderloom.runtime.descriptors import DescriptorSets
 from shaderloom.runtime.encoder import Step
 from shaderloom.runtime.engine import Engine
+from shaderloom.runtime.faults import Records
 from shaderloom.runtime.memory import Memory
 from shaderloom.runtime.ranges import Hazards
 
@@ -18,19 +19,21 @@ class Bundle:
     program at a new size only passes other pipelines, grids and push constants to Vulkan.
     """
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, records: Records) -> None:
         self.steps: list[Step] = []
         self.hazards = Hazards()
         """What it leaves unfinished, when it starts after a barrier."""
-        self._engine, self._faulting = engine, 0
+        self._engine, self.records, self.faulting = engine, records, 0
         self._held: list[DescriptorSets] = []
 
     def add(self, index: int, launch: Launch, memories: Sequence[Memory]) -> None:
         engine, barriers = self._engine, list[bool]()
         with engine.context.lock:
             # Bundles take fault records in the same order, so that they can share sets.
-            memories = engine.complete(launch, memories, self._faulting)
+            reports = launch.binder.fault_index is not None
+            record = self.records.window(self.faulting) if reports else None
+            memories = launch.binder.complete(memories, record)
             self._held.append(held := engine.descriptors.sets(launch, memories))
-        self._faulting += launch.binder.fault_index is not None
+        self.faulting += reports
         self.hazards.admit(held.reads, held.writes, partial(barriers.append, True))
         self.steps.append((index, held.sets, bool(barriers)))

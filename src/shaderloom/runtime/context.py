@@ -5,6 +5,8 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import starmap
+from operator import itemgetter
 from typing import Any
 
 from shaderloom.core.capabilities import Capabilities
@@ -42,8 +44,10 @@ class Context:
         self.adapter, self.capabilities = adapter, capabilities
         self.api = api = adapter.api
         self.lock = threading.RLock()
-        self.dropped: deque[tuple[Callable[[Any], None], Any]] = deque()
-        """What finalizers leave to do. They run at any moment, so they do nothing else."""
+        self.inherited = False
+        """Whether it belongs to the process that this one was forked from."""
+        self._dropped: deque[weakref.ref[Any]] = deque()
+        self._releases: dict[int, tuple[weakref.ref[Any], Callable[[Any], None], Any]] = {}
         self.dispatches = self.barriers = self.submits = 0
         self._refusal: tuple[type[DeviceError], str] | None = None
         self._objects: dict[int, tuple[str, CData]] = {}
@@ -65,8 +69,8 @@ class Context:
             enabledExtensionCount=len(extensions),
             ppEnabledExtensionNames=api.strings(extensions),
         )
-        device, queues = api.ffi.new("VkDevice *"), api.ffi.new("VkQueue *")
-        api.call("vkCreateDevice", adapter.handle, info, api.null, device)
+        device, queues = adapter.instance.device, api.ffi.new("VkQueue *")
+        adapter.instance.create("vkCreateDevice", adapter.handle, info, api.null, device)
         api.lib.vkGetDeviceQueue(device[0], adapter.queue_family, 0, queues)
         self.handle, self.queue = device[0], queues[0]
 
@@ -79,12 +83,40 @@ class Context:
         """Make every later use raise."""
         self._refusal = error, message
 
-    def call(self, name: str, *arguments: Any) -> int:
+    def call(self, name: str, *arguments: Any, function: CData = None) -> int:
         try:
-            return self.api.call(name, *arguments)
+            return self.api.call(name, *arguments, function=function)
         except DeviceLostError as error:
             self.refuse(DeviceLostError, str(error))
             raise
+
+    def call_once(self, result: list[int], name: str, *arguments: Any) -> None:
+        """Make a call that must not be repeated, unless `result` shows that it has been made."""
+
+        def once(*arguments: Any) -> int:
+            if not result:
+                # Calling and noting are one step of the interpreter, which Ctrl-C cannot split.
+                result.extend(starmap(getattr(self.api.lib, name), (arguments,)))
+            return result[0]
+
+        self.call(name, *arguments, function=once)
+
+    def on_drop(self, owner: object, release: Callable[[Any], None], what: Any) -> None:
+        """Have `collect` call `release(what)` once `owner` is gone; again, if that is interrupted.
+
+        A finalizer in Python would run at any moment, and would swallow a Ctrl-C that came then.
+        """
+        reference = weakref.ref(owner, self._dropped.append)
+        self._releases[id(reference)] = reference, release, what
+
+    def collect(self) -> None:
+        """Release what has been dropped."""
+        dropped, releases = self._dropped, self._releases
+        while dropped:
+            if entry := releases.get(key := id(dropped[0])):
+                entry[1](entry[2])
+                del releases[key]
+            dropped.popleft()
 
     def create(self, kind: str, /, **members: Any) -> CData:
         """Make a `Vk<kind>` from these members of its create info."""
@@ -93,17 +125,30 @@ class Context:
 
     def create_with(self, function: str, kind: str, *arguments: Any) -> CData:
         created = self.api.ffi.new(f"Vk{kind} *")
-        self.call(function, self.handle, *arguments, self.api.null, created)
-        handle = created[0]
-        # By identity, since a driver may give two objects the same handle.
-        self._objects[id(handle)] = kind, handle
+        handle = None
+        try:
+            self.call(function, self.handle, *arguments, self.api.null, created)
+            handle = created[0]
+            # By identity, since a driver may give two objects the same handle.
+            self._objects[id(handle)] = kind, handle
+        except BaseException as error:
+            # A Ctrl-C that came while the driver was at work is raised after it has succeeded.
+            if created[0] and not isinstance(error, DeviceError):
+                handle = handle or created[0]
+                self._objects[id(handle)] = kind, handle
+                self.destroy(handle)
+            raise
         return handle
 
     def destroy(self, *handles: CData) -> None:
-        for handle in handles:
-            kind, _ = self._objects.pop(id(handle))
-            name = "vkFreeMemory" if kind == "DeviceMemory" else f"vkDestroy{kind}"
-            getattr(self.api.lib, name)(self.handle, handle, self.api.null)
+        """Destroy those that are not destroyed yet."""
+        for key in map(id, handles):
+            if key in self._objects:
+                kind, _ = self._objects[key]
+                name = "vkFreeMemory" if kind == "DeviceMemory" else f"vkDestroy{kind}"
+                # Forgetting and destroying are one step, as in `call_once`.
+                forgotten = map(itemgetter(1), map(self._objects.pop, [key]))
+                list(map(getattr(self.api.lib, name), [self.handle], forgotten, [self.api.null]))
 
     def handles(self) -> Counter[str]:
         return Counter(kind for kind, _ in self._objects.values())
@@ -128,6 +173,7 @@ class Context:
                 self.destroy(handle)
 
     def _finish(self) -> None:
+        if self.inherited:
+            return
         self._destroy_all(but=[])
-        self.api.lib.vkDestroyDevice(self.handle, self.api.null)
         self.adapter.instance.close()

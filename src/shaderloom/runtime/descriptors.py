@@ -25,7 +25,7 @@ def describe(
     """Check one memory for each slot. Return their descriptors, and what is read and written."""
     binder = launch.binder
     if binder.context is not context:
-        raise ArgumentError(f"This launch of {binder.kernel.name} is for another device.")
+        raise ArgumentError(f"This launch of {binder.name} is for another device.")
     descriptors = b""
     reads: list[Span] = []
     writes: list[Span] = []
@@ -69,19 +69,16 @@ def give_back(sets: list[TakenSet]) -> None:
 class DescriptorSets:
     """A launch's sets, written for its memories, and what it reads and writes."""
 
-    __slots__ = ("__weakref__", "_dropped", "_release", "reads", "sets", "writes")
+    __slots__ = ("__weakref__", "reads", "sets", "writes")
 
     def __init__(
         self, context: Context, launch: Launch, memories: Sequence[Memory], defer: Deferrer
     ) -> None:
         taken: list[TakenSet] = []
-        self._dropped, self._release = context.dropped, (defer, partial(give_back, taken))
+        context.on_drop(self, defer, partial(give_back, taken))
         descriptors, self.reads, self.writes = describe(context, launch, memories)
         assert launch.pipeline is not None
-        self.sets = write_sets(context, launch.pipeline[1], descriptors, taken)
-
-    def __del__(self) -> None:
-        self._dropped.append(self._release)
+        self.sets = write_sets(context, launch.pipeline.layout, descriptors, taken)
 
 
 class DescriptorCache:

@@ -17,8 +17,9 @@ from shaderloom.runtime.binder import Binder, Launch
 from shaderloom.runtime.context import Stats
 from shaderloom.runtime.encoder import checked_copy_size
 from shaderloom.runtime.engine import Engine, Launched
+from shaderloom.runtime.faults import Records
 from shaderloom.runtime.host import check_fits, choose_dtype, read_host
-from shaderloom.runtime.memory import Buffer, HostMemory, Memory
+from shaderloom.runtime.memory import Allocation, Buffer, HostMemory, Memory
 from shaderloom.runtime.recording import Recording
 from shaderloom.runtime.tensor import Tensor
 from shaderloom.runtime.timing import Timestamps, Timing
@@ -53,7 +54,7 @@ class Device:
         self._finalizer = weakref.finalize(self, self._engine.close)
         self._context = self._engine.context
         self._lock = self._context.lock
-        self._signatures: dict[Kernel, Signature] = {}
+        self._signatures: weakref.WeakKeyDictionary[Kernel, Signature] = weakref.WeakKeyDictionary()
         self.capabilities = self._context.capabilities
         self._dense_spec = lru_cache(_MAX_SPECS)(partial(dense_spec, device=self.capabilities))
         self.name = self.capabilities.name
@@ -64,8 +65,17 @@ class Device:
         return self._engine.closed
 
     @property
+    def inherited(self) -> bool:
+        """Whether it belongs to the process that this one was forked from. It is then closed."""
+        return self._context.inherited
+
+    @property
     def stats(self) -> Stats:
         return self._engine.stats()
+
+    def require_open(self) -> None:
+        """Raise if it is closed or lost, or belongs to the parent of this forked process."""
+        self._context.check()
 
     def tensor(self, data: Any, storage: str = "buffer", dtype: object = None) -> Tensor:
         """Copy a NumPy array, a DLPack tensor on the CPU, a list or a scalar to the device."""
@@ -114,7 +124,7 @@ class Device:
         """Run a kernel on `groups` workgroups, with its arguments by their GLSL names."""
         with self._lock:
             self._context.check()
-            launch, memories = self._signature(kernel).bind(groups, arguments)
+            launch, memories = self._signature(kernel).bind(kernel, groups, arguments)
             self._engine.launch(launch, memories)
 
     def prepare(
@@ -123,7 +133,7 @@ class Device:
         """Settle the workgroups, and the push and specialization constants, for `launch`."""
         with self._lock:
             self._context.check()
-            return self._signature(kernel).prepare(groups, values or {})
+            return self._signature(kernel).prepare(kernel, groups, values or {})
 
     def bind(
         self, kernel: Kernel, groups: Groups, arguments: Mapping[str, Any]
@@ -131,7 +141,7 @@ class Device:
         """Check and settle all that `dispatch` takes, for `launch`."""
         with self._lock:
             self._context.check()
-            return self._signature(kernel).bind(groups, arguments)
+            return self._signature(kernel).bind(kernel, groups, arguments)
 
     def launch(self, launch: Launch, memories: Sequence[Memory]) -> None:
         """Run with one memory for each of `launch.binding_names`. Dtypes are not checked."""
@@ -143,15 +153,17 @@ class Device:
         """Copy the first `nbytes`; by default, all that both memories have."""
         with self._lock:
             self._context.check()
-            nbytes = checked_copy_size(self._context, src, dst, nbytes)
-            self._engine.stream.encoder().copy(src, dst, nbytes)
-            self._engine.stream.recorded()
+            self._engine.copy(src, dst, checked_copy_size(self._context, src, dst, nbytes))
 
-    def recording(self, profile: bool = False) -> Recording:
+    def recording(self, profile: bool = False, _records: Records | None = None) -> Recording:
         """Start a series of commands to replay. With `profile`, each launch is timed."""
         with self._lock:
             self._context.check()
-            return Recording(self, self._engine, profile)
+            return Recording(self, self._engine, profile, _records or self.fault_records())
+
+    def fault_records(self) -> Records:
+        """Make records for recordings to share, which then must not run at the same time."""
+        return Records(self._engine.allocator)
 
     def flush(self) -> None:
         """Start the work given so far, without waiting for it."""
@@ -160,16 +172,31 @@ class Device:
             self._engine.stream.flush()
 
     def wait(self) -> None:
-        """Wait for all work, and raise any fault that a kernel reported."""
+        """Wait for all work, and raise the first fault of this thread's that no read has."""
+        with self._lock:
+            self.drain()
+            self._engine.faults.raise_unwaited()
+
+    def drain(self) -> None:
+        """Wait for all work, and raise no fault."""
         with self._lock:
             self._context.check()
-            self._engine.wait()
+            self._engine.drain()
+
+    @contextmanager
+    def own_faults(self) -> Iterator[None]:
+        """Wait at the end of the block, and raise a fault only if the block's work caused it."""
+        with self._engine.faults.scope():
+            yield
+            self.wait()
 
     @contextmanager
     def timed(self) -> Iterator[Timing]:
         """Measure the work given in the block by the device's own clock. The end waits for it."""
         stream, timing, timestamps = self._engine.stream, Timing(), Timestamps(self._context)
-        try:
+        in_use = Allocation()
+        self._context.on_drop(in_use, stream.defer, timestamps.destroy)
+        with self.own_faults():
             with self._lock:
                 self._context.check()
                 timestamps.write(stream.encoder())
@@ -178,10 +205,8 @@ class Device:
             with self._lock:
                 self._context.check()
                 timestamps.write(stream.encoder())
-                self._engine.wait()
+                self._engine.drain()
                 timing._seconds = timestamps.read()[-1]
-        finally:
-            self._context.dropped.append((stream.defer, timestamps.destroy))
 
     def watch_kernels(self) -> AbstractContextManager[list[Kernel]]:
         """Yield a list that gathers the kernels launched in the block."""
@@ -194,13 +219,13 @@ class Device:
     @contextmanager
     def _watch(self, watchers: dict[int, list[Any]]) -> Iterator[list[Any]]:
         seen: list[Any] = []
-        with self._lock:
-            watchers[id(seen)] = seen
         try:
+            with self._lock:
+                watchers[id(seen)] = seen
             yield seen
         finally:
             with self._lock:
-                del watchers[id(seen)]
+                watchers.pop(id(seen), None)
 
     def close(self) -> None:
         """Wait for the work in flight, and release everything. Closing again does nothing."""
@@ -214,7 +239,8 @@ class Device:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Device {self.name}{', closed' if self.closed else ''}>"
+        state = ", of the parent process" if self.inherited else ", closed" * self.closed
+        return f"<Device {self.name}{state}>"
 
     def _signature(self, kernel: Kernel) -> Signature:
         try:
@@ -224,7 +250,9 @@ class Device:
         if not isinstance(kernel, Kernel):
             raise ArgumentError(f"{kernel!r} is not a kernel. Get one from registry.lookup().")
         binder = Binder(self._context, self._engine.pipelines, kernel)
-        return self._signatures.setdefault(kernel, Signature(binder, self._engine.allocator))
+        return self._signatures.setdefault(
+            kernel, Signature(kernel, binder, self._engine.allocator)
+        )
 
 
 def _byte_count(nbytes: Any) -> int:

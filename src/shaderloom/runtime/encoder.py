@@ -29,6 +29,7 @@ class Encoder:
         self._sets: list[TakenSet] = []
         self._bound: CData = None
         self._pushed = b""
+        self._ended: list[int] = []
         self.dispatches = self.barriers = 0
 
         self._stages = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
@@ -67,20 +68,20 @@ class Encoder:
         context.call("vkResetCommandPool", context.handle, self._pool, 0)
         self._beginning.flags = usage
         context.call("vkBeginCommandBuffer", self.handle, self._beginning)
-        self._bound = None
+        self._bound, self._ended = None, []
         self.dispatches = self.barriers = 0
 
     def begin_another(self) -> None:
         """Go on in a new command buffer. Earlier ones stay valid until the encoder is destroyed."""
         self._allocate()
         self._context.call("vkBeginCommandBuffer", self.handle, self._beginning)
-        self._bound = None
+        self._bound, self._ended = None, []
 
     def end(self, to_host: bool = True) -> None:
-        """Finish, by default making what was written visible to the host."""
-        if to_host:
+        """Finish, by default making what was written visible to the host. It can be repeated."""
+        if to_host and not self._ended:
             self._barrier_to(self._api.vk.VK_PIPELINE_STAGE_HOST_BIT, self._to_host)()
-        self._context.call("vkEndCommandBuffer", self.handle)
+        self._context.call_once(self._ended, "vkEndCommandBuffer", self.handle)
 
     def recycle(self) -> None:
         """Give the descriptor sets back, once the device is done with the commands."""
@@ -104,7 +105,7 @@ class Encoder:
         """Take one memory for each of the kernel's slots. A refusal records nothing."""
         descriptors, reads, writes = describe(self._context, launch, memories)
         if launch.pipeline:
-            sets = write_sets(self._context, launch.pipeline[1], descriptors, self._sets)
+            sets = write_sets(self._context, launch.pipeline.layout, descriptors, self._sets)
             self._hazards.admit(reads, writes, self.barrier)
             self._dispatch((launch,), ((0, sets, False),), stamp)
 
@@ -132,10 +133,12 @@ class Encoder:
         for index, sets, waits in steps:
             launch = launches[index]
             assert launch.pipeline is not None
-            handle, layout = launch.pipeline
+            handle, layout = launch.pipeline.handle, launch.pipeline.layout
+            # What is bound or pushed is forgotten first, in case Ctrl-C follows the command.
             if handle is not self._bound:
+                self._bound, self._pushed = None, b""
                 lib.vkCmdBindPipeline(commands, _BIND_POINT_COMPUTE, handle)
-                self._bound, self._pushed = handle, b""
+                self._bound = handle
             for number, pointer in sets:
                 lib.vkCmdBindDescriptorSets(
                     commands, _BIND_POINT_COMPUTE, layout.handle, number, 1, pointer, 0, null
@@ -149,6 +152,7 @@ class Encoder:
                     self._device_barrier()
                     self.barriers += 1
                 if push != self._pushed:
+                    self._pushed = b""
                     lib.vkCmdPushConstants(
                         commands, layout.handle, _SHADER_STAGE_COMPUTE, 0, len(push), push
                     )

@@ -1,6 +1,5 @@
 """The parts of an open device, and the work that needs several of them."""
 
-import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -8,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from shaderloom.core.errors import ArgumentError, DeviceError
+from shaderloom.core.errors import DeviceError
+from shaderloom.core.locks import take_over
 from shaderloom.core.specs import TensorSpec
 from shaderloom.registry.kernel import Kernel
+from shaderloom.runtime import forks
 from shaderloom.runtime.adapters import choose, find_adapters, weaken
 from shaderloom.runtime.allocator import Allocator
 from shaderloom.runtime.binder import Launch
@@ -44,55 +45,56 @@ class Engine:
         try:
             adapters = find_adapters(instance)
             adapter = adapters[choose([each.capabilities for each in adapters], selector)]
+            forks.check_can_open(adapter.capabilities.name)
             self.context = Context(adapter, weaken(adapter.capabilities, disable, limits))
+            self.stream = Stream(self.context)
+            self.allocator = Allocator(self.context, self.stream)
+            self.pipelines = Pipelines(self.context, self.stream.defer)
+            self.descriptors = DescriptorCache(self.context, self.stream.defer)
+            self.faults = Faults(self.allocator)
+            self.watchers: dict[int, list[Kernel]] = {}
+            self.launch_watchers: dict[int, list[Launched]] = {}
+            self.closed, self.driver_name = False, adapter.capabilities.name
+            forks.owners[instance] = self
         except BaseException:
             instance.close()
             raise
-        self.stream = Stream(self.context)
-        self.allocator = Allocator(self.context, self.stream)
-        self.pipelines = Pipelines(self.context)
-        self.descriptors = DescriptorCache(self.context, self.stream.defer)
-        self.watchers: dict[int, list[Kernel]] = {}
-        self.launch_watchers: dict[int, list[Launched]] = {}
-        self.closed = False
-        self._faults: Faults | None = None
-        self._process = os.getpid()
-
-    def complete(
-        self, launch: Launch, memories: Sequence[Memory], fault_record: int | None = None
-    ) -> Sequence[Memory]:
-        """Add the memory that the runtime binds itself."""
-        binder = launch.binder
-        if len(memories) != len(binder.binding_names):
-            raise ArgumentError(
-                f"{binder.kernel.name} binds {binder.binding_names}, "
-                f"and got {len(memories)} memories."
-            )
-        if (index := binder.fault_index) is None:
-            return memories
-        self._faults = self._faults or Faults(self.allocator)
-        return [*memories[:index], self._faults.record(fault_record), *memories[index:]]
 
     def launch(self, launch: Launch, memories: Sequence[Memory]) -> None:
         if self.launch_watchers:
             for seen in self.launch_watchers.values():
                 seen.append((launch, tuple(memories)))
-        stream, slots = self.stream, launch.binder.slots
-        if len(memories) != len(slots) or launch.binder.fault_index is not None:
-            memories = self.complete(launch, memories)
-        stream.encoder().launch(launch, memories)
-        stream.recorded()
+        binder, faults = launch.binder, self.faults
+        bound, fault = memories, None
+        if binder.fault_index is not None:
+            if faults.full:
+                self.drain()
+            fault, record = faults.of_launch()
+            bound = binder.complete(memories, record)
+        elif len(memories) != len(binder.slots):
+            binder.complete(memories, None)
+        self.stream.encoder().launch(launch, bound)
+        if faults.spreading:
+            used = [each.allocation for each in memories]
+            faults.spread(used, map(used.__getitem__, binder.written), fault)
+        self.stream.recorded()
         if self.watchers and launch.pieces:
             self.announce([launch.kernel])
+
+    def copy(self, source: Memory, target: Memory, nbytes: int) -> None:
+        self.stream.encoder().copy(source, target, nbytes)
+        if self.faults.spreading:
+            self.faults.spread([source.allocation, target.allocation], [target.allocation])
+        self.stream.recorded()
 
     def announce(self, kernels: Sequence[Kernel]) -> None:
         for seen in self.watchers.values():
             seen += kernels
 
-    def wait(self) -> None:
+    def drain(self) -> None:
+        """Wait for all work. Its faults are then known, and none is raised."""
         self.stream.drain()
-        if self._faults:
-            self._faults.check()
+        self.faults.settle()
 
     def upload(self, array: Array, spec: TensorSpec, memory: Memory) -> None:
         """Convert and copy in chunks, so that the host never holds a second whole array."""
@@ -109,6 +111,8 @@ class Engine:
                 offset = (spec.offset + start) * itemsize
                 self.stream.encoder().copy(staging, memory, nbytes, 0, offset)
                 self.stream.recorded(nbytes)
+            if array.size * itemsize >= memory.nbytes and not memory.is_window:
+                memory.allocation.faults = ()
 
     def download(self, spec: TensorSpec, memory: Memory, first: int, stop: int) -> Array:
         """Return elements `first` to `stop` of the memory, in the logical dtype."""
@@ -118,21 +122,26 @@ class Engine:
         with self.context.lock:
             self.context.check()
             if not result.size:
-                self.wait()
+                self._wait_to_read(memory)
                 return result
             staging = self.allocator.host(min(step, result.size) * itemsize, readback=True)
             for start in range(0, result.size, step):
                 part = result[start : start + step]
                 nbytes = part.size * itemsize
                 self.stream.encoder().copy(memory, staging, nbytes, (first + start) * itemsize)
-                self.wait()
+                self._wait_to_read(memory)
                 convert_into(part, staging.borrow()[:nbytes].view(held), 0, spec.dtype)
         return result
+
+    def _wait_to_read(self, memory: Memory) -> None:
+        self.drain()
+        if memory.allocation.faults:
+            self.faults.raise_carried(memory.allocation)
 
     def stats(self) -> Stats:
         with self.context.lock:
             if not self.closed:
-                self.stream.collect()
+                self.context.collect()
             heaps = [] if self.closed else self.allocator.heaps
             return Stats(
                 *self.stream.counts(),
@@ -143,10 +152,28 @@ class Engine:
                 host_bytes=sum(heap.reserved for heap in heaps if heap.mapped),
             )
 
+    def retire_finished(self) -> None:
+        """Before a fork: find out what is still in flight, without waiting."""
+        if self.context.lock.acquire(blocking=False):
+            try:
+                with suppress(DeviceError):
+                    self.context.check()
+                    self.stream.retire_finished()
+            finally:
+                self.context.lock.release()
+
+    def disown(self, remedy: str) -> bool:
+        """In a forked child: refuse all use. Return whether the driver was at work."""
+        context = self.context
+        self.closed = context.inherited = True
+        context.refuse(
+            DeviceError,
+            f"The device {self.driver_name} and its tensors and programs belong to the parent "
+            f"of this forked process. {remedy}",
+        )
+        return take_over(context.lock) or not self.stream.is_idle()
+
     def close(self) -> None:
-        # A forked child has the handles, but not the driver's threads.
-        if os.getpid() != self._process:
-            return
         context = self.context
         with context.lock:
             if self.closed:
@@ -155,9 +182,9 @@ class Engine:
             with suppress(DeviceError):
                 if not (busy := self.stream.given_up()):
                     self.stream.settle()
-            self.closed = True
             self.pipelines.save()
             context.refuse(DeviceError, f"The device {context.capabilities.name} is closed.")
+            self.closed = True
             if not busy:
                 self._destroy()
                 return

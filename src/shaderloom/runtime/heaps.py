@@ -64,14 +64,71 @@ class Heap:
         self._idle: dict[int, Block] = {}
         self._idle_budget = _LEAST_IDLE_BYTES
         self.blocks: dict[int, Block] = {}
-        self.reserved = self.used = 0
+        self._taken: dict[int, tuple[int, int]] = {}
+        """The start and size of each range in use, by ticket. All else follows from the blocks."""
+        self._changing = False
+        """Left set by a change that Ctrl-C or an error ended halfway."""
 
-    def take(self, size: int, alignment: int = ALIGNMENT) -> tuple[Block, int]:
-        """Return a block, and the address of `size` bytes in it."""
+    @property
+    def reserved(self) -> int:
+        return sum(block.size for block in self.blocks.values())
+
+    @property
+    def used(self) -> int:
+        return sum(size for _, size in self._taken.values())
+
+    def take(self, ticket: int, size: int, alignment: int = ALIGNMENT) -> tuple[Block, int]:
+        """Return a block, and the address of `size` bytes in it, until the ticket is given back."""
+        if self._changing:
+            self._rebuild()
+        self._changing = True
         if parked := self._parked.get(size):
             self._parked_count -= 1
-            self.used += size
-            return self.blocks[parked[-1] >> _BLOCK_BITS], parked.pop()
+            start = parked.pop()
+        else:
+            start = self._cut(size, alignment)
+        self._taken[ticket] = start, size
+        self._changing = False
+        return self.blocks[start >> _BLOCK_BITS], start
+
+    def give(self, ticket: int) -> None:
+        """Take back a ticket's range, if it has one."""
+        if ticket not in self._taken:
+            return
+        if self._changing:
+            self._rebuild()
+        self._changing = True
+        start, size = self._taken.pop(ticket)
+        if size > _LARGEST_PARKED or not self._buffers:
+            self._merge(start, size)
+        else:
+            if self._parked_count >= _MAX_PARKED or len(self._parked) >= _MAX_PARKED:
+                self._unpark()
+            self._parked[size].append(start)
+            self._parked_count += 1
+        self._changing = False
+
+    def release_idle(self) -> None:
+        """Give every empty block back to the driver."""
+        self._changing = True
+        self._rebuild()
+        self._trim(0)
+        self._changing = False
+
+    def _rebuild(self) -> None:
+        """Work out the free ranges anew, as the gaps between those in use."""
+        self._free, self._idle = FreeRanges(), {}
+        self._parked, self._parked_count = defaultdict(list), 0
+        ends = [(block.base + block.size, 0) for block in self.blocks.values()]
+        free = 0
+        for start, size in sorted([*self._taken.values(), *ends]):
+            block = self.blocks[start >> _BLOCK_BITS]
+            free = max(free, block.base)
+            if free < start and self._free.give(free, start) == block.size:
+                self._idle[block.base] = block
+            free = start + size
+
+    def _cut(self, size: int, alignment: int) -> int:
         # A small tensor that settled in a huge block would keep it from being reused or released.
         largest = max(2 * size, _LARGEST_SHARED_BLOCK)
         start = self._free.take(size, alignment, largest)
@@ -84,26 +141,8 @@ class Heap:
             if size < block.size:
                 self._free.give(start + size, start + block.size)
         else:
-            block = self.blocks[start >> _BLOCK_BITS]
-            self._idle.pop(block.base, None)
-        self.used += size
-        return block, start
-
-    def give(self, span: tuple[int, int]) -> None:
-        start, size = span
-        self.used -= size
-        if size > _LARGEST_PARKED or not self._buffers:
-            self._merge(start, size)
-            return
-        if self._parked_count >= _MAX_PARKED or len(self._parked) >= _MAX_PARKED:
-            self._unpark()
-        self._parked[size].append(start)
-        self._parked_count += 1
-
-    def release_idle(self) -> None:
-        """Give every empty block back to the driver."""
-        self._unpark()
-        self._trim(0)
+            self._idle.pop(self.blocks[start >> _BLOCK_BITS].base, None)
+        return start
 
     def _unpark(self) -> None:
         parked, self._parked, self._parked_count = self._parked, defaultdict(list), 0
@@ -125,7 +164,6 @@ class Heap:
     def _release(self, block: Block) -> None:
         self._free.remove(block.base)
         del self.blocks[block.base >> _BLOCK_BITS]
-        self.reserved -= block.size
         handles = [block.buffer, block.memory] if self._buffers else [block.memory]
         self._defer(lambda: self._context.destroy(*handles))
 
@@ -141,7 +179,6 @@ class Heap:
         usual = min(max(self.reserved, _SMALLEST_BLOCK), _LARGEST_SHARED_BLOCK)
         block = self._allocate(min(round_up(max(needed, usual), 1 << 20), largest))
         self.blocks[block.base >> _BLOCK_BITS] = block
-        self.reserved += block.size
         return block
 
     def _allocate(self, size: int) -> Block:

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from shaderloom.core.errors import DeviceError
+from shaderloom.runtime import forks
 from shaderloom.runtime.api import CData, load_api
 
 NEWEST_VULKAN = (1, 3)
@@ -17,11 +18,41 @@ validation_messages: list[str] = []
 
 
 class Instance:
-    def __init__(self, validate: bool) -> None:
-        self.api = api = load_api()
-        self.handle: CData = None
-        self._messenger: CData = None
+    """The driver writes each handle straight into it, so `close` finds all that was made."""
 
+    def __init__(self, validate: bool) -> None:
+        forks.check_can_open()
+        self.api = api = load_api()
+        self._handles = api.ffi.new("VkInstance *")
+        self._messengers = api.ffi.new("VkDebugUtilsMessengerEXT *")
+        self.device = api.ffi.new("VkDevice *")
+        try:
+            forks.owners[self] = None
+            self._open(validate)
+            if validate:
+                self._listen()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def handle(self) -> CData:
+        return self._handles[0]
+
+    @property
+    def _messenger(self) -> CData:
+        return self._messengers[0] or None
+
+    def create(self, name: str, *arguments: Any, function: CData = None) -> None:
+        """Call a function whose last argument points to one of its handles."""
+        try:
+            self.api.call(name, *arguments, function=function)
+        except DeviceError:
+            arguments[-1][0] = self.api.null
+            raise
+
+    def _open(self, validate: bool) -> None:
+        api = self.api
         extensions = [name for name in self._extensions(api.null) if name == _PORTABILITY]
         flags = api.vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if extensions else 0
         layers = [_LAYER] if validate else []
@@ -44,15 +75,7 @@ class Instance:
             enabledExtensionCount=len(extensions),
             ppEnabledExtensionNames=api.strings(extensions),
         )
-        created = api.ffi.new("VkInstance *")
-        api.call("vkCreateInstance", info, api.null, created)
-        self.handle = created[0]
-        try:
-            if validate:
-                self._listen()
-        except BaseException:
-            self.close()
-            raise
+        self.create("vkCreateInstance", info, api.null, self._handles)
 
     def function(self, name: str) -> CData:
         """Find an extension's function, which the loader does not export."""
@@ -62,12 +85,18 @@ class Instance:
         return self.api.ffi.cast(f"PFN_{name}", address)
 
     def close(self) -> None:
-        if self._messenger is not None:
+        null, instance, messenger = self.api.null, self.handle, self._messenger
+        if device := self.device[0]:
+            self.device[0] = null
+            self.api.lib.vkDestroyDevice(device, null)
+        if messenger:
             destroy = self.function("vkDestroyDebugUtilsMessengerEXT")
-            destroy(self.handle, self._messenger, self.api.null)
-        if self.handle is not None:
-            self.api.lib.vkDestroyInstance(self.handle, self.api.null)
-        self.handle = self._messenger = None
+            self._messengers[0] = null
+            destroy(instance, messenger, null)
+        if instance:
+            self._handles[0] = null
+            self.api.lib.vkDestroyInstance(instance, null)
+        forks.owners.pop(self, None)
 
     def _extensions(self, layer: Any) -> set[str]:
         api = self.api
@@ -122,10 +151,8 @@ class Instance:
 
     def _listen(self) -> None:
         api, name = self.api, "vkCreateDebugUtilsMessengerEXT"
-        created = api.ffi.new("VkDebugUtilsMessengerEXT *")
-        info = self._messenger_info(api.null)
-        api.call(name, self.handle, info, api.null, created, function=self.function(name))
-        self._messenger = created[0]
+        info, function = self._messenger_info(api.null), self.function(name)
+        self.create(name, self.handle, info, api.null, self._messengers, function=function)
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +24,15 @@ _buffer_info = struct.Struct("=QQQ").pack
 _image_info = struct.Struct("=QQI4x").pack
 _LAYOUT_GENERAL = 1
 
-Release = tuple[Callable[[Any], None], Any]
+
+class Allocation:
+    """What a memory and its windows share. Their range is released when it is dropped."""
+
+    __slots__ = ("__weakref__", "faults")
+
+    def __init__(self) -> None:
+        self.faults: tuple[Any, ...] = ()
+        """Those of the calls that its contents came from."""
 
 
 class Fit(NamedTuple):
@@ -46,7 +53,7 @@ class Fit(NamedTuple):
 class Memory:
     """Memory of a device. It is released when the last reference goes and the device is done."""
 
-    __slots__ = ("_release", "context", "descriptor", "fit", "nbytes", "span")
+    __slots__ = ("allocation", "context", "descriptor", "fit", "nbytes", "span")
 
     context: Context
     nbytes: int
@@ -55,10 +62,11 @@ class Memory:
     fit: Fit | None
     descriptor: bytes
     """The `VkDescriptorBufferInfo` or `VkDescriptorImageInfo` that binds it by `fit`."""
-    _release: Release | None
+    allocation: Allocation
 
     storage = "buffer"
     extent: Extent | None = None
+    is_window = False
 
     def window(self, offset_bytes: int, size_bytes: int) -> Buffer:
         """Return a part of a buffer, which binds and copies like a whole one."""
@@ -75,12 +83,8 @@ class Memory:
     def _descriptor(self, fit: Fit, label: str) -> bytes:
         raise NotImplementedError
 
-    def __del__(self) -> None:
-        if self._release:
-            self.context.dropped.append(self._release)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        # A copy would release the memory a second time.
+        # A copy would not keep the memory from being released.
         raise UnsupportedError("Device memory cannot be copied or pickled. Use numpy() first.")
 
     def __repr__(self) -> str:
@@ -88,7 +92,7 @@ class Memory:
 
 
 class Buffer(Memory):
-    __slots__ = ("_parent", "block", "offset")
+    __slots__ = ("block", "is_window", "offset")
 
     def __init__(
         self,
@@ -96,10 +100,10 @@ class Buffer(Memory):
         block: Block,
         start: int,
         nbytes: int,
-        release: Release | None,
-        parent: Buffer | None = None,
+        allocation: Allocation,
+        is_window: bool = False,
     ) -> None:
-        self.context, self._release, self._parent = context, release, parent
+        self.context, self.allocation, self.is_window = context, allocation, is_window
         self.block, self.offset, self.nbytes = block, start - block.base, nbytes
         self.span, self.fit = (start, start + (nbytes + -nbytes % PADDING or PADDING)), None
 
@@ -114,7 +118,7 @@ class Buffer(Memory):
             )
         # An empty window still binds a few bytes, which must be ours.
         start = self.span[0] + (offset_bytes if size_bytes else 0)
-        return type(self)(self.context, self.block, start, size_bytes, None, self._parent or self)
+        return type(self)(self.context, self.block, start, size_bytes, self.allocation, True)
 
     def _descriptor(self, fit: Fit, label: str) -> bytes:
         _, _, head, stride, least, largest, clips = fit
@@ -159,14 +163,14 @@ class Image(Memory):
         handles: tuple[CData, CData],
         start: int,
         nbytes: int,
-        release: Release,
+        allocation: Allocation,
         *,
         storage: str,
         extent: Extent,
         image_format: str,
         texel_bytes: int,
     ) -> None:
-        self.context, self._release = context, release
+        self.context, self.allocation = context, allocation
         self.handle, self._view = handles[0], context.api.number(handles[1])
         self.span, self.nbytes, self.fit = (start, start + 1), nbytes, None
         self.storage, self.extent = storage, extent

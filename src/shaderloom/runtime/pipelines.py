@@ -1,10 +1,13 @@
-"""Compute pipelines, made on first use, and the driver's cache of them on disk."""
+"""Compute pipelines, from their first use to their last, and the driver's cache of them on disk."""
 
 import dataclasses
 import hashlib
 import math
-from collections.abc import Mapping
+import weakref
+from collections import deque
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from shaderloom.core.cache import cache_root
@@ -20,15 +23,30 @@ _MAGIC = b"shaderloom pipelines 1\n"
 _LARGEST_FILE = 64 << 20
 _MAX_FILES = 8
 _REQUIRE_FULL_SUBGROUPS = 2  # A stage flag that the `vulkan` package does not name.
+# Those that nothing holds are kept as in the 2Q cache (Johnson and Shasha, 1994): a few of the
+# newest, and more of those that were wanted again after their release. One may take megabytes.
+_KEPT_NEW, _KEPT_RECURRING, _REMEMBERED = 16, 256, 1024
+_MEASURE_EVERY = 256
 
-Pipeline = tuple[CData, Layout]
+
+@dataclasses.dataclass(slots=True, weakref_slot=True, eq=False)
+class Pipeline:
+    """It is destroyed once it has been dropped, and the work recorded until then has ended."""
+
+    handle: CData
+    layout: Layout
 
 
 class Pipelines:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, defer: Callable[[Callable[[], None]], None]) -> None:
+        self._context, self._defer = context, defer
         self.layouts = Layouts(context)
-        self._pipelines: dict[tuple[object, ...], Pipeline] = {}
+        self._live: dict[Hashable, weakref.ref[Pipeline]] = {}
+        self._new: deque[Pipeline] = deque(maxlen=_KEPT_NEW)
+        self._recurring: deque[Pipeline] = deque(maxlen=_KEPT_RECURRING)
+        self._released: deque[int] = deque(maxlen=_REMEMBERED)
+        """The hashes of their keys."""
+        self._made = 0
         self._cache: CData = None
         self._loaded = b""
         own = context.adapter.properties
@@ -40,9 +58,21 @@ class Pipelines:
     def get(self, kernel: Kernel, constants: Mapping[int, bytes]) -> Pipeline:
         """Return the pipeline for these exact bits of the specialization constants, by id."""
         key = (kernel.digest, kernel.needs.subgroup_size, *sorted(constants.items()))
-        if key not in self._pipelines:
-            self._pipelines[key] = self._create(kernel, constants)
-        return self._pipelines[key]
+        if (known := self._live.get(key)) and (pipeline := known()):
+            return pipeline
+        recurs = key in self._live or hash(key) in self._released
+        self._context.collect()
+        pipeline = Pipeline(*self._create(kernel, constants))
+        self._context.on_drop(pipeline, partial(self._release, key), pipeline.handle)
+        self._live[key] = weakref.ref(pipeline)
+        (self._recurring if recurs else self._new).append(pipeline)
+        return pipeline
+
+    def _release(self, key: Hashable, handle: CData) -> None:
+        self._defer(partial(self._context.destroy, handle))
+        if (known := self._live.get(key)) and known() is None:
+            del self._live[key]
+            self._released.append(hash(key))
 
     def save(self) -> None:
         """Write the driver's cache if it has grown. A failure only costs time later."""
@@ -50,8 +80,7 @@ class Pipelines:
             return
         context, ffi = self._context, self._context.api.ffi
         with suppress(OSError, DeviceError):
-            size = ffi.new("size_t *")
-            context.call("vkGetPipelineCacheData", context.handle, self._cache, size, ffi.NULL)
+            size = ffi.new("size_t *", self._cache_bytes())
             if size[0] > _LARGEST_FILE:
                 # Entries cannot be evicted one by one, so start again.
                 self._path.unlink(missing_ok=True)
@@ -66,7 +95,19 @@ class Pipelines:
     def _header(self, data: bytes) -> bytes:
         return _MAGIC + hashlib.sha256(self._identity + data).digest()
 
+    def _cache_bytes(self) -> int:
+        context, ffi = self._context, self._context.api.ffi
+        size = ffi.new("size_t *")
+        context.call("vkGetPipelineCacheData", context.handle, self._cache, size, ffi.NULL)
+        return int(size[0])
+
     def _open_cache(self) -> CData:
+        self._made += 1
+        measures = self._cache is not None and self._made % _MEASURE_EVERY == 0
+        if measures and self._cache_bytes() > _LARGEST_FILE:
+            # The driver keeps every pipeline's code in it, released or not.
+            full, self._cache = self._cache, self._context.create("PipelineCache")
+            self._context.destroy(full)
         if self._cache is None:
             length = len(self._header(b""))
             with suppress(OSError), self._path.open("rb") as file:
@@ -77,7 +118,7 @@ class Pipelines:
             )
         return self._cache
 
-    def _create(self, kernel: Kernel, constants: Mapping[int, bytes]) -> Pipeline:
+    def _create(self, kernel: Kernel, constants: Mapping[int, bytes]) -> tuple[CData, Layout]:
         context, api = self._context, self._context.api
         flags, chain = self._subgroups(kernel, self._workgroup(kernel, constants))
         layout, cache, code = self.layouts.layout(kernel), self._open_cache(), kernel.spirv()

@@ -1,11 +1,10 @@
 """Commands that are recorded once and replayed with one submit."""
 
-import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Self
 
-from shaderloom.core.errors import ArgumentError
+from shaderloom.core.errors import ArgumentError, DeviceError
 from shaderloom.core.specs import ceil_div
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.api import CData
@@ -13,7 +12,8 @@ from shaderloom.runtime.binder import Launch
 from shaderloom.runtime.bundle import Bundle
 from shaderloom.runtime.encoder import Encoder, checked_copy_size
 from shaderloom.runtime.engine import Engine
-from shaderloom.runtime.memory import Memory
+from shaderloom.runtime.faults import Fault, Records
+from shaderloom.runtime.memory import Allocation, Memory
 from shaderloom.runtime.ranges import Hazards
 from shaderloom.runtime.stream import MAX_PARTS
 from shaderloom.runtime.timing import Timestamps
@@ -26,9 +26,12 @@ _LONG = 192
 class Recording:
     """Add launches and copies, `finish()`, then `run()` as often as you like."""
 
-    def __init__(self, device: object, engine: Engine, profile: bool) -> None:
+    def __init__(self, device: object, engine: Engine, profile: bool, records: Records) -> None:
         self._device, self._engine, self._context = device, engine, engine.context
-        self._held: list[Memory | Bundle] = []
+        # The first stands for the command buffers, which are destroyed when it is dropped.
+        self._held: list[object] = [Allocation()]
+        self._records, self._faulting = records, 0
+        self._used, self._written = set[Allocation](), set[Allocation]()
         self._kernels: list[Kernel] = []
         self._state, self._has_run = _OPEN, False
         self._timestamps = timestamps = Timestamps(engine.context) if profile else None
@@ -44,8 +47,7 @@ class Recording:
             if timestamps:
                 timestamps.destroy()
 
-        drop = engine.context.dropped.append
-        self._release = weakref.finalize(self, drop, (engine.stream.defer, destroy))
+        engine.context.on_drop(self._held[0], engine.stream.defer, destroy)
         encoder.begin(engine.context.api.vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
         # What runs before and after a replay is unknown, so it starts and ends with a barrier.
         encoder.barrier()
@@ -54,20 +56,27 @@ class Recording:
         """Add a launch, with one memory for each of `launch.binding_names`."""
         with self._context.lock:
             self._expect(_OPEN)
-            memories = self._engine.complete(launch, memories)
-            self._add(partial(self._encoder.launch, launch, memories, self._stamp))
-            self._held += memories
+            reports = launch.binder.fault_index is not None
+            record = self._records.window(self._faulting) if reports else None
+            bound = launch.binder.complete(memories, record)
+            self._held += launch, *bound
+            self._add(partial(self._encoder.launch, launch, bound, self._stamp))
+            self._faulting += reports
+            self._used.update(each.allocation for each in memories)
+            self._written.update(memories[index].allocation for index in launch.binder.written)
             if launch.pieces:
                 self._kernels.append(launch.kernel)
 
     def bundle(self) -> Bundle:
-        """Start a bundle, with which any recording of this device can be extended."""
-        return Bundle(self._engine)
+        """Start a bundle, which extends any recording that has the same fault records."""
+        return Bundle(self._engine, self._records)
 
     def extend(self, bundle: Bundle, launches: Sequence[Launch], lazily: bool = False) -> None:
         """With `lazily`, the first run records most of a long bundle while the device works."""
         with self._context.lock:
             self._expect(_OPEN)
+            assert bundle.records is self._records or not bundle.faulting
+            self._held += bundle, launches
             steps, encoder = bundle.steps, self._encoder
             splits = lazily and len(steps) >= _LONG and not (self._deferred or self._stamp)
             length = ceil_div(len(steps), MAX_PARTS if splits else 1)
@@ -78,7 +87,6 @@ class Recording:
                     part[0] = (*part[0][:2], False)
                     self._deferred.append([])
                 self._add(partial(encoder.bundle, launches, part, bundle.hazards, self._stamp))
-            self._held.append(bundle)
             self._kernels += [launches[index].kernel for index, _, _ in steps]
 
     def copy(self, src: Memory, dst: Memory, nbytes: int | None = None) -> None:
@@ -86,8 +94,9 @@ class Recording:
         with self._context.lock:
             self._expect(_OPEN)
             nbytes = checked_copy_size(self._context, src, dst, nbytes)
+            self._used |= {src.allocation, dst.allocation}
+            self._written.add(dst.allocation)
             self._add(partial(self._encoder.copy, src, dst, nbytes))
-            self._held += src, dst
 
     def finish(self) -> Self:
         with self._context.lock:
@@ -104,20 +113,18 @@ class Recording:
         """Submit the commands after all earlier work. `device.wait()` waits for them."""
         with self._context.lock:
             self._expect(_FINISHED)
-            stream, encoder, submitted = self._engine.stream, self._encoder, 0
-            # An interrupted run leaves its last command buffer unused, and the next starts it anew.
-            for commands in self._deferred[len(self._buffers) - 1 :]:
-                stream.replay(self._buffers[submitted:])
-                submitted = len(self._buffers)
-                encoder.begin_another()
-                for command in commands:
-                    command()
-                self._end_buffer()
-            stream.replay(self._buffers[submitted:])
-            self._context.dispatches += encoder.dispatches
-            self._context.barriers += encoder.barriers
-            self._engine.announce(self._kernels)
-            self._has_run = True
+            fault, faults = self._start(alone=False), self._engine.faults
+            if faults.spreading:
+                faults.spread(self._used, self._written, fault)
+
+    def run_and_wait(self) -> None:
+        """Run the commands, and raise their fault and no other. It is not raised again."""
+        with self._context.lock:
+            self._expect(_FINISHED)
+            fault = self._start(alone=True)
+            self._engine.drain()
+        if fault and fault.report:
+            raise fault.error()
 
     def profile(self) -> list[tuple[Kernel, float, float]]:
         """Wait, and return the last run's launches: kernel, start and duration in seconds."""
@@ -125,7 +132,9 @@ class Recording:
             self._expect(_FINISHED)
             if not (self._timestamps and self._has_run):
                 raise ArgumentError("A profile needs device.recording(profile=True), and a run.")
-            self._engine.wait()
+            self._engine.drain()
+            for allocation in self._written:
+                self._engine.faults.raise_carried(allocation)
             times = self._timestamps.read()
         return [
             (kernel, start, end - start)
@@ -136,15 +145,48 @@ class Recording:
         """Let go of the commands and their memories. A run in flight finishes first."""
         with self._context.lock:
             self._state = _CLOSED
-            self._release()
-            self._held.clear()
-            self._deferred.clear()
+            for kept in (self._held, self._deferred, self._used, self._written):
+                kept.clear()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _start(self, alone: bool) -> Fault | None:
+        engine, fault = self._engine, None
+        if self._records.windows:
+            if not engine.faults.can_run(self._records, alone):
+                engine.drain()
+            fault = engine.faults.of_run(self._records, alone)
+        first = engine.stream.replayed
+        try:
+            self._submit(first)
+        except BaseException as error:
+            # Half a run would change some of a program's states, and not the others.
+            if engine.stream.replayed > first and not isinstance(error, DeviceError):
+                self._submit(first)
+            raise
+        self._context.dispatches += self._encoder.dispatches
+        self._context.barriers += self._encoder.barriers
+        engine.announce(self._kernels)
+        self._has_run = True
+        return fault
+
+    def _submit(self, first: int) -> None:
+        """Submit the command buffers that the stream has not taken since its count was `first`."""
+        stream, buffers = self._engine.stream, self._buffers
+        while True:
+            if rest := buffers[stream.replayed - first :]:
+                stream.replay(rest)
+            if len(buffers) > len(self._deferred):
+                return
+            # An interrupt leaves this command buffer unused, and the next attempt starts anew.
+            self._encoder.begin_another()
+            for command in self._deferred[len(buffers) - 1]:
+                command()
+            self._end_buffer()
 
     def _add(self, command: Callable[[], None]) -> None:
         if self._deferred:

@@ -1,10 +1,13 @@
-"""The device's one stream of work: batches that are recorded, submitted and retired in order."""
+"""The device's one stream of work: batches that are recorded, submitted and retired in order.
+
+Ctrl-C may end any method at any point. So each step leaves a state that the next can go on from.
+"""
 
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from shaderloom.core.errors import DeviceLostError
+from shaderloom.core.errors import DeviceError, DeviceLostError
 from shaderloom.runtime.api import CData
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.encoder import Encoder
@@ -32,8 +35,10 @@ class _Batch:
             self.encoder.destroy()
             raise
         self.fences = context.api.ffi.new("VkFence[]", [self.fence])
-        self.afterwards: list[Callable[[], None]] = []
+        self.afterwards: deque[Callable[[], None]] = deque()
         self.commands = self.nbytes = 0
+        self.buffers: Sequence[CData] = ()
+        self.submitted: list[int] = []
 
 
 class Stream:
@@ -42,8 +47,12 @@ class Stream:
         # Barriers reach back into earlier submissions, so one record serves all batches.
         self._hazards = Hazards()
         self._open: _Batch | None = None
+        self._sealed: _Batch | None = None
+        """Takes no more commands, and is not yet known to be in flight."""
         self._in_flight: deque[_Batch] = deque()
-        self._spare: list[_Batch] = []
+        self._batches: list[_Batch] = []
+        self.replayed = 0
+        """How many command buffers `replay` has taken."""
         self._interrupted = False
         # A software driver needs the core that polling would take.
         self._polling = 0.0 if context.capabilities.kind == "cpu" else _POLLING_SECONDS
@@ -71,11 +80,14 @@ class Stream:
 
     def flush(self) -> None:
         if self._open:
-            self._submit(self._open, ())
+            self._seal(self._open, ())
+        if self._sealed:
+            self._submit(self._sealed)
 
     def replay(self, recorded: Sequence[CData]) -> None:
         """Submit what is pending, and then command buffers that begin and end with a barrier."""
-        self._submit(self._open or self._vacant(), recorded)
+        self._seal(self._open or self._vacant(), recorded)
+        self.flush()
         self._hazards.clear()
 
     def drain(self) -> None:
@@ -83,7 +95,14 @@ class Stream:
         self.flush()
         self.settle()
         self._hazards.clear()
-        self.collect()
+        self._context.collect()
+
+    def is_idle(self) -> bool:
+        return not self._in_flight
+
+    def retire_finished(self) -> None:
+        while self._in_flight and self._retire(0):
+            pass
 
     def settle(self, most: int = 0) -> None:
         """Wait for the work that has been submitted, but for the last `most` batches."""
@@ -103,70 +122,71 @@ class Stream:
         return False
 
     def defer(self, action: Callable[[], None]) -> None:
-        """Do something once the device has finished the work recorded so far."""
-        if batch := self._open or (self._in_flight[-1] if self._in_flight else None):
+        """Do something once the work recorded so far has ended; again, if that is interrupted."""
+        if batch := self._open or self._sealed or (self._in_flight and self._in_flight[-1]):
             batch.afterwards.append(action)
         else:
             action()
 
-    def collect(self) -> None:
-        """Release what has been dropped."""
-        dropped = self._context.dropped
-        while dropped:
-            release, what = dropped.popleft()
-            release(what)
-
     def _vacant(self) -> _Batch:
-        self.collect()
-        while self._in_flight and self._retire(0):
-            pass
+        self.flush()
+        self._context.collect()
+        self.retire_finished()
         self.settle(_MAX_IN_FLIGHT - 1)
-        return self._spare.pop() if self._spare else _Batch(self._context, self._hazards)
+        for batch in self._batches:
+            if batch not in self._in_flight:
+                break
+        else:
+            self._batches.append(batch := _Batch(self._context, self._hazards))
+        batch.commands = batch.nbytes = 0
+        batch.submitted.clear()
+        return batch
 
     def _begin(self) -> _Batch:
         batch = self._vacant()
-        try:
-            batch.encoder.begin(self._context.api.vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
-        except BaseException:
-            self._spare.append(batch)
-            raise
+        batch.encoder.begin(self._context.api.vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
         self._open = batch
         return batch
 
-    def _submit(self, batch: _Batch, recorded: Sequence[CData]) -> None:
-        context, buffers = self._context, recorded
-        if batch is self._open:
-            buffers = (batch.encoder.handle, *recorded)
-            context.dispatches += batch.encoder.dispatches
-            context.barriers += batch.encoder.barriers
+    def _seal(self, batch: _Batch, recorded: Sequence[CData]) -> None:
+        context = self._context
+        batch.buffers = (batch.encoder.handle, *recorded) if self._open else recorded
+        counts, replayed = self.counts(), self.replayed + len(recorded)
+        self._sealed, self.replayed, self._open = batch, replayed, None
+        context.dispatches, context.barriers = counts
+        context.submits += 1
+
+    def _submit(self, batch: _Batch) -> None:
+        context, buffers = self._context, batch.buffers
         self._buffers[0 : len(buffers)] = buffers
         self._submission.commandBufferCount = len(buffers)
-        context.submits += 1
         try:
-            if batch is self._open:
-                self._open = None
+            if buffers[0] is batch.encoder.handle:
                 batch.encoder.end()
-            context.call("vkResetFences", context.handle, 1, batch.fences)
-            context.call("vkQueueSubmit", context.queue, 1, self._submission, batch.fence)
-            self._in_flight.append(batch)
-        except BaseException as error:
+            if not batch.submitted:
+                context.call("vkResetFences", context.handle, 1, batch.fences)
+            arguments = context.queue, 1, self._submission, batch.fence
+            context.call_once(batch.submitted, "vkQueueSubmit", *arguments)
+        except DeviceError as error:
             # Tensors that this work should have written would read as garbage.
-            cause = str(error) or type(error).__name__
-            context.refuse(DeviceLostError, f"Work was lost, so the device is unusable: {cause}")
+            context.refuse(DeviceLostError, f"Work was lost, so the device is unusable: {error}")
             raise
+        if batch not in self._in_flight:
+            self._in_flight.append(batch)
+        self._sealed = None
 
     def _retire(self, timeout_ns: int) -> bool:
         """Retire the oldest batch if it ends in time. Short waits let Python see Ctrl-C."""
         context, batch = self._context, self._in_flight[0]
         if context.call("vkWaitForFences", context.handle, 1, batch.fences, 1, timeout_ns):
             return False
+        batch.encoder.recycle()
+        while batch.afterwards:
+            batch.afterwards[0]()
+            batch.afterwards.popleft()
+        if batch is self._sealed:
+            self._sealed = None
         self._in_flight.popleft()
         if not self._in_flight:
             self._interrupted = False
-        batch.encoder.recycle()
-        batch.commands = batch.nbytes = 0
-        actions, batch.afterwards = batch.afterwards, []
-        self._spare.append(batch)
-        for action in actions:
-            action()
         return True

@@ -2,8 +2,10 @@
 
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
+
+from shaderloom.core.locks import fork_safe_lock
 
 
 class _Entered(threading.local):
@@ -17,17 +19,33 @@ class _Entered(threading.local):
 
 entered = _Entered()
 _opened: list[weakref.ref[Any]] = []
+_opening = fork_safe_lock()
 
 
 def note_opened(device: Any) -> None:
-    _opened[:] = [each for each in _opened if not getattr(each(), "closed", True)]
-    _opened.append(weakref.ref(device))
+    with _opening:
+        _opened[:] = [each for each in _opened if not getattr(each(), "closed", True)]
+        _opened.append(weakref.ref(device))
 
 
 def devices() -> Iterator[Any]:
     """The open devices: those of this thread's `with` blocks, then the others, latest first."""
     found = (reference() for reference in reversed((*_opened, *entered.devices)))
     return (device for device in found if device is not None and not device.closed)
+
+
+def recording_into(recorder: Any, call: Callable[[], Any]) -> Any:
+    """Make a call during which `recorder` serves the operators that have no tensor."""
+    recorders = entered.recorders
+    depth = len(recorders)
+    # Twice, since Ctrl-C may come just before either.
+    try:
+        recorders.append(recorder)
+        result = call()
+        del recorders[depth:]
+    finally:
+        del recorders[depth:]
+    return result
 
 
 def executor() -> Any:

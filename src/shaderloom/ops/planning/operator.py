@@ -146,13 +146,13 @@ class Operator:
                 raise ArgumentError(f"'{name}' of {self.name} takes {_spell(hint)}, not {got}.")
         plan.registry = plan.registry.including(self.rows)
         checked, plan.checks_calls = plan.checks_calls, Trait.FIXED_DTYPES in self.traits
-        current.entered.recorders.append(plan)
         try:
-            return self.definition(*bound.args, **bound.kwargs)
+            return current.recording_into(
+                plan, partial(self.definition, *bound.args, **bound.kwargs)
+            )
         except ArgumentError as error:
             raise type(error)(f"{self.name}: {error}") from None
         finally:
-            current.entered.recorders.pop()
             plan.checks_calls = checked
 
     def __repr__(self) -> str:
