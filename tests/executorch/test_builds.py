@@ -282,6 +282,32 @@ def test_only_our_own_stale_files_go(warm):
     }
 
 
+@pytest.mark.parametrize("name", ["manifest.json", "added.glsl"])
+def test_someone_elses_file_is_not_overwritten(warm, name):
+    write_project(warm.out, {name: '{"name": "mine"}'})
+    write_project(warm.sources, {"added.glsl": EMPTY_GLSL})
+    before = library_files(warm.out)
+    with pytest.raises(sl.BuildError, match=f"{name} was not written by shaderloom"):
+        warm.build()
+    assert library_files(warm.out) == before
+
+
+def test_the_output_of_executorchs_own_generator_is_taken_over(tree, built):
+    tree.cache = built.cache
+    write_project(tree.out, {"idle.spv": "older", "spv.cpp": "static ShaderRegisterInit init;"})
+    tree.build()
+    assert library_files(tree.out) == library_files(built.out)
+
+
+def test_an_output_that_is_a_link_stays_one(warm, tmp_path):
+    (warm.out / "spv.cpp").rename(tmp_path / "spv.cpp")
+    (warm.out / "spv.cpp").symlink_to(tmp_path / "spv.cpp")
+    edit(warm.sources / "scale.yaml", "NAME: thrice", "NAME: triple")
+    warm.build()
+    assert (warm.out / "spv.cpp").is_symlink()
+    assert "triple" in registered(tmp_path)
+
+
 def test_the_output_may_be_inside_an_input_but_not_be_one(warm):
     for _ in range(2):
         assert warm.build(out=warm.sources / "out").shaders == 4

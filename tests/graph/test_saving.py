@@ -7,6 +7,7 @@ import os
 import random
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,9 @@ from ml_dtypes import bfloat16
 
 import shaderloom as sl
 from shaderloom.core.dtypes import as_dtype
+from shaderloom.eager import device as eager_device
 from shaderloom.graph import container, embedded
+from shaderloom.ops.planning import current
 
 STORED = Path(__file__).with_name("version-1.safetensors")
 TABLE = np.arange(24, dtype=np.float32).reshape(6, 4)
@@ -146,6 +149,82 @@ def test_a_failed_save_leaves_the_old_file(device, tmp_path, monkeypatch):
     with pytest.raises(sl.Error, match="No space left"):
         program.save(path, kernels=False)
     assert [(each, each.read_text()) for each in tmp_path.iterdir()] == [(path, "old")]
+
+
+@pytest.fixture(scope="module", params=["program", "trace"])
+def save(request, device):
+    graph = sl.Graph(device)
+    program = graph.compile(graph.input("x", 2) + 1)
+    if request.param == "trace":
+        return program.profile().chrome_trace
+    return partial(program.save, kernels=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        (".", "it is a folder"),
+        ("..", "it is a folder"),
+        ("new/", "names a folder"),
+        ("missing/file", "its folder does not exist"),
+        ("loop", "loop cannot be written"),
+        ("x" * 300, "cannot be written"),
+        ("", "named by a path"),
+        ("a\0b", "named by a path"),
+        (3, "named by a path"),
+    ],
+    ids=lambda each: repr(each)[:16],
+)
+def test_what_cannot_be_a_file_is_refused(save, tmp_path, monkeypatch, name, message):
+    monkeypatch.chdir(tmp_path)
+    Path("loop").symlink_to("loop")
+    with pytest.raises(sl.ArgumentError, match=message):
+        save(name)
+    assert list(tmp_path.iterdir()) == [tmp_path / "loop"]
+
+
+def test_saving_to_a_link_replaces_its_target(save, tmp_path):
+    plain, link, target = tmp_path / ("x" * 255), tmp_path / "link", tmp_path / "folder/target"
+    save(plain)
+    target.parent.mkdir()
+    link.symlink_to("folder/target")
+    save(link)
+    assert target.read_bytes() == plain.read_bytes()
+    target.write_text("old")
+    target.chmod(0o600)
+    save(link)
+    assert (link.is_symlink(), target.read_bytes()) == (True, plain.read_bytes())
+    assert (target.stat().st_mode & 0o777, list(target.parent.iterdir())) == (0o600, [target])
+
+
+def test_saving_to_a_pipe_writes_into_it(save, tmp_path):
+    plain, pipe = tmp_path / "plain", tmp_path / "pipe"
+    save(plain)
+    os.mkfifo(pipe)
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        save(pipe)
+        assert (pipe.is_fifo(), reader.read()) == (True, plain.read_bytes())
+
+
+def test_a_read_only_file_is_kept(save, tmp_path, monkeypatch):
+    (path := tmp_path / "file").write_text("old")
+    # The superuser may write any file.
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with pytest.raises(sl.ArgumentError, match="read-only"):
+        save(path)
+    assert path.read_text() == "old"
+
+
+def test_loading_opens_the_best_device_where_none_is_open(monkeypatch):
+    monkeypatch.setattr(current, "_opened", [])
+    monkeypatch.setattr(current.entered, "devices", [])
+    monkeypatch.setattr(eager_device, "_default", None)
+    # The second time, the default device has been closed.
+    for _ in range(2):
+        program = sl.Program.load(STORED)
+        with program.device:
+            assert sl.Program.load(STORED).device is program.device
+            check_varied(program)
 
 
 @pytest.mark.parametrize(

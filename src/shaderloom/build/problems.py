@@ -8,6 +8,8 @@ from shaderloom.core.errors import BuildError
 
 class Problems:
     def __init__(self) -> None:
+        self.note = ""
+        """Ends the report, if there is one."""
         self._variants: dict[tuple[str, int, str], list[str]] = {}
         self._excerpts: dict[tuple[str, int, str], str] = {}
 
@@ -29,7 +31,7 @@ class Problems:
             if self._excerpts[key]:
                 report.append(f"    {self._excerpts[key]}")
             report.append(f"  in {_listed(list(dict.fromkeys(names)))}")
-        raise BuildError("\n".join(report))
+        raise BuildError("\n".join([*report, "", self.note]).rstrip())
 
 
 def _listed(names: list[str], most: int = 40) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from shaderloom.build.cache import Cache, digest_of
 from shaderloom.core.errors import BuildError, LibraryError
-from shaderloom.core.files import write_atomically
+from shaderloom.core.files import replacing, write_atomically
 from shaderloom.registry.manifest import (
     DIGEST,
     FORMAT,
@@ -27,6 +27,7 @@ EMITTED_MARK = b"/* Written by shaderloom. Do not edit. */\n"
 _PARTIAL = re.compile(
     rf"\.({DIGEST.pattern}\.spv|{MANIFEST_NAME}|\w+\.[ch])\.[0-9a-f]{{12}}\.partial"
 )
+_STRUCTURED = re.compile(rb'\A\s*[{\[]|"\w+":|\w\w:\s')
 
 
 def publish(
@@ -40,10 +41,11 @@ def publish(
 
     digests = Manifest(out, manifest).digests
     try:
-        _refuse_foreign_manifest(out)
+        if not out.is_relative_to(cache.root):
+            refuse_foreign_manifest(out)
         for path in (out / name for name in emitted or ()):
-            if (content := _content(path)) and not content.startswith(EMITTED_MARK.strip()):
-                raise _foreign(path)
+            if (content := _existing(path)) and not content.startswith(EMITTED_MARK.strip()):
+                raise foreign(path)
         (out / MODULE_FOLDER).mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(out / ".shaderloom.lock"):
             previous = _published_digests(out)
@@ -82,20 +84,18 @@ def holds(out: Path, digests: Mapping[str, str]) -> bool:
 @contextlib.contextmanager
 def _staged(out: Path, files: Mapping[str, bytes]) -> Iterator[None]:
     """Write the files first and rename them last, so that a full disk changes none of them."""
-    partials = {
-        name: out / f".{name}.{os.urandom(6).hex()}.partial"
-        for name, content in files.items()
-        if _content(out / name) != content
-    }
-    try:
-        for name, partial in partials.items():
-            partial.write_bytes(files[name])
+    with contextlib.ExitStack() as stack:
+        for name, content in files.items():
+            if _content(out / name) != content:
+                file = stack.enter_context(replacing(out / name))
+                file.write(content)
+                file.flush()
         yield
-        for name, partial in partials.items():
-            partial.replace(out / name)
-    finally:
-        for partial in partials.values():
-            partial.unlink(missing_ok=True)
+
+
+def _existing(path: Path) -> bytes:
+    """A file that cannot be read may be anyone's, so only a missing one counts as empty."""
+    return path.read_bytes() if path.exists() else b""
 
 
 def _content(path: Path) -> bytes:
@@ -112,6 +112,8 @@ def _is_whole(out: Path, digest: str) -> bool:
 def _place_module(out: Path, digest: str, cache: Cache) -> None:
     path = module_path(out, digest)
     code = cache.require_module(digest)
+    # Whatever has its name is damaged. If that is a link, its target is not ours to change.
+    path.unlink(missing_ok=True)
     if out.is_relative_to(cache.root):
         # The cache's own libraries share its files. A user's must not: they may be edited.
         with contextlib.suppress(OSError):
@@ -120,22 +122,39 @@ def _place_module(out: Path, digest: str, cache: Cache) -> None:
     write_atomically(path, code)
 
 
-def _refuse_foreign_manifest(out: Path) -> None:
-    content = _content(out / MANIFEST_NAME)
+def refuse_foreign_manifest(out: Path) -> None:
+    path = out / MANIFEST_NAME
+    if not _is_ours(_existing(path), out):
+        raise foreign(path)
+    home = path.resolve().parent
+    if _has_modules(home) and (home / MODULE_FOLDER).resolve() != (out / MODULE_FOLDER).resolve():
+        raise BuildError(
+            f"{path} is a link to the manifest of the library in {home}, which would lose its "
+            "modules. Remove the link, or build into that folder."
+        )
+
+
+def _is_ours(content: bytes, out: Path) -> bool:
+    """Whether this is a manifest of ours, or what damage has left of one."""
     try:
         data = json.loads(content)
-        is_ours = isinstance(data, dict) and data.get("format") == FORMAT
+        return isinstance(data, dict) and data.get("format") == FORMAT
     except (ValueError, RecursionError):
-        is_ours = not content or FORMAT.encode() in content[:32]
-    has_modules = any(DIGEST.fullmatch(path.stem) for path in (out / MODULE_FOLDER).glob("*.spv"))
-    if not is_ours and not has_modules:
-        raise _foreign(out / MANIFEST_NAME)
+        start = b'{"format":"%s"' % FORMAT.encode()
+        if re.sub(rb"\s", b"", content[:256]).startswith(start) or start.startswith(content):
+            return True
+    # Another tool's may be in a dialect of JSON, or cut short. Noise beside our modules is damage.
+    return _has_modules(out) and not _STRUCTURED.search(content[:4096])
 
 
-def _foreign(path: Path) -> BuildError:
+def _has_modules(folder: Path) -> bool:
+    return any(DIGEST.fullmatch(path.stem) for path in (folder / MODULE_FOLDER).glob("*.spv"))
+
+
+def foreign(path: Path) -> BuildError:
     return BuildError(
         f"{path} was not written by shaderloom, and would be overwritten. "
-        "Choose another output folder."
+        "Move it away, or choose another output folder."
     )
 
 

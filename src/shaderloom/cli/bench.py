@@ -16,7 +16,7 @@ from shaderloom.bench.session import Session
 from shaderloom.bench.suites import DEFAULT_SUITES, SUITES, matches, select
 from shaderloom.bench.table import Table, summary
 from shaderloom.core.errors import ArgumentError
-from shaderloom.core.files import write_atomically
+from shaderloom.core.files import saving
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +55,9 @@ def run(args: argparse.Namespace) -> int:
     if args.chart:
         check_chart(args.chart)
     for path in filter(None, (args.json, args.chart)):
-        if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        # A pipe or a device needs no writable folder.
+        place = path if path.exists() else path.parent
+        if path.is_dir() or not path.parent.is_dir() or not os.access(place, os.W_OK):
             raise ArgumentError(f"{path} cannot be written: name a file in a writable folder.")
 
     if args.executorch:
@@ -116,7 +118,5 @@ def _show_saved(args: argparse.Namespace) -> Report:
 
 
 def _write(path: Path, content: bytes) -> None:
-    try:
-        write_atomically(path, content)
-    except OSError as error:
-        raise ArgumentError(f"{path} cannot be written: {error.strerror}.") from error
+    with saving(path) as file:
+        file.write(content)

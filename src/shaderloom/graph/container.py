@@ -7,6 +7,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from shaderloom.core.dtypes import DTYPES, DType
 from shaderloom.core.errors import LibraryError
-from shaderloom.core.files import replacing
+from shaderloom.core.files import saving
 from shaderloom.runtime.host import Array, convert_into
 
 FORMAT = "shaderloom-program"
@@ -29,7 +30,9 @@ _UNSIGNED = b"0" * 64
 _CHUNK = 1 << 20
 
 
-def write(path: Path, description: Any, tensors: Mapping[str, tuple[Array, DType]]) -> None:
+def write(
+    path: str | PathLike[str], description: Any, tensors: Mapping[str, tuple[Array, DType]]
+) -> None:
     """Store JSON data and arrays, each converted to its dtype in chunks."""
     metadata = {"checksum": _UNSIGNED.decode(), "format": FORMAT, "version": str(VERSION)}
     header: dict[str, Any] = {"__metadata__": metadata | {"program": _compact(description)}}
@@ -43,7 +46,7 @@ def write(path: Path, description: Any, tensors: Mapping[str, tuple[Array, DType
     head = len(text).to_bytes(8, "little") + text
 
     checksum = hashlib.sha256(head)
-    with replacing(path) as file:
+    with saving(path) as file:
         file.write(head)
         for _, (array, dtype) in ordered:
             for chunk in _chunks(array, dtype):

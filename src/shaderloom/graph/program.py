@@ -151,13 +151,13 @@ class Program:
         self._require_open()
         plan = self.device.new_plan(self._registry)
         used = families_used(self._source, self.options, plan) if kernels else None
-        saving.save(_checked(path), self._source, self.options, self._registry, used)
+        saving.save(path, self._source, self.options, self._registry, used)
 
     @classmethod
     def load(cls, path: str | PathLike[str], device: Device | None = None) -> Self:
         """Open a saved program, on any device: by default the current one, or else the best."""
         target = open_device(chosen_device(device))
-        with saving.loaded(_checked(path), target) as (ir, options, registry):
+        with saving.loaded(path, target) as (ir, options, registry):
             return cls(ir, options, target, registry)
 
     def close(self) -> None:
@@ -278,9 +278,3 @@ class Program:
 
 def _described(leaf: Any) -> Any:
     return TensorType(leaf.shape, leaf.dtype) if isinstance(leaf, Ref) else leaf
-
-
-def _checked(path: str | PathLike[str]) -> str | PathLike[str]:
-    if not isinstance(path, str | PathLike):
-        raise ArgumentError(f"A program's file is named by a path, not by {path!r}.")
-    return path

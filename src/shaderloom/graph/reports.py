@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from shaderloom.core.errors import ArgumentError
+from shaderloom.core.files import saving
 from shaderloom.core.sizes import Evaluator
 from shaderloom.core.tables import aligned
 from shaderloom.graph.arena import Placement
@@ -73,10 +72,8 @@ class Profile:
         ]
         trace = {"traceEvents": events, "otherData": {"device": self.device}}
         if path is not None:
-            try:
-                Path(path).write_text(json.dumps(trace))
-            except OSError as error:
-                raise ArgumentError(f"{path} cannot be written ({error.strerror}).") from None
+            with saving(path) as file:
+                file.write(json.dumps(trace).encode())
         return trace
 
     __repr__ = table

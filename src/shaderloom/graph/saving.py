@@ -17,6 +17,7 @@ import numpy as np
 
 from shaderloom.core.dtypes import DType, uint8
 from shaderloom.core.errors import ArgumentError, Error, LibraryError, UnsupportedError
+from shaderloom.core.files import named_file
 from shaderloom.core.sizes import OPERATIONS, Size, combine
 from shaderloom.eager import Device
 from shaderloom.graph import container, embedded
@@ -62,10 +63,7 @@ def save(
         libraries.append({"standard": standard, "data": writer.store_bytes(packed)})
     description: dict[str, Any] = {"options": asdict(options), "release": embedded.release_digest()}
     description |= {"libraries": libraries, **writer.describe(ir)}
-    try:
-        container.write(Path(path).expanduser(), description, writer.tensors)
-    except OSError as error:
-        raise ArgumentError(f"{path} cannot be written ({error.strerror}).") from None
+    container.write(path, description, writer.tensors)
 
 
 class _Writer:
@@ -159,7 +157,7 @@ class _Writer:
 @contextmanager
 def loaded(path: str | PathLike[str], device: Device) -> Iterator[tuple[IR, Options, Registry]]:
     """Read a program. What goes wrong in the block is laid to the file too."""
-    file = Path(path).expanduser()
+    file = named_file(path)
     try:
         description, arrays = container.read(file)
         registry = _registry(file, description, arrays)

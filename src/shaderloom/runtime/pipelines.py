@@ -195,5 +195,6 @@ def require(
 
 def _prune(folder: Path) -> None:
     """Drop the caches of devices and drivers that have not been seen for longest."""
-    for path in sorted(folder.glob("*.bin"), key=lambda path: path.stat().st_mtime)[:-_MAX_FILES]:
+    ours = folder.glob("[0-9a-f]" * 32 + ".bin")
+    for path in sorted(ours, key=lambda path: path.stat().st_mtime)[:-_MAX_FILES]:
         path.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ from shaderloom.build.compiler import find_compiler
 from shaderloom.build.executorch.folders import Folders
 from shaderloom.build.executorch.options import Options
 from shaderloom.build.executorch.placing import fingerprint, holding
+from shaderloom.build.executorch.revisions import refuse_early_checkout
 from shaderloom.build.progress import Report, reporter
 from shaderloom.core.errors import ArgumentError
 
@@ -35,6 +36,7 @@ def generate(options: Options, progress: bool | Report | None = None) -> Generat
     inputs = [folder.resolve() for folder in options.inputs]
     if out.resolve() in inputs:
         raise ArgumentError(f"{out} is an input too, and outputs would overwrite its templates.")
+    refuse_early_checkout(options.inputs)
     compiler = find_compiler(options.compiler)
     if not compiler.is_glslc:
         raise ArgumentError(f"This format is compiled by glslc, and {compiler.path} is glslang.")

@@ -23,7 +23,7 @@ _IMAGES, _SAMPLERS = (
 class Helpers:
     """Every public method is a template's function.
 
-    With `old_types`, unsigned texels are `ivec4`, as they were until ExecuTorch 0.6.
+    With `old_types`, unsigned texels are `ivec4`, as they were in ExecuTorch 0.6.
     """
 
     def __init__(

@@ -9,6 +9,7 @@ from shaderloom.build.executorch.folders import File, Folders
 from shaderloom.build.executorch.lines import LineError
 from shaderloom.build.executorch.notices import Notices
 from shaderloom.build.executorch.options import Options
+from shaderloom.build.executorch.revisions import has_old_types
 from shaderloom.build.executorch.template import Rendering, Template
 from shaderloom.build.problems import Problems
 from shaderloom.core.errors import BuildError, SourceError, did_you_mean
@@ -104,10 +105,10 @@ class Renderer:
         self._problems = problems
         self._notices = notices
         self._templates: dict[File, Template | LineError] = {}
-        # Later generators refuse these values, so they date the sources.
-        self._old_types = any(
-            target.output.axes.get("DTYPE") in ("int", "uint") for target in targets
-        ) and not any(target.output.axes.get("DTYPE") == "int32" for target in targets)
+        self.old_types = has_old_types(
+            [target.output.axes.get("DTYPE") for target in targets],
+            {target.source.content for target in targets},
+        )
 
     @property
     def is_pure(self) -> bool:
@@ -123,7 +124,7 @@ class Renderer:
                 parameters["PRECISION"] = "mediump"
         try:
             vulkan, subgroup_size = _settings(parameters)
-            rendering = self._template(target.source).render(parameters, self._old_types)
+            rendering = self._template(target.source).render(parameters, self.old_types)
             if subgroup_size > 0:
                 directive = f"// REQUIRED_SUBGROUP_SIZE = {subgroup_size}\n"
                 rendering.pieces.insert(0, (None, 0, directive))

@@ -14,6 +14,7 @@ from shaderloom.build.executorch.options import Options
 from shaderloom.build.executorch.outputs import Renderer, find_targets
 from shaderloom.build.executorch.placing import place
 from shaderloom.build.executorch.registration import Registration, records_of, register
+from shaderloom.build.executorch.revisions import UNSUPPORTED
 from shaderloom.build.problems import Problems
 from shaderloom.build.progress import Report
 from shaderloom.core.errors import BuildError
@@ -34,6 +35,8 @@ def build(
     problems, notices = Problems(), Notices()
     targets = find_targets(folders, notices)
     renderer = Renderer(targets, options, problems, notices)
+    if renderer.old_types:
+        problems.note = f"These sources look like those of 0.6 or earlier. {UNSUPPORTED}."
     texts = [renderer.render(target) for target in targets if not target.is_shader]
     # Every shader that includes a broken header would only repeat its error.
     problems.raise_any()

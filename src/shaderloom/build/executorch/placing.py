@@ -2,7 +2,7 @@
 
 All that changed is first written to a staging folder, so a full disk changes nothing. Then the
 manifest, the other files and lastly `spv.cpp` are renamed into place. A ledger lists what builds
-wrote, by content, so that nobody else's file is ever removed.
+wrote, by content, so that nobody else's file is ever removed or overwritten.
 """
 
 import contextlib
@@ -37,12 +37,15 @@ def holding(out: Path) -> Iterator[None]:
 
 def place(out: Path, files: Mapping[str, bytes], manifest: bytes, cache: Cache) -> None:
     """The caller must be `holding` the folder. Files are renamed in the order given."""
-    from shaderloom.build.publishing import publish
+    from shaderloom.build.publishing import foreign, publish, refuse_foreign_manifest
 
     staging = out / _STAGING
     written = {(name, digest_of(content)) for name, content in files.items()}
     previous = _read_ledger(out)
     changed = [name for name, content in files.items() if _content(out / name) != content]
+    refuse_foreign_manifest(out)
+    if stranger := _stranger(out, changed, previous):
+        raise foreign(stranger)
     shutil.rmtree(staging, ignore_errors=True)
     try:
         staging.mkdir()
@@ -56,13 +59,27 @@ def place(out: Path, files: Mapping[str, bytes], manifest: bytes, cache: Cache) 
         with _uninterrupted():
             publish(out, manifest, cache)
             for name in changed:
-                (staging / name).replace(out / name)
+                if (out / name).is_symlink():
+                    write_atomically(out / name, files[name])
+                else:
+                    (staging / name).replace(out / name)
             for name, digest in previous:
                 if name not in files and digest_of(_content(out / name) or b"") == digest:
                     (out / name).unlink(missing_ok=True)
             (staging / _LEDGER).replace(out / _LEDGER)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _stranger(out: Path, names: list[str], ledger: set[tuple[str, str]]) -> Path | None:
+    """The first of these files that neither a build nor ExecuTorch's own generator wrote."""
+    cpp = _content(out / "spv.cpp") or b""
+    # That generator keeps no ledger, so its spv.cpp vouches for the folder.
+    if b"ShaderRegisterInit" in cpp and ("spv.cpp", digest_of(cpp)) not in ledger:
+        return None
+    ours = {name for name, _ in ledger}
+    taken = (name for name in names if name not in ours and (out / name).is_file())
+    return next((out / name for name in taken), None)
 
 
 def fingerprint(out: Path) -> str | None:
