@@ -16,11 +16,12 @@ from shaderloom.graph.recorder import Graph, GraphTensor
 from shaderloom.torch.arrays import borrow
 from shaderloom.torch.branches import both_branches
 from shaderloom.torch.decomposition import decompose, decomposer
-from shaderloom.torch.fallback import HostValue, record_callback
+from shaderloom.torch.fallback import HostValue, host_function, record_callback
 from shaderloom.torch.functional import wrapped_call
 from shaderloom.torch.mutation import inner_operator
 from shaderloom.torch.quantized_lowering import QuantizedCalls
-from shaderloom.torch.rules import Call, find_rule
+from shaderloom.torch.retyping import with_eager_dtypes
+from shaderloom.torch.rules import Call, find_rule, is_final
 from shaderloom.torch.served import MismatchError, explain_unserved, find_served, serve
 from shaderloom.torch.symbols import SYMBOLIC, Symbols
 
@@ -58,6 +59,7 @@ class Lowering:
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
         """Return the outputs of a graph, given a value for each of its placeholders."""
+        module = with_eager_dtypes(module)
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
         for node in module.graph.nodes:
             if node.op == "get_attr":
@@ -120,10 +122,12 @@ class Lowering:
                 raise
             except Error as error:
                 reason = str(error) or explain_unserved(inner)
+                # torch decomposes many operators into a prim, and that into the operator again.
+                reason = "" if reason == _needs(op) else reason
         if self._decomposing:
-            raise UnsupportedError(reason or f"It needs {_name(op)}.")
-        assert callable(op)
-        return self._on_host(node, HostValue(op, arguments, _name(inner)), reason)
+            raise UnsupportedError(reason or _needs(op))
+        value = HostValue(host_function(node, _label(node)), arguments, _name(inner))
+        return self._on_host(node, value, reason)
 
     def _on_device(self, node: Node, args: Any, kwargs: Any, sources: Sequence[Any]) -> Any:
         if node.target is torch.ops.higher_order.cond:
@@ -135,6 +139,8 @@ class Lowering:
             try:
                 return self._checked(node, rule(Call(self, node, sources), args, kwargs))
             except Error as error:
+                if is_final(node.target):
+                    raise
                 refusal = error
         # A decomposition may call its own operator, if with other scalars.
         key = node.target, repr(map_arg((node.args, node.kwargs), lambda _: None))
@@ -207,6 +213,10 @@ def _name(op: Any) -> str:
     if op is operator.getitem:
         return ""
     return str(op if isinstance(op, torch._ops.OperatorBase) else op.__name__)
+
+
+def _needs(op: Any) -> str:
+    return f"It needs {_name(op)}."
 
 
 def _is_assertion(node: Node) -> bool:

@@ -9,6 +9,8 @@ from shaderloom.torch.rules.table import Call, lowers
 
 @lowers("dropout", "native_dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 def dropout(call: Call, x: Any, p: float, train: bool | None) -> Any:
+    if p == 1 and train is not False:
+        return x * 0, ops.zeros(x.shape)
     if p and train is not False:
         raise UnsupportedError("The model is in training mode. Call eval() before tracing it.")
     return x
@@ -58,12 +60,6 @@ def _spaced(x: Any, dim: int, step: int, before: int, after: int) -> Any:
         shape[dim] *= step
         x = ops.reshape(ops.pad(ops.unsqueeze(x, dim), (*later, 0, step - 1)), shape)
     return ops.pad(x, (*later, before, after - step + 1))
-
-
-@lowers("native_group_norm")
-def group_norm(call: Call, x: Any, weight: Any, bias: Any, *sizes_and_eps: Any) -> Any:
-    groups, eps = sizes_and_eps[-2:]
-    return ops.group_norm(x, groups, weight, bias, eps)
 
 
 @lowers("_scaled_dot_product_flash_attention_for_cpu")
