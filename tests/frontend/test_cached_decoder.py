@@ -116,6 +116,7 @@ def test_what_is_no_causal_language_model_is_refused():
         CachedDecoder(torch.nn.Linear(2, 2))
 
 
+@pytest.mark.filterwarnings("error::FutureWarning")
 def test_the_checks_leave_the_model_and_the_seed_as_they_were():
     model, tokens = tiny("llama", GROUPED).bfloat16(), torch.arange(8)[None]
     before, seed = model(tokens).logits, torch.get_rng_state()

@@ -3,6 +3,7 @@
 The model runs on a few tokens, in torch. Nothing here knows one architecture from another.
 """
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -127,19 +128,21 @@ def _check_positions(
                 "rotary scaling. A smaller max_length may do."
             )
         # A count of the model's own may matter only late in a text.
-        counted = _first_inputs(model, token, [end], past_key_values=_cache_claiming(end))
+        counted = _first_inputs(model, token, [end], **_cache_claiming(model, end))
         if not _agree(_first_inputs(model, token, [end]), counted, bound):
             raise uncounted
 
 
-def _cache_claiming(length: int) -> Any:
-    """One of transformers' caches, which holds nothing and reports a length."""
+def _cache_claiming(model: Any, length: int) -> dict[str, Any]:
+    """The argument that gives a model a cache which holds nothing and reports a length."""
     from transformers import DynamicCache
 
     cache: Any = DynamicCache()
     cache.get_seq_length = lambda *_, **__: length
     cache.update = lambda key, value, *_, **__: (key, value)
-    return cache
+    # transformers renamed it, and a model's **kwargs would swallow the wrong name.
+    is_renamed = "cache" in inspect.signature(model.forward).parameters
+    return {"cache" if is_renamed else "past_key_values": cache}
 
 
 def _agree(actual: list[Tensor], expected: list[Tensor], bound: float) -> bool:
