@@ -43,10 +43,17 @@ def layer_norm(x):
     return centred / torch.sqrt(centred.pow(2).mean(-1, keepdim=True) + 1e-12) * WEIGHT + WEIGHT
 
 
+def by_var_mean(x):
+    variance, mean = torch.var_mean(x, -1, keepdim=True)
+    return (x - mean) * torch.rsqrt(variance + 1e-6)
+
+
 NORMS = {
     "layer norm": layer_norm,
     "normalize": functional.normalize,
     "std": lambda x: x / (x.std(-1, keepdim=True) + 1e-9),
+    "var_mean": by_var_mean,
+    "batch statistics": lambda x: functional.batch_norm(x.T, None, None, training=True).T,
     "instance norm": lambda x: functional.instance_norm(x[None]),
     "cosine similarity": lambda x: functional.cosine_similarity(x, x + x.flip(1)),
     "einsum": lambda x: x * torch.rsqrt(torch.einsum("ij,ij->i", x, x)[:, None] + 1e-6),
