@@ -30,7 +30,7 @@ class CachedDecoder(torch.nn.Module):
         super().__init__()
         if not isinstance(max_length, int) or max_length < 2:
             raise ArgumentError(f"max_length must be an integer of 2 or more, not {max_length!r}.")
-        if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
+        if not all(hasattr(model, name) for name in ("config", "get_input_embeddings")):
             raise ArgumentError(
                 f"CachedDecoder takes a model of transformers, not a {type(model).__name__}."
             )
