@@ -85,7 +85,8 @@ REFUSED = [
     ("llama4_text", LLAMA4 | {"attention_chunk_size": 20}, "neither causal nor a sliding window"),
     ("bart", {"decoder_layers": 1, "decoder_attention_heads": 4, "decoder_ffn_dim": 48}, COUNTS),
     ("gemma2", GROUPED, "attention with softcap"),
-    ("recurrent_gemma", {"num_hidden_layers": 3, "lru_width": 32}, OUTSIDE),
+    # In transformers 5.5 it has attention of its own.
+    ("recurrent_gemma", {"num_hidden_layers": 3, "lru_width": 32}, f"({OUTSIDE}|{NO_LAYER})"),
     ("rwkv", {}, NO_LAYER),
     ("bloom", {}, NO_LAYER),
     ("doge", GROUPED, "a mask that the model computes itself"),
