@@ -139,3 +139,15 @@ def test_a_recording_passes_its_fault_to_what_it_wrote(device, kernels):
     assert table.tolist() == TABLE.tolist()
     with pytest.raises(sl.IndexOutOfRangeError, match="index 5"):
         out.numpy()
+
+
+def test_each_run_of_a_recording_answers_to_its_caller(device, kernels):
+    table, out = device.tensor(TABLE), device.empty(2, "int32")
+    launch = device.prepare(kernels.lookup("pick"), 1, {"index": 5, "count": 4, "divisor": 1})
+    with device.recording() as recording, ThreadPoolExecutor(1) as other:
+        recording.launch(launch, [table.memory, out.memory])
+        recording.finish().run()
+        other.submit(recording.run).result()
+        for call in (recording.run_and_wait, device.wait, other.submit(device.wait).result):
+            with pytest.raises(sl.IndexOutOfRangeError, match="index 5"):
+                call()

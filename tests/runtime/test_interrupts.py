@@ -131,6 +131,21 @@ def test_a_fault_outlasts_an_interrupt(device, sweep):
     sweep(x.numpy, check)
 
 
+def test_an_interrupted_call_leaves_its_fault_to_no_other(device, sweep):
+    graph = sl.Graph(device)
+    program = graph.compile(graph.constant(RAMP)[graph.input("index", 1, "int32")])
+
+    def call():
+        with pytest.raises(IndexError, match="index 9"):
+            program([9])
+
+    def check():
+        assert program([3]).tolist() == [3]
+        device.wait()
+
+    sweep(call, check, step=3)
+
+
 def counting(device):
     """A program whose two states must stay equal, though one is written early and in place."""
     graph = sl.Graph(device)

@@ -87,10 +87,16 @@ class Device(runtime.Device):
 
     def run_operator(self, op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         tensors: list[Tensor] = []
-        key = (op, exact_key(args, tensors), *kwargs, exact_key(tuple(kwargs.values()), tensors))
-        for other in (kwargs.get("device") or self, *[tensor.device for tensor in tensors]):
-            if other is not self:
-                raise ArgumentError(f"{op.name} works on one device, not {self!r} and {other!r}.")
+        key: tuple[Hashable, ...] = (op, exact_key(args, tensors))
+        other: object = self
+        if kwargs:
+            key += (*kwargs, exact_key(tuple(kwargs.values()), tensors))
+            other = kwargs.get("device") or self
+        for tensor in tensors:
+            if tensor.device is not self:
+                other = tensor.device
+        if other is not self:
+            raise ArgumentError(f"{op.name} works on one device, not {self!r} and {other!r}.")
         call = self._calls.get(key) or self._plan_call(key, op, args, kwargs, tensors)
         if call.writes_inputs and len({id(each.memory) for each in tensors}) < len(tensors):
             # The plan must then know which of its inputs are one memory.

@@ -219,7 +219,8 @@ class Program:
         if self._interrupted:
             # The device may still be reading the mapped memory.
             self.device.drain()
-        self._restore_states()
+        if self._unrestored:
+            self._restore_states()
         self._unrestored = restoring
         self._last, self._binding = replay, replay.binding
         self._interrupted, self.callbacks_run = True, []

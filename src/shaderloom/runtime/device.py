@@ -181,7 +181,7 @@ class Device:
         """Wait for all work, and raise no fault."""
         with self._lock:
             self._context.check()
-            self._engine.drain()
+            self._engine.faults.wait()
 
     @contextmanager
     def own_faults(self) -> Iterator[None]:
@@ -205,7 +205,7 @@ class Device:
             with self._lock:
                 self._context.check()
                 timestamps.write(stream.encoder())
-                self._engine.drain()
+                self._engine.faults.wait()
                 timing._seconds = timestamps.read()[-1]
 
     def watch_kernels(self) -> AbstractContextManager[list[Kernel]]:

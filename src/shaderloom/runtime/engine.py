@@ -51,7 +51,7 @@ class Engine:
             self.allocator = Allocator(self.context, self.stream)
             self.pipelines = Pipelines(self.context, self.stream.defer)
             self.descriptors = DescriptorCache(self.context, self.stream.defer)
-            self.faults = Faults(self.allocator)
+            self.faults = Faults(self.allocator, self.stream.drain)
             self.watchers: dict[int, list[Kernel]] = {}
             self.launch_watchers: dict[int, list[Launched]] = {}
             self.closed, self.driver_name = False, adapter.capabilities.name
@@ -67,16 +67,13 @@ class Engine:
         binder, faults = launch.binder, self.faults
         bound, fault = memories, None
         if binder.fault_index is not None:
-            if faults.full:
-                self.drain()
             fault, record = faults.of_launch()
             bound = binder.complete(memories, record)
         elif len(memories) != len(binder.slots):
             binder.complete(memories, None)
         self.stream.encoder().launch(launch, bound)
         if faults.spreading:
-            used = [each.allocation for each in memories]
-            faults.spread(used, map(used.__getitem__, binder.written), fault)
+            faults.spread(memories, binder.written, fault)
         self.stream.recorded()
         if self.watchers and launch.pieces:
             self.announce([launch.kernel])
@@ -84,17 +81,12 @@ class Engine:
     def copy(self, source: Memory, target: Memory, nbytes: int) -> None:
         self.stream.encoder().copy(source, target, nbytes)
         if self.faults.spreading:
-            self.faults.spread([source.allocation, target.allocation], [target.allocation])
+            self.faults.spread((source, target), (1,))
         self.stream.recorded()
 
     def announce(self, kernels: Sequence[Kernel]) -> None:
         for seen in self.watchers.values():
             seen += kernels
-
-    def drain(self) -> None:
-        """Wait for all work. Its faults are then known, and none is raised."""
-        self.stream.drain()
-        self.faults.settle()
 
     def upload(self, array: Array, spec: TensorSpec, memory: Memory) -> None:
         """Convert and copy in chunks, so that the host never holds a second whole array."""
@@ -134,7 +126,7 @@ class Engine:
         return result
 
     def _wait_to_read(self, memory: Memory) -> None:
-        self.drain()
+        self.faults.wait()
         if memory.allocation.faults:
             self.faults.raise_carried(memory.allocation)
 

@@ -5,9 +5,9 @@ such memory raises it, and so does a wait of the thread that made the call. Noth
 """
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class Records:
     def __init__(self, allocator: Allocator) -> None:
         self._allocator = allocator
         self.windows: dict[int, Memory] = {}
+        self.dirty = False
+        """Whether a recording has run since they were last known to be clear."""
 
     def window(self, index: int) -> Memory:
         index %= _RECORDS
@@ -48,44 +50,49 @@ class Records:
             return {}
         return {int(index): self._rows[index].tolist() for index in self._codes.nonzero()[0]}
 
+    def first(self) -> Report | None:
+        return next(iter(self.reports().values())) if np.count_nonzero(self._codes) else None
+
     def clear(self) -> None:
         self._rows[:] = 0
 
 
-@dataclass(slots=True, eq=False)
+def error_of(report: Report) -> Error:
+    code, value, bound = report
+    if code == 1:
+        return IndexOutOfRangeError(
+            f"index {value} is out of range for a dimension of size {bound}"
+        )
+    if code == 2:
+        return DivisionByZeroError("integer division by zero")
+    return Error(f"a kernel reported fault {code}, with value {value} and bound {bound}")
+
+
 class Fault:
     """What a launch, or a run of a recording, may report."""
 
-    thread: object
-    unwaited: "list[Fault] | None"
-    """The list that it joins if it does report, for its thread's next wait."""
-    report: Report | None = None
-    live: bool = True
+    caller: "_Caller"
+    report: Report = ()
+    live = True
     """False once its work has ended well, or a wait has raised it."""
-    raised: bool = False
+    raised = False
     """Whether its own thread has heard of it."""
 
-    def error(self) -> Error:
-        assert self.report
-        code, value, bound = self.report
-        if code == 1:
-            return IndexOutOfRangeError(
-                f"index {value} is out of range for a dimension of size {bound}"
-            )
-        if code == 2:
-            return DivisionByZeroError("integer division by zero")
-        return Error(f"a kernel reported fault {code}, with value {value} and bound {bound}")
+
+class _Caller(NamedTuple):
+    thread: object
+    unwaited: list[Fault]
+    """Those that have reported, for its next wait."""
 
 
-class _Caller(threading.local):
+class _Local(threading.local):
     def __init__(self) -> None:
-        self.thread = object()
-        self.unwaited: list[Fault] = []
+        self.caller = _Caller(object(), [])
 
 
 class Faults:
-    def __init__(self, allocator: Allocator) -> None:
-        self._caller, self._records = _Caller(), Records(allocator)
+    def __init__(self, allocator: Allocator, drain: Callable[[], None]) -> None:
+        self._local, self._records, self._drain = _Local(), Records(allocator), drain
         # Since the device was last idle: the fault of each record above, and those of recordings.
         self._launches: list[Fault] = []
         self._runs: dict[Records, Fault] = {}
@@ -93,100 +100,110 @@ class Faults:
         self.spreading = False
         """Whether any memory may carry a live fault."""
 
-    @property
-    def full(self) -> bool:
-        """Whether `settle` must come before another launch."""
-        return len(self._launches) >= _RECORDS
-
     def of_launch(self) -> tuple[Fault, Memory]:
         """Return the next launch's fault, and the record to bind for it."""
-        record = self._records.window(len(self._launches))
-        fault = Fault(self._caller.thread, self._caller.unwaited)
-        self.spreading = True
-        self._launches.append(fault)
+        launches, records = self._launches, self._records
+        if len(launches) >= _RECORDS:
+            self.wait()
+        record = records.windows.get(len(launches)) or records.window(len(launches))
+        fault = Fault()
+        fault.caller, self.spreading = self._local.caller, True
+        launches.append(fault)
         return fault, record
 
-    def can_run(self, records: Records, alone: bool) -> bool:
-        """Whether `of_run` can come before `settle`. Only one caller's runs share a fault."""
-        if earlier := self._runs.get(records):
-            return not alone and earlier.unwaited is self._caller.unwaited
-        return len(self._runs) < _RECORDS
+    def of_run(self, records: Records) -> Fault:
+        """Return the fault of a recording's next run. One caller's runs share it until a wait."""
+        caller, fault = self._local.caller, self._runs.get(records)
+        # An interrupted wait may have left one that is settled.
+        if fault and fault.caller is caller and fault.live and not fault.report:
+            return fault
+        if records.dirty or len(self._runs) >= _RECORDS:
+            self.renew(records)
+        fault = Fault()
+        fault.caller, self.spreading, records.dirty = caller, True, True
+        self._runs[records] = fault
+        return fault
 
-    def of_run(self, records: Records, alone: bool) -> Fault:
-        """Return the fault of a recording's run. With `alone`, no wait will raise it."""
-        fault = Fault(self._caller.thread, None if alone else self._caller.unwaited)
-        self.spreading |= not alone
-        return self._runs.setdefault(records, fault)
+    def renew(self, records: Records) -> None:
+        """Clear records of earlier runs, whose callers keep their faults."""
+        self.wait()
+        records.clear()
+        records.dirty = False
 
-    def settle(self) -> None:
-        """Find out what was reported. The device must be idle."""
+    def wait(self) -> None:
+        """Wait for all work, and find out what it reported. Nothing is raised."""
+        self._drain()
         if self._launches:
             reports = self._records.reports()
-            for index, fault in enumerate(self._launches):
-                self._note(fault, reports.get(index))
+            for index, report in reports.items():
+                self._note(self._launches[index], report)
+            # After an interrupt this comes again, perhaps with the records cleared.
+            for fault in self._launches:
+                if not fault.report:
+                    fault.live = False
             if reports:
                 self._records.clear()
             self._launches.clear()
         if self._runs:
             for records, fault in self._runs.items():
-                self._note(fault, next(iter(records.reports().values()), None))
-                if fault.report:
+                if first := records.first():
+                    self._note(fault, first)
                     records.clear()
-            self._runs.clear()
+                elif not fault.report:
+                    fault.live = False
+            settled, self._runs = self._runs, {}
+            for records in settled:
+                records.dirty = False
         self.spreading = self._any_reported
 
     def spread(
-        self, used: Iterable[Allocation], written: Iterable[Allocation], own: Fault | None = None
+        self, used: Sequence[Memory], written: Iterable[int], own: Fault | None = None
     ) -> None:
-        """Pass on to what a command writes its own fault, and those of all that it uses."""
+        """Pass a command's own fault, and those of all that it uses, to those that it writes."""
         carried: tuple[Fault, ...] = (own,) if own else ()
         for each in used:
-            if each.faults and each.faults is not carried:
-                carried = _merged(each.faults, carried) if carried else each.faults
+            if (faults := each.allocation.faults) and faults is not carried:
+                carried = _merged(faults, carried) if carried else faults
         if carried:
-            for each in written:
-                each.faults = carried
+            for index in written:
+                used[index].allocation.faults = carried
 
     def raise_carried(self, allocation: Allocation) -> None:
         """Raise the first fault of memory that is read. To their own thread, do so only once."""
-        found, thread = [each for each in allocation.faults if each.live], self._caller.thread
+        found = [each for each in allocation.faults if each.live]
+        thread = self._local.caller.thread
         for fault in found:
-            fault.raised |= fault.thread is thread
-        allocation.faults = tuple(each for each in found if each.thread is not thread)
+            fault.raised |= fault.caller.thread is thread
+        allocation.faults = tuple(each for each in found if each.caller.thread is not thread)
         if found:
-            raise found[0].error()
+            raise error_of(found[0].report)
 
     def raise_unwaited(self) -> None:
         """Raise the first fault that this thread has not heard of. The rest stay with results."""
-        if unwaited := self._caller.unwaited:
+        if unwaited := self._local.caller.unwaited:
             first = next((each for each in unwaited if not each.raised), None)
             for fault in unwaited:
                 fault.live &= not (fault.raised or fault is first)
             unwaited.clear()
             if first:
-                raise first.error()
+                raise error_of(first.report)
 
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Keep this thread's faults inside the block apart from those outside it."""
-        caller = self._caller.__dict__
-        outer = caller["unwaited"]
+        local = self._local.__dict__
+        outer = local["caller"]
         try:
-            caller["unwaited"] = []
+            local["caller"] = _Caller(outer.thread, [])
             yield
         finally:
-            caller["unwaited"] = outer
+            local["caller"] = outer
 
-    def _note(self, fault: Fault, report: Report | None) -> None:
-        # After an interrupt this comes again, perhaps with the records cleared.
+    def _note(self, fault: Fault, report: Report) -> None:
         if fault.report:
             return
-        if not report:
-            fault.live = False
-            return
-        unwaited = fault.unwaited
-        if unwaited is not None and fault not in unwaited[-1:]:
-            self._any_reported = True
+        unwaited, self._any_reported = fault.caller.unwaited, True
+        if fault not in unwaited[-1:]:
             if len(unwaited) >= _MAX_KEPT:
                 unwaited[:] = [each for each in unwaited if not each.raised][:_RECORDS]
             unwaited.append(fault)

@@ -1,5 +1,6 @@
 """Forks. A child has its parent's handles but not the driver's threads, so it leaves them alone."""
 
+import atexit
 import ctypes
 import os
 from typing import Protocol
@@ -51,7 +52,7 @@ def _in_child() -> None:
     inherited = list(owners.values())
     owners.clear()
     if inherited:
-        _skip_exit_handlers()
+        atexit.register(_skip_exit_handlers)
     for owner in inherited:
         _inherited = True
         obstacle = _driver_obstacle(owner.driver_name) if owner else ""
@@ -62,7 +63,7 @@ def _in_child() -> None:
 
 
 def _skip_exit_handlers() -> None:
-    """End the process, once Python has shut down, without the C exit handlers that it inherited.
+    """End the process, once Python has shut down, without C's exit handlers, as `os._exit` does.
 
     Those of Mesa and of the validation layer wait for the parent's threads, and hang or crash.
     """

@@ -28,11 +28,8 @@ _LAYOUT_GENERAL = 1
 class Allocation:
     """What a memory and its windows share. Their range is released when it is dropped."""
 
-    __slots__ = ("__weakref__", "faults")
-
-    def __init__(self) -> None:
-        self.faults: tuple[Any, ...] = ()
-        """Those of the calls that its contents came from."""
+    faults: tuple[Any, ...] = ()
+    """Those of the calls that its contents came from."""
 
 
 class Fit(NamedTuple):

@@ -12,7 +12,7 @@ from shaderloom.runtime.binder import Launch
 from shaderloom.runtime.bundle import Bundle
 from shaderloom.runtime.encoder import Encoder, checked_copy_size
 from shaderloom.runtime.engine import Engine
-from shaderloom.runtime.faults import Fault, Records
+from shaderloom.runtime.faults import Records, error_of
 from shaderloom.runtime.memory import Allocation, Memory
 from shaderloom.runtime.ranges import Hazards
 from shaderloom.runtime.stream import MAX_PARTS
@@ -31,7 +31,7 @@ class Recording:
         # The first stands for the command buffers, which are destroyed when it is dropped.
         self._held: list[object] = [Allocation()]
         self._records, self._faulting = records, 0
-        self._used, self._written = set[Allocation](), set[Allocation]()
+        self._used, self._written = set[Memory](), set[Memory]()
         self._kernels: list[Kernel] = []
         self._state, self._has_run = _OPEN, False
         self._timestamps = timestamps = Timestamps(engine.context) if profile else None
@@ -62,8 +62,8 @@ class Recording:
             self._held += launch, *bound
             self._add(partial(self._encoder.launch, launch, bound, self._stamp))
             self._faulting += reports
-            self._used.update(each.allocation for each in memories)
-            self._written.update(memories[index].allocation for index in launch.binder.written)
+            self._used.update(memories)
+            self._written.update(memories[index] for index in launch.binder.written)
             if launch.pieces:
                 self._kernels.append(launch.kernel)
 
@@ -94,8 +94,8 @@ class Recording:
         with self._context.lock:
             self._expect(_OPEN)
             nbytes = checked_copy_size(self._context, src, dst, nbytes)
-            self._used |= {src.allocation, dst.allocation}
-            self._written.add(dst.allocation)
+            self._used |= {src, dst}
+            self._written.add(dst)
             self._add(partial(self._encoder.copy, src, dst, nbytes))
 
     def finish(self) -> Self:
@@ -113,18 +113,25 @@ class Recording:
         """Submit the commands after all earlier work. `device.wait()` waits for them."""
         with self._context.lock:
             self._expect(_FINISHED)
-            fault, faults = self._start(alone=False), self._engine.faults
+            faults = self._engine.faults
+            fault = faults.of_run(self._records) if self._records.windows else None
             if faults.spreading:
-                faults.spread(self._used, self._written, fault)
+                faults.spread([*self._written, *self._used], range(len(self._written)), fault)
+            self._start()
 
     def run_and_wait(self) -> None:
         """Run the commands, and raise their fault and no other. It is not raised again."""
         with self._context.lock:
             self._expect(_FINISHED)
-            fault = self._start(alone=True)
-            self._engine.drain()
-        if fault and fault.report:
-            raise fault.error()
+            faults, records = self._engine.faults, self._records
+            if records.dirty:
+                faults.renew(records)
+            records.dirty = bool(records.windows)
+            self._start()
+            faults.wait()
+            if records.dirty and (report := records.first()):
+                raise error_of(report)
+            records.dirty = False
 
     def profile(self) -> list[tuple[Kernel, float, float]]:
         """Wait, and return the last run's launches: kernel, start and duration in seconds."""
@@ -132,9 +139,9 @@ class Recording:
             self._expect(_FINISHED)
             if not (self._timestamps and self._has_run):
                 raise ArgumentError("A profile needs device.recording(profile=True), and a run.")
-            self._engine.drain()
-            for allocation in self._written:
-                self._engine.faults.raise_carried(allocation)
+            self._engine.faults.wait()
+            for memory in self._written:
+                self._engine.faults.raise_carried(memory.allocation)
             times = self._timestamps.read()
         return [
             (kernel, start, end - start)
@@ -154,12 +161,8 @@ class Recording:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self, alone: bool) -> Fault | None:
-        engine, fault = self._engine, None
-        if self._records.windows:
-            if not engine.faults.can_run(self._records, alone):
-                engine.drain()
-            fault = engine.faults.of_run(self._records, alone)
+    def _start(self) -> None:
+        engine = self._engine
         first = engine.stream.replayed
         try:
             self._submit(first)
@@ -170,9 +173,9 @@ class Recording:
             raise
         self._context.dispatches += self._encoder.dispatches
         self._context.barriers += self._encoder.barriers
-        engine.announce(self._kernels)
+        if engine.watchers:
+            engine.announce(self._kernels)
         self._has_run = True
-        return fault
 
     def _submit(self, first: int) -> None:
         """Submit the command buffers that the stream has not taken since its count was `first`."""

@@ -86,8 +86,8 @@ class Stream:
 
     def replay(self, recorded: Sequence[CData]) -> None:
         """Submit what is pending, and then command buffers that begin and end with a barrier."""
-        self._seal(self._open or self._vacant(), recorded)
-        self.flush()
+        self._seal(batch := self._open or self._vacant(), recorded)
+        self._submit(batch)
         self._hazards.clear()
 
     def drain(self) -> None:
@@ -129,10 +129,12 @@ class Stream:
             action()
 
     def _vacant(self) -> _Batch:
-        self.flush()
+        if self._sealed:
+            self._submit(self._sealed)
         self._context.collect()
-        self.retire_finished()
-        self.settle(_MAX_IN_FLIGHT - 1)
+        if self._in_flight:
+            self.retire_finished()
+            self.settle(_MAX_IN_FLIGHT - 1)
         for batch in self._batches:
             if batch not in self._in_flight:
                 break
@@ -149,11 +151,12 @@ class Stream:
         return batch
 
     def _seal(self, batch: _Batch, recorded: Sequence[CData]) -> None:
-        context = self._context
-        batch.buffers = (batch.encoder.handle, *recorded) if self._open else recorded
-        counts, replayed = self.counts(), self.replayed + len(recorded)
-        self._sealed, self.replayed, self._open = batch, replayed, None
-        context.dispatches, context.barriers = counts
+        context, encoder, was_open = self._context, batch.encoder, self._open
+        batch.buffers = (encoder.handle, *recorded) if was_open else recorded
+        self._sealed, self.replayed, self._open = batch, self.replayed + len(recorded), None
+        if was_open:
+            context.dispatches += encoder.dispatches
+            context.barriers += encoder.barriers
         context.submits += 1
 
     def _submit(self, batch: _Batch) -> None:
