@@ -97,6 +97,18 @@ def test_operators_take_the_winner_until_it_is_forgotten(project, device, timed)
     assert tile_taken(device, library, 6) == 1
 
 
+def test_a_program_keeps_its_kernel_and_its_file_chooses_again(project, device, timed, tmp_path):
+    root, graph = project(), sl.Graph(device)
+    weights = graph.constant([[1.0], [10.0]])
+    compiled = graph.compile(sl.load(root).matmul(graph.input("a", (1, 2)), weights))
+    compiled.save(tmp_path / "program", kernels=False)
+    tuning.tune(root, device=device)
+    with device.watch_kernels() as launched:
+        for program in (compiled, sl.Program.load(tmp_path / "program", device)):
+            assert program([[1.0, 2.0]]).tolist() == [[21.0]]
+    assert [kernel.constants["tile"] for kernel in launched] == [1, 4]
+
+
 def test_the_winner_gives_way_where_its_when_does_not_hold(project, device, timed):
     root = project(when="n % tile == 0")
     tuning.tune(root, device=device)
