@@ -59,7 +59,7 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
         return make_fx(traced)(*own)
 
     try:
-        with mode, torch.no_grad(), enable_python_dispatcher(), _without_onednn(), _own_kernels():
+        with mode, torch.no_grad(), enable_python_dispatcher(), without_onednn(), _own_kernels():
             module = trace(call)
             if mutates(module):
                 module = trace(torch.func.functionalize(module))
@@ -97,7 +97,7 @@ def _own_kernels() -> Iterator[None]:
 
 
 @contextmanager
-def _without_onednn() -> Iterator[None]:
+def without_onednn() -> Iterator[None]:
     """With it, an LSTM decomposes into a kernel for the CPU."""
     # torch.backends refuses a change once torch's testing package has been imported.
     enabled = torch._C._get_mkldnn_enabled()
