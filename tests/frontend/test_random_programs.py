@@ -16,6 +16,7 @@ import shaderloom.torch
 from fusion_checks import first_by_default
 from random_programs import SIZES, Program
 from shaderloom.torch.arrays import to_torch
+from shaderloom.torch.decomposition import without_onednn
 
 NOISY_RUNS = 8
 
@@ -40,7 +41,9 @@ def noisily(generator, function, *args):
         eps = torch.finfo(x.dtype).eps
         noise = torch.rand((2, *x.shape), generator=generator) * 2 - 1
         wide = x * (1 + noise[0] * max(2 * eps, 2e-6)) + noise[1] * floor
-        return torch.empty_like(x).copy_(wide)
+        # Whether a sum overflows on the way depends on its order.
+        shrunk = (x.abs() > 1e37) & (noise[1] > 0)
+        return torch.empty_like(x).copy_(torch.where(shrunk, wide / 64, wide))
 
     return moved(function(*[moved(x, 0) for x in args]), 3e-7)
 
@@ -122,7 +125,10 @@ def test_a_random_program(device, narrow_device, seed, tmp_path):
             if route != "backend":
                 holder.reset()
         inputs = [x.draw(size, special, generator) for x in program.inputs.values()]
-        got, expected, *others = (results(each, inputs) for each in (ours, *eager))
+        got = results(ours, inputs)
+        # oneDNN, unlike ATen's own kernel, makes NaN of gelu(inf).
+        with without_onednn():
+            expected, *others = (results(each, inputs) for each in eager)
         names = [*program.outputs, *program.inputs]
         for name, a, b, *rest in zip(names, got, expected, *others, strict=True):
             assert_same(f"{name} at size {size}, special={special}", a, b, rest)

@@ -25,7 +25,7 @@ VIEWS = (
     "a.unsqueeze(D)",
     "a.unflatten(-1, (2, 4))",
     "a[(1:|::2|:2|-3:|None|..., 1::2|..., :4|..., 4:|..., 0|:, -1|:, 1:3|2)]",
-    "a.(chunk|split)(2, -1)[(0|1)]",
+    "a[..., :8].(chunk|split)(2, -1)[(0|1)]",
     "a.expand_as(b)",
     "a.diagonal(0, -1, -2)",
 )
@@ -61,7 +61,9 @@ ROUGH = (
     "torch.(minimum|maximum)(a, b)",
     "a.(clamp(-1, 2)|pow(2)|pow(3)|add(b, alpha=2))",
     "x.(sum|mean|amax|amin|logsumexp)(D, keepdim=(True|False))",
-    "x.(cumsum|softmax|log_softmax)(D)",
+    "x.(cumsum|softmax)(D)",
+    # In 16 bits, eager's own rounds its sum.
+    "x.float().log_softmax(D).to(x.dtype)",
     "F.(layer|rms)_norm(x, (8,), w[0], eps=1e-5)",
     "x @ (w|w.T|y.mT)",
 )
@@ -163,7 +165,8 @@ class Program:
         result = operands["a"] if kind is WRITES else f"t{len(values)}"
         if kind is WRITES and not self._may_write(operands, rough):
             return False
-        if kind is JUMPS and rough:
+        # torch cannot export an assignment under a mask of no dimensions.
+        if (kind is JUMPS and rough) or ("[m]" in text and not values[operands["m"]].ndim):
             return False
         line = re.sub(r"\b[abxymiw]\b", lambda letter: operands[letter[0]], text)
         if kind in (ROUGH, PATTERNS):

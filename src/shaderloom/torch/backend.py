@@ -26,6 +26,7 @@ from shaderloom.torch.sharing import find_overlap
 from shaderloom.torch.structure import Arguments
 from shaderloom.torch.symbols import Symbols, symbol_names
 from shaderloom.torch.views import OutputViews, laid_out
+from shaderloom.torch.writes import mend_writes
 
 NAME = "shaderloom"
 _MAX_PROGRAMS = 64
@@ -51,6 +52,7 @@ def backend(
 
     compiler = aot_autograd(fw_compiler=compile_aten, keep_inference_input_mutations=False)
     widen_statistics(module)
+    mend_writes(module)
     with torch.no_grad(), keeping_final(), keeping_served():
         compiled = compiler(module, examples)
     return torch.no_grad()(compiled)

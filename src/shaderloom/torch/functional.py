@@ -16,12 +16,15 @@ from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from shaderloom.core.errors import UnsupportedError
-from shaderloom.torch.decomposition import keeping_final, mutates
+from shaderloom.torch.decomposition import decomposer, keeping_final, mutates
+from shaderloom.torch.writes import mend_writes, nodes_of
 
 _WRITES = {
     InputKind.BUFFER: OutputKind.BUFFER_MUTATION,
     InputKind.USER_INPUT: OutputKind.USER_INPUT_MUTATION,
 }
+# These may return a view of an input, and neither their schemas nor their tags say so.
+_HIDDEN_VIEWS = ("broadcast_tensors", "einsum", "meshgrid", "sum_to_size", "type_as")
 
 
 class Functional(NamedTuple):
@@ -33,11 +36,16 @@ class Functional(NamedTuple):
 def make_functional(exported: ExportedProgram) -> Functional:
     if rewritten := _rewritten(exported):
         return rewritten
+    mended = copy.copy(exported)
+    mended._graph_module = copy.deepcopy(exported.graph_module)
+    mend_writes(mended.graph_module)
+    hidden = {node.target for node in nodes_of(mended.graph_module) if _hides_view(node.target)}
+    table: Any = {op: decomposer(op) for op in hidden}
     with warnings.catch_warnings(), keeping_final():
         # torch warns of its own use of its pytrees.
         warnings.simplefilter("ignore", FutureWarning)
         try:
-            traced = exported.run_decompositions({})
+            traced = mended.run_decompositions(table)
         except (AssertionError, RuntimeError) as error:
             raise UnsupportedError(f"torch cannot trace the model's writes: {error}") from error
     return Functional(traced, traced.graph_module, traced.graph_signature.output_specs)
@@ -130,9 +138,13 @@ def _aliases(nodes: list[Node]) -> dict[Any, list[Any]]:
     return groups
 
 
+def _hides_view(op: Any) -> bool:
+    return isinstance(op, torch._ops.OpOverload) and op._opname in _HIDDEN_VIEWS
+
+
 def _may_return_input(node: Node) -> bool:
     op = node.target
     if not isinstance(op, torch._ops.OpOverload):
         return op is operator.getitem or isinstance(op, torch._ops.HigherOrderOperator)
-    undeclared = torch.Tag.maybe_aliasing_or_mutating in op.tags or "type_as" in op.__name__
+    undeclared = torch.Tag.maybe_aliasing_or_mutating in op.tags or _hides_view(op)
     return undeclared or any(each.alias_info for each in op._schema.returns)

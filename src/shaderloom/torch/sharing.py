@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
-from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from shaderloom.torch.arrays import to_numpy
+from shaderloom.torch.writes import nodes_of, storage_of, written_by
 
 # Telling strided views apart can take exponential time.
 _MAX_WORK: Any = 1 << 16
@@ -32,12 +31,11 @@ def find_overlap(tensors: Mapping[str, Any], written: Collection[str]) -> str:
 
 def written_names(exported: ExportedProgram) -> list[str]:
     """The inputs and weights that a model writes, in place or by its signature."""
-    graphs = [each for each in exported.graph_module.modules() if isinstance(each, GraphModule)]
-    targets = [each for g in graphs for node in g.graph.nodes for each in _written_by(node)]
-    storages = {_storage(each) for each in targets} - {None}
+    targets = [each for node in nodes_of(exported.graph_module) for each in written_by(node)]
+    storages = {storage_of(each) for each in targets} - {None}
     signature, placeholders = exported.graph_signature, exported.graph.find_nodes(op="placeholder")
     pairs = zip(signature.input_specs, placeholders, strict=True)
-    in_place = [spec.target or node.name for spec, node in pairs if _storage(node) in storages]
+    in_place = [spec.target or node.name for spec, node in pairs if storage_of(node) in storages]
     return in_place + [spec.target for spec in signature.output_specs if spec.target]
 
 
@@ -56,21 +54,6 @@ def same_bits(a: Any, b: Any) -> bool:
         return True
     a, b = np.asarray(to_numpy(a)), np.asarray(to_numpy(b))
     return bool(a.shape == b.shape and a.tobytes() == b.tobytes())
-
-
-def _written_by(node: Node) -> list[Node]:
-    schema = getattr(node.target, "_schema", None)
-    if not schema or not schema.is_mutable:
-        return []
-    given = dict(zip([each.name for each in schema.arguments], node.args, strict=False))
-    names = [each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write]
-    leaves = pytree.tree_leaves([given.get(name, node.kwargs.get(name)) for name in names])
-    return [each for each in leaves if isinstance(each, Node)]
-
-
-def _storage(node: Node) -> Any:
-    fake: Any = node.meta.get("val")
-    return fake.untyped_storage() if _is_strided(fake) else None
 
 
 def _is_strided(x: Any) -> bool:

@@ -48,6 +48,19 @@ def _ordered(x: Any) -> Any:
     return x.to("uint8") if x.dtype == "bool" else x
 
 
+@lowers("logsumexp", final=True)
+def logsumexp(call: Call, x: Any, dim: Any, keepdim: bool = False) -> Any:
+    x = padded = x.to("float32")
+    # A dynamic size may be 0, and then there is no maximum.
+    for each in dim if x.ndim else ():
+        if not isinstance(size := x.shape[each], int) or not size:
+            padded = ops.pad(padded, (0, 0) * (~each % x.ndim) + (0, 1), value=-math.inf)
+    peak = ops.amax(padded, dim, True)
+    peak = ops.where(ops.isinf(peak), 0, peak)
+    total = ops.log(ops.sum(ops.exp(x - peak), dim, keepdim))
+    return total + ops.reshape(peak, total.shape)
+
+
 @lowers("std")
 def std(call: Call, x: Any, *args: Any, **named: Any) -> Any:
     return ops.sqrt(ops.var(x.to("float32"), *args, **named))

@@ -1,0 +1,145 @@
+"""Finds a graph's writes, and mends or refuses those that torch's functionalization gets wrong.
+
+It turns a write through `expand` into `base + sum(new - base)`, which rounds and makes NaN of
+infinities, and one through `unfold` zeroes what no window covers.
+A graph is an export's, of ATen calls, or Dynamo's, of Python calls.
+"""
+
+import operator
+from functools import cache
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils import _pytree as pytree
+
+from shaderloom.core.errors import UnsupportedError
+
+_EXPANDS = ("expand", "expand_as", "broadcast_to")
+_EXPANDS_EACH = ("broadcast_tensors", "meshgrid")
+_ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
+_ASSIGNMENTS = {"setitem", *(f"i{name}" for name in _ARITHMETIC)}
+
+
+def nodes_of(module: GraphModule) -> list[Node]:
+    graphs = [each for each in module.modules() if isinstance(each, GraphModule)]
+    return [node for each in graphs for node in each.graph.nodes]
+
+
+def written_by(node: Node) -> list[Node]:
+    name, targets = _name(node), [node.kwargs.get("out")]
+    if _keeps_values(name):
+        return []
+    if schema := getattr(node.target, "_schema", None):
+        given = dict(zip([each.name for each in schema.arguments], node.args, strict=False))
+        written = [x.name for x in schema.arguments if x.alias_info and x.alias_info.is_write]
+        targets = [given.get(each, node.kwargs.get(each)) for each in written]
+    elif name.strip("_") in _ASSIGNMENTS or node.kwargs.get("inplace"):
+        targets += node.args[:1]
+    elif name.endswith("_") and not name.endswith("__") and not hasattr(operator, name):
+        targets += node.args[:1]
+    return [each for each in pytree.tree_leaves(targets) if isinstance(each, Node)]
+
+
+def storage_of(node: Node) -> Any:
+    return None if (fake := _tensor(node)) is None else fake.untyped_storage()
+
+
+def mend_writes(module: GraphModule) -> None:
+    nodes = nodes_of(module)
+    if not (written := {each for node in nodes for each in written_by(node)}):
+        return
+    for node in nodes:
+        if (flaw := _flaw(node)) and (target := _first_written(node, written)):
+            raise UnsupportedError(
+                f"The model writes to '{target.name}' through a view that {flaw}, and torch "
+                "traces such a write wrongly. Write to the tensor itself, or to a clone."
+            )
+    for node in nodes:
+        if (source := _expanded(node)) and _same_count(node, source):
+            # The node keeps its name, by which an export knows its outputs.
+            with node.graph.inserting_before(node):
+                shape = node.graph.node_copy(node)
+            node.op, node.target = "call_function", torch.ops.aten.view_as.default
+            node.args, node.kwargs = (source, shape), {}
+            assert node.graph.owning_module
+            node.graph.owning_module.recompile()
+
+
+@cache
+def _keeps_values(name: str) -> bool:
+    """Whether it is a call such as `unsqueeze_`, which changes only how a tensor is described."""
+    packet = getattr(torch.ops.aten, name, None) if name.endswith("_") else None
+    if not isinstance(packet, torch._ops.OpOverloadPacket):
+        return False
+    tags = getattr(packet, packet.overloads()[0]).tags
+    return name == "requires_grad_" or torch.Tag.inplace_view in tags
+
+
+def _flaw(node: Node) -> str:
+    fake = _tensor(node)
+    if fake is None or statically_known_true(fake.numel() == 0):
+        return ""
+    for size, stride in zip(fake.shape, fake.stride(), strict=True):
+        if statically_known_true(stride == 0) and not statically_known_true(size == 1):
+            return "repeats elements, as expand does"
+    if _name(node) == "unfold" and not _same_count(node, node.all_input_nodes[0]):
+        return "unfold made, with windows that overlap or leave gaps"
+    return ""
+
+
+def _first_written(node: Node, written: set[Node]) -> Node | None:
+    """The node or a view of it, if one is written."""
+    if node in written:
+        return node
+    views = [user for user in node.users if _is_view(user, node)]
+    return next(filter(None, (_first_written(view, written) for view in views)), None)
+
+
+def _is_view(node: Node, source: Node) -> bool:
+    if node.all_input_nodes[0] is not source:
+        return False
+    # The values of a loaded export share no storage.
+    op = node.target
+    if isinstance(op, torch._ops.OpOverload) and op.is_view and not op._can_decompose():
+        return True
+    shared = {each.untyped_storage() for each in _tensors(source)}
+    is_item = op is operator.getitem and _tensor(source) is None
+    return is_item or any(each.untyped_storage() in shared for each in _tensors(node))
+
+
+def _expanded(node: Node) -> Node | None:
+    """The node of which this one is an expansion."""
+    if _name(node) in _EXPANDS:
+        return node.all_input_nodes[0]
+    if node.target is operator.getitem:
+        call, index = node.args
+        if isinstance(call, Node) and isinstance(index, int) and _name(call) in _EXPANDS_EACH:
+            source: Node = pytree.tree_leaves(call.args)[index]
+            return source
+    return None
+
+
+def _same_count(node: Node, source: Node) -> bool:
+    a, b = _tensor(node), _tensor(source)
+    return a is not None and b is not None and statically_known_true(a.numel() == b.numel())
+
+
+def _name(node: Node) -> str:
+    if node.op == "call_method":
+        return str(node.target)
+    return getattr(node.target, "__name__", "").partition(".")[0]
+
+
+def _value(node: Node) -> Any:
+    return node.meta.get("val", node.meta.get("example_value"))
+
+
+def _tensors(node: Node) -> list[torch.Tensor]:
+    leaves = pytree.tree_leaves(_value(node))
+    return [x for x in leaves if isinstance(x, torch.Tensor) and x.layout is torch.strided]
+
+
+def _tensor(node: Node) -> torch.Tensor | None:
+    return next(iter(_tensors(node)), None) if isinstance(_value(node), torch.Tensor) else None

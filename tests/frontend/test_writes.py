@@ -1,0 +1,92 @@
+"""A write through any view reaches the tensor's other views, exactly, or is refused."""
+
+import io
+import math
+
+import pytest
+import torch
+from torch import nn
+
+import shaderloom as sl
+import shaderloom.torch
+
+X = torch.tensor([[math.inf, math.nan, 1e30, 3.0]])
+
+
+class Write(nn.Module):
+    def __init__(self, view):
+        super().__init__()
+        self.view = view
+
+    def forward(self, x):
+        y = x * 2
+        row, view = y[0], self.view(y)
+        view.fill_(0.5)
+        row[:2].add_(1)
+        return y, row, view
+
+
+def exported(model, device):
+    return shaderloom.torch.compile(torch.export.export(model, (X,)), device)
+
+
+def loaded(model, device):
+    torch.export.save(torch.export.export(model, (X,)), file := io.BytesIO())
+    return shaderloom.torch.compile(torch.export.load(io.BytesIO(file.getvalue())), device)
+
+
+def backend(model, device):
+    torch.compiler.reset()
+    return torch.compile(model, backend="shaderloom", options={"device": device})
+
+
+VIEWS = {
+    "expand": lambda y: y.expand(1, 1, 4),
+    "type_as": lambda y: y.type_as(y[0]),
+    "expand_as": lambda y: y[0].expand_as(y)[:, 1:],
+    "broadcast_to": lambda y: torch.broadcast_to(y, (1, 4)),
+    "broadcast_tensors": lambda y: torch.broadcast_tensors(y * 3, y[0])[1],
+    "meshgrid": lambda y: torch.meshgrid(y[0], y[0, :1], indexing="ij")[0],
+    "einsum": lambda y: torch.einsum("ij->ji", y),
+    "sum_to_size": lambda y: y.sum_to_size(1, 4),
+    "cartesian_prod": lambda y: torch.cartesian_prod(y[0]),
+    "dropout": lambda y: nn.functional.dropout(y, training=False),
+    "atleast_3d": torch.atleast_3d,
+    "unfold": lambda y: y.unfold(1, 2, 2)[:, 1],
+    "copy of an expansion": lambda y: y.expand(3, 4).contiguous(),
+    "reshaped expansion": lambda y: y.expand(3, 4).reshape(-1),
+}
+
+
+@pytest.mark.parametrize(
+    "route", [exported, backend, pytest.param(loaded, marks=pytest.mark.exhaustive)]
+)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.exhaustive] * (n > 1)) for n, x in enumerate(VIEWS)]
+)
+def test_a_write_through_a_view(device, route, name):
+    model = Write(VIEWS[name])
+    torch.testing.assert_close(route(model, device)(X), model(X), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("route", [exported, backend, loaded])
+@pytest.mark.parametrize(
+    ("view", "message"),
+    [
+        (lambda y: y.expand(3, 4), "repeats elements"),
+        (lambda y: y.expand(3, 4).unbind()[1][1:], "repeats elements"),
+        (lambda y: y.unfold(1, 1, 2), "leave gaps"),
+    ],
+)
+def test_a_write_that_torch_traces_wrongly_is_refused(device, route, view, message):
+    with pytest.raises(
+        (sl.UnsupportedError, torch._dynamo.exc.BackendCompilerFailed), match=message
+    ):
+        route(Write(view), device)(X)
+
+
+def test_compiling_leaves_the_export_as_it_was(device):
+    program = torch.export.export(Write(VIEWS["expand"]), (X,))
+    before = str(program)
+    shaderloom.torch.compile(program, device)
+    assert str(program) == before
