@@ -41,9 +41,7 @@ def noisily(generator, function, *args):
         eps = torch.finfo(x.dtype).eps
         noise = torch.rand((2, *x.shape), generator=generator) * 2 - 1
         wide = x * (1 + noise[0] * max(2 * eps, 2e-6)) + noise[1] * floor
-        # Whether a sum overflows on the way depends on its order.
-        shrunk = (x.abs() > 1e37) & (noise[1] > 0)
-        return torch.empty_like(x).copy_(torch.where(shrunk, wide / 64, wide))
+        return torch.empty_like(x).copy_(wide)
 
     return moved(function(*[moved(x, 0) for x in args]), 3e-7)
 

@@ -52,7 +52,8 @@ VIEWS = {
     "cartesian_prod": lambda y: torch.cartesian_prod(y[0]),
     "dropout": lambda y: nn.functional.dropout(y, training=False),
     "atleast_3d": torch.atleast_3d,
-    "unfold": lambda y: y.unfold(1, 2, 2)[:, 1],
+    "alpha_dropout": nn.AlphaDropout().eval(),
+    "dropout1d": nn.Dropout1d(0.0),
     "copy of an expansion": lambda y: y.expand(3, 4).contiguous(),
     "reshaped expansion": lambda y: y.expand(3, 4).reshape(-1),
 }

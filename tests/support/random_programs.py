@@ -27,6 +27,7 @@ VIEWS = (
     "a[(1:|::2|:2|-3:|None|..., 1::2|..., :4|..., 4:|..., 0|:, -1|:, 1:3|2)]",
     "a[..., :8].(chunk|split)(2, -1)[(0|1)]",
     "a.expand_as(b)",
+    "F.dropout(x, training=False)",
     "a.diagonal(0, -1, -2)",
 )
 MOVES = (
@@ -37,7 +38,8 @@ MOVES = (
     "a.gather(-1, i.long() % 4)",
     "torch.where(m, a, (b|S))",
     "a.masked_fill(m, (0|1|S))",
-    "x.masked_fill(m, (-inf|nan|torch.finfo(x.dtype).min))",
+    # Whether a sum of larger numbers overflows would depend on its order.
+    "x.masked_fill(m, (-inf|nan|max(-1e30, torch.finfo(x.dtype).min)))",
     "torch.(zeros|ones)_like(a)",
 )
 ARITHMETIC = (

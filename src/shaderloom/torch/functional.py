@@ -10,13 +10,14 @@ import warnings
 from typing import Any, NamedTuple
 
 import torch
+from torch._export.utils import _get_decomp_for_cia
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind, OutputSpec, TensorArgument
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from shaderloom.core.errors import UnsupportedError
-from shaderloom.torch.decomposition import decomposer, keeping_final, mutates
+from shaderloom.torch.decomposition import keeping_final, mutates
 from shaderloom.torch.writes import mend_writes, nodes_of
 
 _WRITES = {
@@ -40,7 +41,7 @@ def make_functional(exported: ExportedProgram) -> Functional:
     mended._graph_module = copy.deepcopy(exported.graph_module)
     mend_writes(mended.graph_module)
     hidden = {node.target for node in nodes_of(mended.graph_module) if _hides_view(node.target)}
-    table: Any = {op: decomposer(op) for op in hidden}
+    table: Any = {op: _get_decomp_for_cia(op) for op in hidden}
     with warnings.catch_warnings(), keeping_final():
         # torch warns of its own use of its pytrees.
         warnings.simplefilter("ignore", FutureWarning)

@@ -1,11 +1,13 @@
 """Finds a graph's writes, and mends or refuses those that torch's functionalization gets wrong.
 
 It turns a write through `expand` into `base + sum(new - base)`, which rounds and makes NaN of
-infinities, and one through `unfold` zeroes what no window covers.
+infinities, and one through `unfold` zeroes what no window covers. A dropout that drops nothing
+returns its input, and tracing takes it for a copy.
 A graph is an export's, of ATen calls, or Dynamo's, of Python calls.
 """
 
 import operator
+import re
 from functools import cache
 from typing import Any
 
@@ -18,6 +20,8 @@ from shaderloom.core.errors import UnsupportedError
 
 _EXPANDS = ("expand", "expand_as", "broadcast_to")
 _EXPANDS_EACH = ("broadcast_tensors", "meshgrid")
+_DROPOUTS = re.compile(r"(feature_)?(alpha_)?dropout([123]d)?")
+_TORCH_MODULES = ("torch", "torch.nn.functional", "torch._ops.aten")
 _ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
 _ASSIGNMENTS = {"setitem", *(f"i{name}" for name in _ARITHMETIC)}
 
@@ -48,23 +52,35 @@ def storage_of(node: Node) -> Any:
 
 def mend_writes(module: GraphModule) -> None:
     nodes = nodes_of(module)
-    if not (written := {each for node in nodes for each in written_by(node)}):
-        return
-    for node in nodes:
+    written = {each for node in nodes for each in written_by(node)}
+    for node in nodes if written else ():
         if (flaw := _flaw(node)) and (target := _first_written(node, written)):
             raise UnsupportedError(
                 f"The model writes to '{target.name}' through a view that {flaw}, and torch "
                 "traces such a write wrongly. Write to the tensor itself, or to a clone."
             )
     for node in nodes:
-        if (source := _expanded(node)) and _same_count(node, source):
-            # The node keeps its name, by which an export knows its outputs.
+        if _is_idle_dropout(node):
+            _replace(node, torch.ops.aten.alias.default, node.all_input_nodes[0])
+        elif written and (source := _expanded(node)) and _same_count(node, source):
             with node.graph.inserting_before(node):
-                shape = node.graph.node_copy(node)
-            node.op, node.target = "call_function", torch.ops.aten.view_as.default
-            node.args, node.kwargs = (source, shape), {}
-            assert node.graph.owning_module
-            node.graph.owning_module.recompile()
+                _replace(node, torch.ops.aten.view_as.default, source, node.graph.node_copy(node))
+    for graph in {node.graph for node in nodes}:
+        assert graph.owning_module
+        graph.owning_module.recompile()
+
+
+def _replace(node: Node, op: Any, *args: Node) -> None:
+    """The node keeps its name, by which an export knows its outputs."""
+    node.op, node.target, node.args, node.kwargs = "call_function", op, args, {}
+
+
+def _is_idle_dropout(node: Node) -> bool:
+    name, module = _name(node), getattr(node.target, "__module__", "")
+    if not _DROPOUTS.fullmatch(name) or module not in _TORCH_MODULES:
+        return False
+    given = dict(zip(("input", "p", "training"), node.args, strict=False)) | node.kwargs
+    return not given.get("training", given.get("train", "alpha" not in name)) or given.get("p") == 0
 
 
 @cache
