@@ -40,8 +40,8 @@ def make_functional(exported: ExportedProgram) -> Functional:
     mended = copy.copy(exported)
     mended._graph_module = copy.deepcopy(exported.graph_module)
     mend_writes(mended.graph_module)
-    hidden = {node.target for node in nodes_of(mended.graph_module) if _hides_view(node.target)}
-    table: Any = {op: _get_decomp_for_cia(op) for op in hidden}
+    called: list[Any] = [node.target for node in nodes_of(mended.graph_module)]
+    table: Any = {op: _get_decomp_for_cia(op) for op in called if _hides_view(op)}
     with warnings.catch_warnings(), keeping_final():
         # torch warns of its own use of its pytrees.
         warnings.simplefilter("ignore", FutureWarning)

@@ -22,8 +22,11 @@ _EXPANDS = ("expand", "expand_as", "broadcast_to")
 _EXPANDS_EACH = ("broadcast_tensors", "meshgrid")
 _DROPOUTS = re.compile(r"(feature_)?(alpha_)?dropout([123]d)?")
 _TORCH_MODULES = ("torch", "torch.nn.functional", "torch._ops.aten")
-_ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
-_ASSIGNMENTS = {"setitem", *(f"i{name}" for name in _ARITHMETIC)}
+# Tensor.add_, and the functions behind x[i] = y and x += y. operator.and_ writes nothing.
+_IN_PLACE = re.compile(
+    r"(?!(and|or|not|is)_$)\w*[^_]_"
+    r"|(__)?(setitem|i(add|sub|mul|truediv|floordiv|mod|pow|and|x?or|[lr]shift))(__)?"
+)
 
 
 def nodes_of(module: GraphModule) -> list[Node]:
@@ -39,9 +42,7 @@ def written_by(node: Node) -> list[Node]:
         given = dict(zip([each.name for each in schema.arguments], node.args, strict=False))
         written = [x.name for x in schema.arguments if x.alias_info and x.alias_info.is_write]
         targets = [given.get(each, node.kwargs.get(each)) for each in written]
-    elif name.strip("_") in _ASSIGNMENTS or node.kwargs.get("inplace"):
-        targets += node.args[:1]
-    elif name.endswith("_") and not name.endswith("__") and not hasattr(operator, name):
+    elif _IN_PLACE.fullmatch(name) or node.kwargs.get("inplace"):
         targets += node.args[:1]
     return [each for each in pytree.tree_leaves(targets) if isinstance(each, Node)]
 
@@ -80,16 +81,15 @@ def _is_idle_dropout(node: Node) -> bool:
     if not _DROPOUTS.fullmatch(name) or module not in _TORCH_MODULES:
         return False
     given = dict(zip(("input", "p", "training"), node.args, strict=False)) | node.kwargs
-    return not given.get("training", given.get("train", "alpha" not in name)) or given.get("p") == 0
+    training = given.get("training", given.get("train", "alpha" not in name))
+    return not (training and given.get("p", 0.5))
 
 
 @cache
 def _keeps_values(name: str) -> bool:
     """Whether it is a call such as `unsqueeze_`, which changes only how a tensor is described."""
-    packet = getattr(torch.ops.aten, name, None) if name.endswith("_") else None
-    if not isinstance(packet, torch._ops.OpOverloadPacket):
-        return False
-    tags = getattr(packet, packet.overloads()[0]).tags
+    packet: Any = getattr(torch.ops.aten, name, None) if name.endswith("_") else None
+    tags = getattr(packet, packet.overloads()[0]).tags if hasattr(packet, "overloads") else ()
     return name == "requires_grad_" or torch.Tag.inplace_view in tags
 
 
