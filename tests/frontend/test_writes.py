@@ -9,6 +9,7 @@ from torch import nn
 
 import shaderloom as sl
 import shaderloom.torch
+from torch_models import compile_function
 
 X = torch.tensor([[math.inf, math.nan, 1e30, 3.0]])
 
@@ -51,6 +52,7 @@ VIEWS = {
     "sum_to_size": lambda y: y.sum_to_size(1, 4),
     "cartesian_prod": lambda y: torch.cartesian_prod(y[0]),
     "dropout": lambda y: nn.functional.dropout(y, training=False),
+    "unsafe_split": lambda y: y.unsafe_split(2, 1)[1],
     "atleast_3d": torch.atleast_3d,
     "alpha_dropout": nn.AlphaDropout().eval(),
     "dropout1d": nn.Dropout1d(0.0),
@@ -91,3 +93,8 @@ def test_compiling_leaves_the_export_as_it_was(device):
     before = str(program)
     shaderloom.torch.compile(program, device)
     assert str(program) == before
+
+
+def test_reshaping_an_input_in_place_is_refused(device):
+    with pytest.raises(sl.UnsupportedError, match="cannot trace the model's writes"):
+        compile_function(lambda x: x.unsqueeze_(0) * 2, device, X.clone())

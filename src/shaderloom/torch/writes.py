@@ -1,8 +1,8 @@
 """Finds a graph's writes, and mends or refuses those that torch's functionalization gets wrong.
 
 It turns a write through `expand` into `base + sum(new - base)`, which rounds and makes NaN of
-infinities, and one through `unfold` zeroes what no window covers. A dropout that drops nothing
-returns its input, and tracing takes it for a copy.
+infinities, and one through `unfold` zeroes what no window covers. It takes the views that
+`unsafe_split` and an idle dropout return for copies.
 A graph is an export's, of ATen calls, or Dynamo's, of Python calls.
 """
 
@@ -20,6 +20,11 @@ from shaderloom.core.errors import UnsupportedError
 
 _EXPANDS = ("expand", "expand_as", "broadcast_to")
 _EXPANDS_EACH = ("broadcast_tensors", "meshgrid")
+_UNSAFE_SPLITS = {
+    "unsafe_chunk": torch.ops.aten.chunk.default,
+    "unsafe_split": torch.ops.aten.split.Tensor,
+    "unsafe_split_with_sizes": torch.ops.aten.split_with_sizes.default,
+}
 _DROPOUTS = re.compile(r"(feature_)?(alpha_)?dropout([123]d)?")
 _TORCH_MODULES = ("torch", "torch.nn.functional", "torch._ops.aten")
 # Tensor.add_, and the functions behind x[i] = y and x += y. operator.and_ writes nothing.
@@ -63,6 +68,8 @@ def mend_writes(module: GraphModule) -> None:
     for node in nodes:
         if _is_idle_dropout(node):
             _replace(node, torch.ops.aten.alias.default, node.all_input_nodes[0])
+        elif _name(node) in _UNSAFE_SPLITS:
+            node.op, node.target = "call_function", _UNSAFE_SPLITS[_name(node)]
         elif written and (source := _expanded(node)) and _same_count(node, source):
             with node.graph.inserting_before(node):
                 _replace(node, torch.ops.aten.view_as.default, source, node.graph.node_copy(node))
