@@ -97,4 +97,4 @@ def test_compiling_leaves_the_export_as_it_was(device):
 
 def test_reshaping_an_input_in_place_is_refused(device):
     with pytest.raises(sl.UnsupportedError, match="cannot trace the model's writes"):
-        compile_function(lambda x: x.unsqueeze_(0) * 2, device, X.clone())
+        compile_function(lambda x: x.t_() * 2, device, torch.ones(2, 2))

@@ -47,7 +47,7 @@ def make_functional(exported: ExportedProgram) -> Functional:
         warnings.simplefilter("ignore", FutureWarning)
         try:
             traced = mended.run_decompositions(table)
-        except (AssertionError, IndexError, RuntimeError) as error:
+        except (AssertionError, RuntimeError) as error:
             raise UnsupportedError(f"torch cannot trace the model's writes: {error}") from error
     return Functional(traced, traced.graph_module, traced.graph_signature.output_specs)
 
