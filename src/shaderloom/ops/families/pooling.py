@@ -109,7 +109,7 @@ def adaptive_max_pool(input: Value, output_size: Sequence[int]) -> tuple[Value, 
     return window_maxima(input, even(input, tuple(output_size)))
 
 
-@operator
+@operator(_traits=Trait.REDUCES)
 def avg_pool2d(
     input: Value,
     kernel_size: Dims,
@@ -139,7 +139,7 @@ def avg_pool2d(
     return div(window_sums(input, taps), count, rounding_mode="trunc")
 
 
-@operator
+@operator(_traits=Trait.REDUCES)
 def adaptive_avg_pool2d(input: Value, output_size: int | Sequence[int | None]) -> Value:
     """The means of as many even windows as output_size asks. None keeps a size."""
     require_floats(input)
