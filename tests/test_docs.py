@@ -1,6 +1,7 @@
 """The examples of the README and of the pages that no package's own tests run."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -130,6 +131,13 @@ def test_the_macros_and_every_listed_function_compile(tmp_path):
 @pytest.mark.parametrize("page", ["products.md", "fusion.md"])
 def test_pages_that_need_no_files(page, capsys):
     assert_examples_run(page, capsys)
+
+
+def test_the_refusals_are_current():
+    script, page = runpy.run_path(str(ROOT / "scripts/refusal_tables.py")), read_page("refusals.md")
+    assert script["current_manual"]() == page, "Run: ./run python scripts/refusal_tables.py"
+    lists = re.findall(r"^(\w+):", (ROOT / "tests/refusals.yaml").read_text(encoding="utf-8"), re.M)
+    assert [name for _, name in script["TABLE"].findall(page)] == lists
 
 
 def test_variant_files_and_their_lookup(tmp_path, monkeypatch, capsys):

@@ -182,4 +182,6 @@ def test_under_one_sample_in_a_hundred_is_refused_and_the_list_has_no_more(devic
 def test_no_operator_s_samples_are_missed():
     lacking = set(dir(sl.ops)) - {short_name(info) for info in INFOS}
     assert lacking & {info.name.split(".")[-1] for info in op_db} == set()
-    assert {"add", "gelu", "softmax", "__rsub__"} <= {short_name(info) for info in INFOS}
+    expected = {"add", "gelu", "softmax", "__rsub__", "matmul", "scaled_dot_product_attention"}
+    expected |= {"conv2d", "avg_pool2d", "max_pool2d", "batch_norm"}
+    assert expected <= {short_name(info) for info in INFOS}
