@@ -35,6 +35,7 @@ class Lowering:
         """The calls that only torch can make, by their operator."""
         self._reasons: dict[str, str] = {}
         self._decomposing: list[Any] = []
+        self._constants: dict[Any, torch.Tensor] = {}
         self._quantized = QuantizedCalls(self)
 
     def held_dtype(self, fake: torch.Tensor) -> DType | None:
@@ -55,7 +56,12 @@ class Lowering:
         value: Any = HostValue(lambda: tensor)
         if isinstance(tensor, torch.Tensor) and (dtype := self.held_dtype(tensor)):
             value = self.graph.constant(borrow(tensor), dtype, name=name)
+            self._constants[value.ref] = tensor
         return self._quantized.note_constant(value, name, tensor)
+
+    def is_finite_constant(self, value: GraphTensor) -> bool:
+        tensor = self._constants.get(value.ref)
+        return tensor is not None and bool(tensor.isfinite().all())
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
         """Return the outputs of a graph, given a value for each of its placeholders."""

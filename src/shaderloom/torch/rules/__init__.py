@@ -2,6 +2,7 @@
 
 from shaderloom.torch.rules import (  # noqa: F401
     arithmetic,
+    convolution,
     interpolation,
     layers,
     losses,

@@ -86,7 +86,7 @@ def copy(call: Call, target: Any, source: Any, *_: Any) -> Any:
 def slice_scatter(
     call: Call, x: Any, source: Any, dim: int, start: Any, end: Any, step: Any
 ) -> Any:
-    if not start and step == 1 and source.shape == x.shape:
+    if source.shape == x.shape:
         return source
     places = ops.slice(ops.arange(x.shape[dim]), 0, start, end, step)
     return ops.index_copy(x, dim, places, source.to(x.dtype))
