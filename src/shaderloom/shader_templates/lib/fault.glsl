@@ -1,4 +1,4 @@
-{# Lets a shader report bad data. The runtime binds the record, and raises at the next wait. #}
+{# Lets a shader report bad data. The runtime binds the record, and raises it to the caller. #}
 {% macro declare() %}
 {% if once("fault") %}
 layout(std430, binding = {{ next_binding() }}) buffer fault_record {
