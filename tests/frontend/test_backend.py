@@ -217,3 +217,10 @@ def test_other_weights_are_not_read_again(device, programs, monkeypatch):
     monkeypatch.delattr("xxhash.xxh3_128_intdigest")
     function(x)
     assert len(programs) == 2
+
+
+def test_bits_that_force_fp16_has_narrowed_are_not_viewed(device):
+    options = {"device": device, "force_fp16": True}
+    bits = torch.compile(lambda x: (x * 2).view(torch.int32), backend="shaderloom", options=options)
+    with pytest.raises(sl.UnsupportedError, match="another dtype"):
+        bits(torch.ones(4))

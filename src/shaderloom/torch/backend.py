@@ -83,7 +83,8 @@ class _Runner:
     ) -> None:
         self._module, self._device = module, device
         self._options, self._fallback = options, fallback
-        self._views, self._written = OutputViews(module), [f"input{n}" for n in written]
+        self._views = OutputViews(module, options.force_fp16)
+        self._written = [f"input{n}" for n in written]
         self._fakes = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
         fixed = [n for n in static if all(type(size) is int for size in self._fakes[n].shape)]
         self._weights = [n for n in fixed if n not in written]

@@ -8,6 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
+from shaderloom import ops
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.eager import Device, chosen_device
 from shaderloom.graph.ir import Options
@@ -130,9 +131,10 @@ def _record(functional: Functional, lowering: Lowering, guards: list[str]) -> Ca
     for spec, node, value in zip(output_specs, nodes, results, strict=True):
         if spec.kind in _STATE_WRITES:
             state = states[str(spec.target)]
-            graph.assign(state, value.to(state.dtype) if value.dtype != state.dtype else value)
+            graph.assign(state, _copied(value, state))
         elif spec.kind is OutputKind.USER_INPUT_MUTATION:
-            overwritten[places[str(spec.target)]] = value
+            place = places[str(spec.target)]
+            overwritten[place] = _copied(value, given[place])
         elif spec.kind is not OutputKind.TOKEN:
             outputs.append((value, getattr(node, "meta", {}).get("val")))
 
@@ -140,6 +142,12 @@ def _record(functional: Functional, lowering: Lowering, guards: list[str]) -> Ca
     return CallingConvention(
         _arguments(exported), fixed, doubles, overwritten, spec, outputs, list(places)
     )
+
+
+def _copied(value: Any, target: Any) -> Any:
+    """torch leaves out a last `copy_`, with its cast and its broadcast."""
+    value = value if value.dtype == target.dtype else value.to(target.dtype)
+    return value if value.shape == target.shape else ops.expand(value, target.shape)
 
 
 def _state(lowering: Lowering, name: str, tensor: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,15 +16,16 @@ class OutputViews:
     The graph then returns what they are views of, each once.
     """
 
-    def __init__(self, module: GraphModule) -> None:
+    def __init__(self, module: GraphModule, force_fp16: bool) -> None:
+        is_view = partial(_is_host_view, force_fp16=force_fp16)
         graph, output = module.graph, module.graph.output_node()
         needed = dict.fromkeys(output.all_input_nodes)
         for node in reversed(graph.nodes):
-            if node in needed and _is_view(node):
+            if node in needed and is_view(node):
                 needed |= dict.fromkeys(node.all_input_nodes)
-        views = [node for node in graph.nodes if node in needed and _is_view(node)]
+        views = [node for node in graph.nodes if node in needed and is_view(node)]
         given = {x: n for n, x in enumerate(graph.find_nodes(op="placeholder")) if x in needed}
-        bases = [node for node in needed if node not in given and not _is_view(node)]
+        bases = [node for node in needed if node not in given and not is_view(node)]
 
         host = Graph()
         copies = {node: host.placeholder(node.name) for node in (*given, *bases)}
@@ -52,7 +54,11 @@ def laid_out(tensor: Any, strides: Sequence[int] | None, fake: Any) -> Any:
     return result
 
 
-def _is_view(node: Node) -> bool:
+def _is_host_view(node: Node, force_fp16: bool) -> bool:
+    source: Any = node.args[0] if node.args else None
     if node.target is operator.getitem:
-        return isinstance(node.args[0], Node) and _is_view(node.args[0])
+        return isinstance(source, Node) and _is_host_view(source, force_fp16)
+    if node.target is torch.ops.aten.view.dtype:
+        # The program may hold its source in fewer bits than were traced.
+        return not force_fp16 and source.meta["val"].dtype is not torch.float64
     return isinstance(node.target, torch._ops.OpOverload) and bool(node.target.is_view)

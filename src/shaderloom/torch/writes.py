@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch._prims_common import is_contiguous_or_false
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
@@ -20,6 +21,7 @@ from shaderloom.core.errors import UnsupportedError
 
 _EXPANDS = ("expand", "expand_as", "broadcast_to")
 _EXPANDS_EACH = ("broadcast_tensors", "meshgrid")
+_MAY_COPY = ("contiguous", "flatten", "ravel", "reshape", "reshape_as", "to")
 _UNSAFE_SPLITS = {
     "unsafe_chunk": torch.ops.aten.chunk.default,
     "unsafe_split": torch.ops.aten.split.Tensor,
@@ -58,27 +60,57 @@ def storage_of(node: Node) -> Any:
 
 def mend_writes(module: GraphModule) -> None:
     nodes = nodes_of(module)
-    written = {each for node in nodes for each in written_by(node)}
-    for node in nodes if written else ():
-        if (flaw := _flaw(node)) and (target := _first_written(node, written)):
-            raise UnsupportedError(
-                f"The model writes to '{target.name}' through a view that {flaw}, and torch "
-                "traces such a write wrongly. Write to the tensor itself, or to a clone."
-            )
+    writes = [node for node in nodes if written_by(node)]
     for node in nodes:
         if _is_idle_dropout(node):
             _replace(node, torch.ops.aten.alias.default, node.all_input_nodes[0])
-        elif _name(node) in _UNSAFE_SPLITS:
-            node.op, node.target = "call_function", _UNSAFE_SPLITS[_name(node)]
-        elif written and (source := _expanded(node)) and _same_count(node, source):
+        elif safe := _UNSAFE_SPLITS.get(_name(node)):
+            kwargs = dict(node.kwargs)
+            _replace(node, safe, *([kwargs.pop("input")] if "input" in kwargs else node.args))
+            node.kwargs = kwargs
+        elif writes and (source := _expanded(node)) and _same_count(node, source):
             with node.graph.inserting_before(node):
                 _replace(node, torch.ops.aten.view_as.default, source, node.graph.node_copy(node))
+    for node in writes:
+        _mend_write(node)
     for graph in {node.graph for node in nodes}:
         assert graph.owning_module
         graph.owning_module.recompile()
 
 
-def _replace(node: Node, op: Any, *args: Node) -> None:
+def _mend_write(write: Node) -> None:
+    """Make a write through `expand` go to a copy, from which the changes are carried back."""
+    targets = written_by(write)
+    for target in targets:
+        views = _views_up_to(target)
+        repeatable = len(targets) == 1 and not any(_name(each) in _MAY_COPY for each in views)
+        if repeatable and (source := _expanded(views[0])):
+            graph, aten = write.graph, torch.ops.aten
+            with graph.inserting_before(write):
+                copies = {views[0]: graph.call_function(aten.clone.default, (views[0],))}
+                for node in (*views[1:], write):
+                    copies[node] = graph.node_copy(node, lambda each: copies.get(each, each))  # noqa: B023
+                new = graph.call_function(_unexpanded, (copies[views[0]], views[0], source))
+                carried = graph.call_function(aten.copy_.default, (source, new))
+            _replace(write, aten.alias.default, target)
+            _mend_write(carried)
+        elif any(map(_is_irregular, views)):
+            raise UnsupportedError(
+                f"The model writes to '{target.name}' through a view that repeats elements or "
+                "leaves gaps, which torch traces wrongly. Write to its base, or to a clone."
+            )
+
+
+def _unexpanded(new: Any, old: Any, source: Any) -> Any:
+    """Of the repeats of each element, one that has changed."""
+    changed = ((new != old) & ~(new.isnan() & old.isnan())).to(torch.uint8)
+    for dim in _repeated_dims(old):
+        first = changed.argmax(dim, keepdim=True)
+        new, changed = new.gather(dim, first), changed.gather(dim, first)
+    return new.flatten() if source.ndim == 1 else new[(0,) * (old.ndim - source.ndim)]
+
+
+def _replace(node: Node, op: Any, *args: Any) -> None:
     """The node keeps its name, by which an export knows its outputs."""
     node.op, node.target, node.args, node.kwargs = "call_function", op, args, {}
 
@@ -100,33 +132,35 @@ def _keeps_values(name: str) -> bool:
     return name == "requires_grad_" or torch.Tag.inplace_view in tags
 
 
-def _flaw(node: Node) -> str:
+def _repeated_dims(x: Any) -> list[int]:
+    flat = [n for n in range(x.ndim) if statically_known_true(x.stride(n) == 0)]
+    return [n for n in flat if not statically_known_true(x.shape[n] == 1)]
+
+
+def _is_irregular(node: Node) -> bool:
     fake = _tensor(node)
     if fake is None or statically_known_true(fake.numel() == 0):
-        return ""
-    for size, stride in zip(fake.shape, fake.stride(), strict=True):
-        if statically_known_true(stride == 0) and not statically_known_true(size == 1):
-            return "repeats elements, as expand does"
-    if _name(node) == "unfold" and not _same_count(node, node.all_input_nodes[0]):
-        return "unfold made, with windows that overlap or leave gaps"
-    return ""
-
-
-def _first_written(node: Node, written: set[Node]) -> Node | None:
-    """The node or a view of it, if one is written."""
-    if node in written:
-        return node
-    views = [user for user in node.users if _is_view(user, node)]
-    return next(filter(None, (_first_written(view, written) for view in views)), None)
-
-
-def _is_view(node: Node, source: Node) -> bool:
-    if node.all_input_nodes[0] is not source:
         return False
+    unfolds = _name(node) == "unfold" and not _same_count(node, node.all_input_nodes[0])
+    return unfolds or bool(_repeated_dims(fake))
+
+
+def _views_up_to(node: Node) -> list[Node]:
+    """The views that lead to a node, from the last expansion or else from their base."""
+    views = [node]
+    while not _expanded(node) and node.all_input_nodes and _is_view(node):
+        views.append(node := node.all_input_nodes[0])
+    return views[::-1]
+
+
+def _is_view(node: Node) -> bool:
+    op, source = node.target, node.all_input_nodes[0]
     # The values of a loaded export share no storage.
-    op = node.target
-    if isinstance(op, torch._ops.OpOverload) and op.is_view and not op._can_decompose():
-        return True
+    if isinstance(op, torch._ops.OpOverload) and op.is_view:
+        fake = _tensor(source)
+        dense = fake is not None and _name(node) != "to" and is_contiguous_or_false(fake)
+        if dense or _name(node) not in _MAY_COPY:
+            return True
     shared = {each.untyped_storage() for each in _tensors(source)}
     is_item = op is operator.getitem and _tensor(source) is None
     return is_item or any(each.untyped_storage() in shared for each in _tensors(node))
