@@ -213,3 +213,35 @@ def test_the_mean_of_an_empty_axis_is_zero(agree):
     groups = call(torch.native_group_norm, torch.ones(2, 4, 0).half(), None, None, 2, 4, 0, 2, 1e-5)
     rows = call(torch.native_layer_norm, torch.ones(0, 2), [2], None, None, 1e-5)
     agree([empty, groups, rows])
+
+
+@pytest.mark.parametrize("pixels", [16, pytest.param(37, marks=slow)], ids=["kernel", "long_rows"])
+def test_an_infinite_weight_of_a_group_norm(device, pixels, monkeypatch):
+    monkeypatch.setattr("shaderloom.ops.families.normalization._MAX_ROW_SIZE", 32)
+    x, weight = torch.randn(1, 4, pixels) + 0.5, torch.tensor([math.inf, 1, 2, -math.inf])
+    x[0, 0, :2] = torch.tensor([-3, 3])
+    normed = call(F.group_norm, x, 2, weight)
+    assert str(normed.answer()[0][0, 0, :2].tolist()) == "[-inf, nan]"
+    assert outcomes([normed], "export", device, composite)[0][1:] == ("agrees", "")
+
+
+@pytest.mark.parametrize("first", [0.5, math.inf])
+def test_a_transposed_convolution_multiplies_only_its_input(device, first):
+    model = torch.nn.ConvTranspose2d(2, 4, (3, 2), 2, 1, 1, groups=2, dilation=(1, 3))
+    model.weight.data[0, 0, 0, 0] = first
+    program = compile_function(model, device, torch.ones(2, 2, 3, 4), sizes=[{3: Dim.DYNAMIC}])
+    assert ("conv2d" in program.explain()) == math.isfinite(first)
+    for x in (torch.randn(2, 2, 3, 4), torch.randn(2, 2, 3, 7)):
+        torch.testing.assert_close(program(x), model(x))
+
+
+@slow
+def test_transposed_convolutions_with_weights_that_are_inputs(agree):
+    calls = []
+    for rank, dtype in enumerate([torch.int64, torch.bfloat16, torch.float32], 1):
+        x, weight = (9 * torch.randn(2, 2, *(n, 2, 3)[:rank]) for n in (4, 3))
+        args = with_special_values([each.to(dtype) for each in (x, weight, torch.arange(4))])
+        function = getattr(F, f"conv_transpose{rank}d")
+        calls.append(call(function, *args, stride=3, output_padding=2, groups=2, dilation=2))
+        calls.append(call(function, *args[:2], stride=(2, 1, 1)[:rank], padding=1))
+    agree(calls, composite)

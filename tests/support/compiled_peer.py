@@ -119,7 +119,7 @@ def outcomes(calls, route, device, judge, **options):
         return [next(rest) if is_valid else Outcome(call, "invalid") for call, is_valid in pairs]
     try:
         ours = compiled_answers(calls, route, device, **options)
-    except (sl.Error, UntracedError) as error:
+    except (sl.UnsupportedError, sl.ArgumentError, UntracedError) as error:
         if len(calls) > 1:
             return [outcomes([call], route, device, judge, **options)[0] for call in calls]
         kind = "refused" if isinstance(error, sl.Error) else "untraced"
@@ -208,6 +208,17 @@ def composite(actual, expected, call, number):
 
     That is twice eager's own greatest error, plus 32 float32 steps of the largest result.
     """
+    try:
+        _near_float64(actual, expected, call, number)
+    except AssertionError:
+        # oneDNN skips a convolution's padding, where ATen's own kernel multiplies zeros.
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+            own = pytree.tree_leaves(call.answer())[number]
+        own = own.float() if own.dtype is torch.float64 else own
+        _near_float64(actual, as_array(own), call, number)
+
+
+def _near_float64(actual, expected, call, number):
     if not is_float(expected.dtype):
         return assert_matches(actual, expected)
     with np.errstate(all="ignore"):

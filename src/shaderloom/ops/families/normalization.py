@@ -52,7 +52,7 @@ def _normalize_long_rows(
     **options: Any,
 ) -> Value:
     """What the kernel does, in steps, for rows that are too long for one workgroup."""
-    rows = views.reshape(convert(x, float32), (-1, size))
+    given = rows = views.reshape(convert(x, float32), (-1, size))
     if op in ("softmax", "log_softmax"):
         row_max = rows.amax(1, True)
         shifted = rows - row_max
@@ -71,6 +71,9 @@ def _normalize_long_rows(
         span = options.get("channel_size", 1)
         rows = views.reshape(rows, (-1, options.get("channel_groups", 1) * size // span, span))
         rows = rows if weight is None else rows * views.reshape(weight, (-1, 1))
+        if weight is not None and options.get("by_channel"):
+            cancels = views.reshape(given.sign() * given.mean(1, True).sign() >= 0, rows.shape)
+            rows = rows.masked_fill(cancels & views.reshape(weight, (-1, 1)).isinf(), math.nan)
         rows = rows if bias is None else rows + views.reshape(bias, (-1, 1))
     return convert(views.reshape(rows, x.shape), x.dtype, x.storage)
 

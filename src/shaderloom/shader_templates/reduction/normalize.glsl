@@ -96,6 +96,15 @@ void store(uint row, uint position, vec4 v) {
     out_store4((row * size + position) / 4, v);
 }
 
+{% if op == "layer_norm" %}
+// ATen's group_norm is x * weight - mean * weight, so an infinite weight may give inf - inf.
+vec4 with_cancellation(vec4 normalized, vec4 x, float mean, uint row, uint position) {
+    if (!by_channel || !has_weight) return normalized;
+    vec4 cancelled = mix(vec4(SL_NAN), normalized, lessThan(sign(x) * sign(mean), vec4(0)));
+    return mix(normalized, cancelled, equal(abs(weight_for(row, position)), vec4(SL_INF)));
+}
+{% endif %}
+
 void main() {
     uint group = gl_LocalInvocationID.x / lanes, lane = gl_LocalInvocationID.x % lanes;
     uint row = SL_GROUP_INDEX * THREAD_GROUPS + group;
@@ -137,7 +146,8 @@ void main() {
              sums = fma(centred, centred, sums))
     float scale = sl_rsqrt(reduce_second(sum(sums), group, lane) / float(size) + eps);
     if (idle) return;
-    FOR_EACH(CENTRED; store(row, position, centred * scale))
+    FOR_EACH(CENTRED; store(row, position,
+                            with_cancellation(centred * scale, v, origin + shift, row, position)))
 {% else %}
     FOR_EACH(vec4 masked = mask_tail(v, position, 0.0); sums = fma(masked, masked, sums))
     float scale = sl_rsqrt(reduce_second(sum(sums), group, lane) / float(size) + eps);
