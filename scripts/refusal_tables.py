@@ -8,12 +8,13 @@ from typing import Any
 ROOT = Path(__file__).parents[1]
 MANUAL = ROOT / "docs/refusals.md"
 LISTS = runpy.run_path(str(ROOT / "tests/support/refusals.py"))
+ROUTES = {"export": "`torch.export`", "backend": "`torch.compile`"}
 TABLE = re.compile(r"(<!-- tests/refusals.yaml: (\w+) -->\n\n)(?:\|.*\n)*")
 
 
 def cells(row: Any) -> list[str]:
     entries = ", ".join(f"`{name}`" for name in row.entries)
-    limits = [*row.dtypes, *[f"{row.route} only"] * bool(row.route)]
+    limits = [*row.dtypes, *filter(None, (row.variant, ROUTES.get(row.route)))]
     return [entries + (f" ({', '.join(limits)})" if limits else ""), row.reason]
 
 

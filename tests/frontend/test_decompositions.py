@@ -245,3 +245,10 @@ def test_transposed_convolutions_with_weights_that_are_inputs(agree):
         calls.append(call(function, *args, stride=3, output_padding=2, groups=2, dilation=2))
         calls.append(call(function, *args[:2], stride=(2, 1, 1)[:rank], padding=1))
     agree(calls, composite)
+
+
+def test_the_mean_of_a_row_that_starts_with_an_infinity(agree):
+    x = torch.tensor([[math.inf, 1, 2], [1, math.nan, 2], [1, 2, 3]])
+    rows = call(torch.native_layer_norm, x, [3], None, None, 1e-5)
+    assert rows.answer()[0][1].isnan().flatten().tolist() == [True, True, False]
+    agree([rows, call(torch.native_group_norm, x, None, None, 3, 3, 1, 1, 1e-5)], composite)

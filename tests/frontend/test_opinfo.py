@@ -24,7 +24,7 @@ from opinfo_samples import (
     samples,
     with_special_values,
 )
-from refusals import FINITE, MODELS, UNTRACED, listed_as
+from refusals import FINITE, MODELS, NONEMPTY, UNTRACED, listed_as
 from torch_peer import assert_none, name_of
 
 INFOS = {listed_name(info): info for info in op_db if info.supported_dtypes("cpu")}
@@ -50,9 +50,10 @@ def tried_dtypes(info):
 
 
 def trials(info):
+    may_be_empty = not any(listed_name(info) in row.entries for row in NONEMPTY)
     for number, dtype in enumerate(tried_dtypes(info)):
         variants = ["plain"] + ["special"] * (dtype.is_floating_point or is_elementwise(info))
-        variants += ["empty", "dynamic"] * (number == 0)
+        variants += ["empty"] * (number == 0 and may_be_empty) + ["dynamic"] * (number == 0)
         yield from (Trial(dtype, *pair) for pair in itertools.product(variants, ROUTES))
 
 
@@ -91,13 +92,17 @@ def without_reseeding(monkeypatch):
     monkeypatch.setattr(common_methods_invocations, "wrapper_set_seed", unseeded)
 
 
+def spared(name, args, kwargs):
+    rows = [row for row in FINITE if name in row.entries and (not row.when or kwargs.get(row.when))]
+    return [args[place] for row in rows for place in row.arguments]
+
+
 def calls_of(name, trial):
     info, rng = INFOS[name], random.Random(f"{name}-{trial}")
     found = samples(info, trial.dtype)
     found = rng.sample(found, min(len(found), trial.count or len(found)))
     if trial.variant == "special":
-        first = next((row.first for row in FINITE if name in row.entries), None)
-        found = [with_special_values(each, is_elementwise(info), first) for each in found]
+        found = [with_special_values(x, is_elementwise(info), spared(name, *x)) for x in found]
     elif trial.variant == "empty":
         found = [emptied(each, rng) for each in found]
     return [Call(info.op, *each) for each in found]
@@ -117,7 +122,9 @@ def is_allowed(name, trial, outcome):
     # torch cannot trace many operators at dynamic sizes, or at empty ones, which it does run.
     if not LISTS_APPLY or (outcome.kind == "untraced" and trial.variant in ("dynamic", "empty")):
         return True
-    return listed_as(LISTS[outcome.kind], name, trial.dtype, outcome.text, trial.route)
+    return listed_as(
+        LISTS[outcome.kind], name, trial.dtype, outcome.text, trial.route, trial.variant
+    )
 
 
 def test_samples_agree(device, name, trial):
@@ -138,8 +145,10 @@ def test_samples_agree(device, name, trial):
 def test_what_is_listed_happens(device, kind, row):
     def happens(name):
         dtypes = [getattr(torch, each) for each in row.dtypes] or tried_dtypes(INFOS[name])
-        for call in calls_of(name, trial := Trial(dtypes[0], "plain", row.route or "export")):
-            (found,) = outcomes([call], trial.route, device, compiled_peer.unspecified)
+        calls = calls_of(name, Trial(dtypes[0], row.variant or "plain", ""))
+        dynamic = row.variant == "dynamic"
+        for route, call in itertools.product([row.route] if row.route else ROUTES, calls):
+            (found,) = outcomes([call], route, device, compiled_peer.unspecified, dynamic=dynamic)
             if found.kind == kind and row.says in found.text:
                 return True
         return False
@@ -151,6 +160,6 @@ def test_what_is_listed_happens(device, kind, row):
 
 
 def test_the_lists_name_only_entries():
-    named = {name for rows in (MODELS, UNTRACED, FINITE) for row in rows for name in row.entries}
+    named = {name for row in MODELS + UNTRACED + FINITE + NONEMPTY for name in row.entries}
     assert len(INFOS) == len([info for info in op_db if info.supported_dtypes("cpu")]) > 600
     assert named <= INFOS.keys() or not LISTS_APPLY

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch._dynamo.exc import BackendCompilerFailed
 from torch.export import Dim
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 import shaderloom as sl
@@ -211,8 +212,10 @@ def composite(actual, expected, call, number):
     try:
         _near_float64(actual, expected, call, number)
     except AssertionError:
-        # oneDNN skips a convolution's padding, where ATen's own kernel multiplies zeros.
-        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        # Eager's plain kernels are right too. oneDNN skips a convolution's padding where they
+        # multiply zeros, and flash attention gives 0 for a row of NaN.
+        without_onednn = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+        with without_onednn, sdpa_kernel(SDPBackend.MATH):
             own = pytree.tree_leaves(call.answer())[number]
         own = own.float() if own.dtype is torch.float64 else own
         _near_float64(actual, as_array(own), call, number)

@@ -43,16 +43,15 @@ def samples(info, dtype, kind="sample_inputs"):
         return [parts(each) for each in getattr(info, kind)("cpu", dtype, set_seed=False)]
 
 
-def with_special_values(sample, extremes=False, first=None):
-    """Overwrite some floats with NaN, infinities, zeros and ties: in the `first` tensors, or all.
+def with_special_values(sample, extremes=False, spared=()):
+    """Overwrite some floats with NaN, infinities, zeros and ties, except in the `spared` tensors.
 
     Integers may be indices, so they stay unless `extremes` says that the operator is elementwise.
     """
     seeded = torch.Generator().manual_seed(0)
-    allowed = list(filter(torch.is_tensor, tree_leaves(sample)))[:first]
 
     def spoiled(tensor):
-        if not any(tensor is each for each in allowed):
+        if any(tensor is each for each in spared):
             return tensor
         if tensor.dtype not in DTYPES or tensor.layout is not torch.strided:
             return tensor

@@ -12,7 +12,9 @@ class Refusal(NamedTuple):
     says: str = ""
     dtypes: tuple[str, ...] = ()
     route: str = ""
-    first: int = 0
+    variant: str = ""
+    arguments: tuple[int, ...] = ()
+    when: str = ""
 
 
 def _rows(section):
@@ -23,15 +25,16 @@ def _rows(section):
 
 
 _LISTS = yaml.safe_load((Path(__file__).parents[1] / "refusals.yaml").read_text(encoding="utf-8"))
-OPERATORS, MODELS, UNTRACED, FINITE = (
-    _rows(_LISTS[key]) for key in ("operators", "models", "untraced", "finite")
+OPERATORS, MODELS, UNTRACED, FINITE, NONEMPTY = (
+    _rows(_LISTS[key]) for key in ("operators", "models", "untraced", "finite", "nonempty")
 )
 
 
-def listed_as(rows, name, dtype, text, route=""):
+def listed_as(rows, name, dtype, text, route="", variant=""):
     """The first row that allows a refusal."""
     for row in rows:
         has_dtype = not row.dtypes or str(dtype).removeprefix("torch.") in row.dtypes
-        if name in row.entries and has_dtype and row.says in text and row.route in ("", route):
+        has_trial = row.route in ("", route) and row.variant in ("", variant)
+        if name in row.entries and has_dtype and has_trial and row.says in text:
             return row
     return None

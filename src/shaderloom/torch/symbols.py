@@ -57,6 +57,10 @@ class Symbols:
         for symbol in sorted(expression.free_symbols - self._sizes.keys(), key=str):
             least, most = _bounds(self._ranges.get(symbol) or shapes.var_to_range[symbol])
             hint = hints.get(symbol)
+            if most is not None and most < 0:
+                raise UnsupportedError(
+                    f"'{self._names[symbol]}' is a negative integer, which cannot be dynamic."
+                )
             if expression != symbol and expression in self._ranges and is_linear(expression):
                 # Of a derived Dim, torch keeps the lower bound and the example on the whole size.
                 slope, offset = expression.coeff(symbol), expression.subs(symbol, 0)

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shaderloom.core.dtypes import float32, int64
+from shaderloom.core.dtypes import float32
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.specs import Shape, ceil_div
-from shaderloom.ops.families.elementwise import div
 from shaderloom.ops.families.gemm import require_floats, require_numbers
 from shaderloom.ops.families.maps import convert, dense, fitting_storage
 from shaderloom.ops.families.reductions import mean
-from shaderloom.ops.families.unfolding import even, sliding, window_maxima, window_sums
+from shaderloom.ops.families.unfolding import even, sliding, window_maxima, window_means
 from shaderloom.ops.families.windows import Window, per_side
 from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
@@ -128,15 +127,31 @@ def avg_pool2d(
     divisor = divisor_override or 0
     if input.dtype.is_floating_point:
         return _pool("mean", input, window, size, divisor, counts_padding=count_include_pad)
-    if input.dtype is not int64:
-        raise UnsupportedError(f"It takes floats or int64, but not {input.dtype}.")
-    taps = sliding(input, window, size)
-    counted = [
-        (each.places < n + pad if count_include_pad else each.inside).sum(1)
-        for each, n, pad in zip(taps, input.shape[-2:], window.padding, strict=True)
-    ]
-    count = divisor or counted[0] * counted[1].T
-    return div(window_sums(input, taps), count, rounding_mode="trunc")
+    counted = window.padding if count_include_pad else (0, 0)
+    return window_means(input, sliding(input, window, size), counted, divisor)
+
+
+@operator(_traits=Trait.INTERNAL)
+def avg_pool3d(
+    input: Value,
+    kernel_size: Dims,
+    stride: Dims | None,
+    padding: Dims,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: int | None,
+) -> Value:
+    _require_image(input, 3)
+    window = _window(kernel_size, stride, padding, 1, 3)
+    taps = sliding(input, window, window.positions(input.shape[-3:], ceil_mode))
+    counted = window.padding if count_include_pad else (0, 0, 0)
+    return window_means(input, taps, counted, divisor_override or 0)
+
+
+@operator(_traits=Trait.INTERNAL)
+def adaptive_avg_pool3d(input: Value, output_size: Sequence[int]) -> Value:
+    _require_image(input, 3)
+    return window_means(input, even(input, tuple(output_size)), (0, 0, 0))
 
 
 @operator(_traits=Trait.REDUCES)

@@ -7,12 +7,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from shaderloom.core.dtypes import int32, int64
+from shaderloom.core.dtypes import float32, int32, int64
+from shaderloom.core.errors import UnsupportedError
 from shaderloom.core.sizes import maximum
 from shaderloom.core.specs import Shape, ceil_div
 from shaderloom.ops.families import views
 from shaderloom.ops.families.creation import arange
-from shaderloom.ops.families.elementwise import clamp, where
+from shaderloom.ops.families.elementwise import clamp, div, where
 from shaderloom.ops.families.indexing import gather, index_select
 from shaderloom.ops.families.maps import convert
 from shaderloom.ops.families.windows import Window
@@ -77,10 +78,20 @@ def unfolded(x: Value, dim: int, taps: Taps, padding: Number) -> Value:
     return where(taps.inside, views.reshape(index_select(source, 1, places), shape), padding)
 
 
-def window_sums(x: Value, windows: Sequence[Taps]) -> Value:
-    for dim, taps in enumerate(windows, -len(windows)):
-        x = _resized(unfolded(x, dim, taps, 0).sum(2), x, dim)
-    return x
+def window_means(x: Value, windows: Sequence[Taps], counted: Shape, divisor: int = 0) -> Value:
+    """`counted` is the padding of each dimension that counts as part of a window."""
+    is_float = x.dtype.is_floating_point
+    if not is_float and x.dtype is not int64:
+        raise UnsupportedError(f"It takes floats or int64, but not {x.dtype}.")
+    sums = convert(x, float32) if is_float else x
+    count: Any = 1
+    for dim, (taps, pad) in enumerate(zip(windows, counted, strict=True), -len(windows)):
+        sums = _resized(unfolded(sums, dim, taps, 0).sum(2), sums, dim)
+        along = (taps.places < x.shape[dim] + pad if pad else taps.inside).sum(1)
+        count = count * views.reshape(along, (along.shape[0], *[1] * ~dim))
+    return convert(
+        div(sums, divisor or count, rounding_mode=None if is_float else "trunc"), x.dtype
+    )
 
 
 def window_maxima(x: Value, windows: Sequence[Taps]) -> tuple[Value, Value]:

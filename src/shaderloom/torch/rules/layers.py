@@ -16,6 +16,14 @@ def dropout(call: Call, x: Any, p: float, train: bool | None) -> Any:
     return x
 
 
+@lowers("addbmm")
+def addbmm(call: Call, x: Any, a: Any, b: Any, **scales: Any) -> Any:
+    """The batch becomes part of K."""
+    depth = a.shape[0] * a.shape[2]
+    rows = ops.reshape(a.transpose(0, 1), (a.shape[1], depth))
+    return ops.addmm(x, rows, ops.reshape(b, (depth, b.shape[2])), **scales)
+
+
 @lowers("_scaled_dot_product_flash_attention_for_cpu")
 def attention(call: Call, q: Any, k: Any, v: Any, p: float, causal: bool, **named: Any) -> Any:
     grouped = q.shape[-3] != k.shape[-3]

@@ -128,6 +128,11 @@ def scatter(call: Call, x: Any, dim: int, index: Any, source: Any) -> Any:
     return put(x, ops.gather(places_of(x), dim, index), source)
 
 
+@lowers("take")
+def take(call: Call, x: Any, index: Any) -> Any:
+    return ops.index(ops.reshape(x, (x.size,)), [index])
+
+
 def places_of(x: Any) -> Any:
     return ops.reshape(ops.arange(x.size), x.shape)
 

@@ -20,3 +20,13 @@ def max_pool3d(call: Call, x: Any, *window: Any) -> Any:
 @lowers("adaptive_max_pool2d", "adaptive_max_pool3d", final=True)
 def adaptive_max_pool(call: Call, x: Any, size: Any) -> Any:
     return pooling.adaptive_max_pool(x, size)
+
+
+@lowers("avg_pool3d")
+def avg_pool3d(call: Call, x: Any, *window: Any) -> Any:
+    return pooling.avg_pool3d(x, *window)
+
+
+@lowers("_adaptive_avg_pool3d")
+def adaptive_avg_pool3d(call: Call, x: Any, size: Any) -> Any:
+    return pooling.adaptive_avg_pool3d(x, size)
