@@ -85,7 +85,8 @@ REFUSED = [
     ("llama4_text", LLAMA4 | {"attention_chunk_size": 20}, "neither causal nor a sliding window"),
     ("bart", {"decoder_layers": 1, "decoder_attention_heads": 4, "decoder_ffn_dim": 48}, COUNTS),
     ("gemma2", GROUPED, "attention with softcap"),
-    ("recurrent_gemma", {"num_hidden_layers": 3, "lru_width": 32}, OUTSIDE),
+    # In transformers 5.5 it has attention of its own.
+    ("recurrent_gemma", {"num_hidden_layers": 3, "lru_width": 32}, f"({OUTSIDE}|{NO_LAYER})"),
     ("rwkv", {}, NO_LAYER),
     ("bloom", {}, NO_LAYER),
     ("doge", GROUPED, "a mask that the model computes itself"),
@@ -116,6 +117,7 @@ def test_what_is_no_causal_language_model_is_refused():
         CachedDecoder(torch.nn.Linear(2, 2))
 
 
+@pytest.mark.filterwarnings("error::FutureWarning")
 def test_the_checks_leave_the_model_and_the_seed_as_they_were():
     model, tokens = tiny("llama", GROUPED).bfloat16(), torch.arange(8)[None]
     before, seed = model(tokens).logits, torch.get_rng_state()
