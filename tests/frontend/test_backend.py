@@ -222,5 +222,5 @@ def test_other_weights_are_not_read_again(device, programs, monkeypatch):
 def test_bits_that_force_fp16_has_narrowed_are_not_viewed(device):
     options = {"device": device, "force_fp16": True}
     bits = torch.compile(lambda x: (x * 2).view(torch.int32), backend="shaderloom", options=options)
-    with pytest.raises(sl.UnsupportedError, match="another dtype"):
+    with pytest.raises(shaderloom.UnsupportedError, match="another dtype"):
         bits(torch.ones(4))

@@ -73,6 +73,25 @@ def test_an_rms_norm_is_one_dispatch(request, which, storage):
     assert launches(assert_near_float32(rms_norm, device, extreme_rows(), storage=storage)) == 1
 
 
+@pytest.mark.parametrize("function", [functional.normalize, torch.sin, lambda x: x / x.sum()])
+def test_a_result_equals_its_own_maximum(device, function):
+    def peaks(x):
+        y = function(x)
+        return y == functional.max_pool1d(y, 3, 1, 1), y >= y.amax(-1, keepdim=True)
+
+    x = torch.randperm(24).reshape(2, 12) / 16
+    torch.testing.assert_close(compile_function(peaks, device, x, force_fp16=True)(x), peaks(x))
+
+
+def test_statistics_are_compared_in_float32(device):
+    def nearest(x):
+        distances = x.pow(2).sum(-1)
+        return distances == distances.amin()
+
+    x = torch.tensor([[300.0, 400], [300, 300], [500, 500]])
+    assert compile_function(nearest, device, x, force_fp16=True)(x).tolist() == [False, True, False]
+
+
 def test_running_statistics(device):
     variance = torch.logspace(-9, 7, 64)
 

@@ -35,6 +35,7 @@ def float32_regions(ir: IR) -> tuple[set[Node], set[Ref]]:
     finder.keep_angles()
     finder.keep_masks()
     finder.keep_operands()
+    finder.round_comparisons()
     return finder.kept | _coordinate_arithmetic(ir), finder.constants
 
 
@@ -174,6 +175,15 @@ class _Finder:
                 scalars = [x for x in _wide(node.inputs) if _is_scalar(x) and x in self._fixed]
                 needed.update(_wide(node.inputs) if node in folded else scalars)
         self.constants |= needed & ir.constants.keys()
+
+    def round_comparisons(self) -> None:
+        """Round both sides of `y == max_pool(y)`, since one has been rounded on its way."""
+        for node in list(self.kept):
+            sides = set(_wide(node.inputs)) - self._fixed
+            if node.matches(Trait.ELEMENTWISE) and not _wide(node.outputs) and len(sides) > 1:
+                exact = sides <= self._statistics and self._sources(node) <= self.kept
+                if not exact:
+                    self.kept.remove(node)
 
     def _applying(self, seed: Node) -> tuple[set[Node], set[Ref]]:
         """The nodes that finish a statistic and apply it, and the tensors that are statistics."""

@@ -83,7 +83,8 @@ def proven_layers(
 
     `decoder` makes caches of a length, and a function from tokens and positions to the last logits.
     """
-    count = min(_PROBE_TOKENS, max_length)
+    positions = getattr(model.config, "max_position_embeddings", None) or max_length
+    count = min(_PROBE_TOKENS, max_length, max(positions, 2))
     with refusing(model, "Running it"), torch.no_grad(), _restored(model), _precise(model) as bound:
         if getattr(model.config, "is_encoder_decoder", False):
             raise _Refusal("It is an encoder-decoder, whose decoder needs more than its tokens.")
