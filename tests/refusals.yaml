@@ -158,9 +158,13 @@ models:
     reason: An integer argument that is dynamic and negative
   - entries: >-
       _unsafe_masked_index _upsample_bilinear2d_aa F.bilinear F.embedding_bag F.pdist
-      grid_sampler_3d masked_scatter put resize_ resize_as_
+      grid_sampler_3d masked_scatter put resize_as_
     says: operators are unsupported
     reason: They have no kernel, and no decomposition into ours
+  - entries: resize_
+    says: aten.resize
+    variant: empty
+    reason: Growing a tensor
   - entries: cdist
     says: _cdist_forward
     reason: Distances that torch does not compute with a matmul

@@ -98,14 +98,17 @@ def spared(name, args, kwargs):
 
 
 def calls_of(name, trial):
-    info, rng = INFOS[name], random.Random(f"{name}-{trial}")
+    """In a seeded order, and only those that eager takes."""
+    info = INFOS[name]
     found = samples(info, trial.dtype)
-    found = rng.sample(found, min(len(found), trial.count or len(found)))
+    if trial.variant == "empty":
+        found = [each for sample in found for each in emptied(sample)]
+    random.Random(f"{name}-{trial}").shuffle(found)
     if trial.variant == "special":
-        found = [with_special_values(x, is_elementwise(info), spared(name, *x)) for x in found]
-    elif trial.variant == "empty":
-        found = [emptied(each, rng) for each in found]
-    return [Call(info.op, *each) for each in found]
+        found = (with_special_values(x, is_elementwise(info), spared(name, *x)) for x in found)
+    calls = (Call(info.op, *each) for each in found)
+    valid = (call for call in calls if not isinstance(call.answer(), Exception))
+    return list(itertools.islice(valid, trial.count))
 
 
 def judge_of(name):
@@ -118,7 +121,7 @@ def judge_of(name):
 
 def is_allowed(name, trial, outcome):
     if outcome.kind not in LISTS:
-        return outcome.kind != "differs"
+        return outcome.kind == "agrees"
     # torch cannot trace many operators at dynamic sizes, or at empty ones, which it does run.
     if not LISTS_APPLY or (outcome.kind == "untraced" and trial.variant in ("dynamic", "empty")):
         return True
@@ -128,7 +131,10 @@ def is_allowed(name, trial, outcome):
 
 
 def test_samples_agree(device, name, trial):
-    calls, dynamic, problems = calls_of(name, trial), trial.variant == "dynamic", []
+    # Eager may take none of the changed samples.
+    calls = calls_of(name, trial) or calls_of(name, trial._replace(variant="plain"))
+    dynamic, problems = trial.variant == "dynamic", []
+    assert calls
     for start in range(0, len(calls), BATCH):
         batch = calls[start : start + BATCH]
         found = outcomes(batch, trial.route, device, judge_of(name), dynamic=dynamic)

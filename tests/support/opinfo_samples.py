@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import partial
 from unittest import mock
 
 import torch
@@ -70,13 +71,13 @@ def with_special_values(sample, extremes=False, spared=()):
     return tree_map_only(torch.Tensor, spoiled, sample)
 
 
-def emptied(sample, rng):
-    """Make every size that equals one of the first tensor's 0. torch may refuse the result."""
-    first = next(filter(torch.is_tensor, tree_leaves(sample)), None)
-    size = rng.choice(first.shape) if first is not None and first.ndim else None
+def emptied(sample):
+    """For each size of the first tensor, the sample with all equal sizes 0. torch may refuse it."""
 
-    def cut(tensor):
+    def cut(size, tensor):
         shape = [0 if each == size else each for each in tensor.shape]
         return tensor.new_empty(shape) if 0 in shape else tensor
 
-    return tree_map_only(torch.Tensor, cut, sample)
+    first = next(filter(torch.is_tensor, tree_leaves(sample)), None)
+    sizes = sorted(set(getattr(first, "shape", ())))
+    return [tree_map_only(torch.Tensor, partial(cut, size), sample) for size in sizes]
