@@ -125,3 +125,10 @@ def test_the_checks_leave_the_model_and_the_seed_as_they_were():
     assert torch.equal(torch.get_rng_state(), seed)
     assert torch.equal(model(tokens).logits, before)
     assert (decoder.keys1.dtype, decoder.keys1.any()) == (torch.bfloat16, False)
+
+
+@torch.no_grad()
+def test_a_cache_may_be_longer_than_the_models_positions():
+    model, tokens = tiny("gpt2", {"n_positions": 14}), torch.randint(3, 96, (1, 14))
+    _, logits = CachedDecoder(model, 24)(tokens, torch.arange(14))
+    torch.testing.assert_close(logits.flatten(), model(input_ids=tokens).logits[0, -1])

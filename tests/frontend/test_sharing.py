@@ -116,3 +116,16 @@ def test_outputs_are_new_tensors_with_the_values_after_every_write(device):
     outputs = compile_function(model, device, x)(x)
     assert outputs[0].tolist() == [1, 1]
     assert len({each.data_ptr() for each in (x, *outputs)}) == 4
+
+
+@pytest.mark.parametrize(
+    "move", [nn.Module.share_memory, lambda model: model.weight.untyped_storage().resize_(0)]
+)
+def test_weights_that_have_moved_are_not_saved(device, tmp_path, move):
+    model, x = nn.Linear(64, 64), torch.ones(1, 64)
+    program, expected = shaderloom.torch.compile(torch.export.export(model, (x,)), device), model(x)
+    move(model)
+    torch.testing.assert_close(program(x), expected)
+    with pytest.raises(sl.ArgumentError, match="'weight' has moved"):
+        program.save(tmp_path / "program")
+    assert not list(tmp_path.iterdir())

@@ -31,6 +31,11 @@ def borrow(weight: torch.Tensor) -> Any:
     return to_numpy(weight)
 
 
+def address_of(tensor: torch.Tensor) -> int:
+    """That of its storage. Unlike `data_ptr()`, this leaves a copy-on-write mark as it is."""
+    return int(torch._C._data_address(tensor))  # type: ignore[attr-defined]
+
+
 def to_torch(value: Any) -> Any:
     """Anything but an array is returned as it is."""
     if not isinstance(value, np.ndarray):

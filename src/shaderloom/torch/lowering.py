@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from shaderloom.core.dtypes import OPERATOR_DTYPES, DType, find_dtype, float32
 from shaderloom.core.errors import Error, UnsupportedError
 from shaderloom.graph.recorder import Graph, GraphTensor
-from shaderloom.torch.arrays import borrow
+from shaderloom.torch.arrays import address_of, borrow
 from shaderloom.torch.branches import both_branches
 from shaderloom.torch.decomposition import decompose, decomposer
 from shaderloom.torch.fallback import HostValue, host_function, record_callback
@@ -33,6 +33,8 @@ class Lowering:
         self.graph, self.symbols = graph, symbols
         self.on_host: dict[str, list[Node]] = {}
         """The calls that only torch can make, by their operator."""
+        self.borrowed: list[tuple[str, torch.Tensor, int]] = []
+        """Each weight whose memory the graph points at, with its name and its address."""
         self._reasons: dict[str, str] = {}
         self._decomposing: list[Any] = []
         self._constants: dict[Any, torch.Tensor] = {}
@@ -57,6 +59,7 @@ class Lowering:
         if isinstance(tensor, torch.Tensor) and (dtype := self.held_dtype(tensor)):
             value = self.graph.constant(borrow(tensor), dtype, name=name)
             self._constants[value.ref] = tensor
+            self.borrowed.append((name, tensor.detach(), address_of(tensor)))
         return self._quantized.note_constant(value, name, tensor)
 
     def is_finite_constant(self, value: GraphTensor) -> bool:

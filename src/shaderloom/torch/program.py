@@ -16,7 +16,7 @@ from shaderloom.graph.program import Program
 from shaderloom.graph.replay import Replay
 from shaderloom.graph.reports import Profile
 from shaderloom.ops.planning.arguments import exact_key
-from shaderloom.torch.arrays import to_numpy, to_torch
+from shaderloom.torch.arrays import address_of, to_numpy, to_torch
 from shaderloom.torch.fallback import HostValue, record_callback
 from shaderloom.torch.lowering import Lowering
 from shaderloom.torch.sharing import find_overlap, is_writable, same_bits
@@ -52,7 +52,7 @@ class TorchProgram(Program):
         self._arguments, self._fixed = interface.arguments, interface.fixed
         self._doubles, self._written = interface.doubles, list(interface.written)
         self._names, self._merged = interface.names, interface.merged
-        self._unsaved = lowering.symbols.unsaved
+        self._unsaved, self._borrowed = lowering.symbols.unsaved, lowering.borrowed
         leaves = (_output(lowering, value, fake) for value, fake in interface.outputs)
         outputs, self._read = plain_outputs(interface.output_spec, leaves)
         if self._written:
@@ -85,6 +85,12 @@ class TorchProgram(Program):
             raise UnsupportedError(
                 f"The model was traced for {text}, which a saved program cannot check."
             )
+        for name, weight, address in self._borrowed:
+            if address_of(weight) != address:
+                raise ArgumentError(
+                    f"The memory of '{name}' has moved since compiling, as by share_memory() or "
+                    "resize_(). Save before that, or compile again."
+                )
         super().save(path, kernels=kernels)
 
     @classmethod

@@ -9,7 +9,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from shaderloom.torch.arrays import to_numpy
+from shaderloom.torch.arrays import address_of, to_numpy
 from shaderloom.torch.writes import nodes_of, storage_of, written_by
 
 # Telling strided views apart can take exponential time.
@@ -69,8 +69,7 @@ def _span(x: Any) -> tuple[int, int] | None:
         return None
     if is_traceable_wrapper_subclass(x):
         return None
-    # Unlike data_ptr(), this leaves a weight's copy-on-write mark as it is.
-    start = torch._C._data_address(x)  # type: ignore[attr-defined]
+    start = address_of(x)
     return start, start + x.untyped_storage().nbytes()
 
 
