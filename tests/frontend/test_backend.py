@@ -19,7 +19,7 @@ def programs(monkeypatch):
         made.append(make(*args))
         return made[-1]
 
-    monkeypatch.setattr("shaderloom.torch.backend.TorchProgram", spy)
+    monkeypatch.setattr("shaderloom.torch.runner.TorchProgram", spy)
     torch.compiler.reset()
     return made
 

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from shaderloom.torch.arrays import address_of, to_numpy
-from shaderloom.torch.writes import nodes_of, storage_of, written_by
+from shaderloom.torch.writes import storage_of, written_storages
 
 # Telling strided views apart can take exponential time.
 _MAX_WORK: Any = 1 << 16
@@ -31,8 +31,7 @@ def find_overlap(tensors: Mapping[str, Any], written: Collection[str]) -> str:
 
 def written_names(exported: ExportedProgram) -> list[str]:
     """The inputs and weights that a model writes, in place or by its signature."""
-    targets = [each for node in nodes_of(exported.graph_module) for each in written_by(node)]
-    storages = {storage_of(each) for each in targets} - {None}
+    storages = written_storages(exported.graph_module)
     signature, placeholders = exported.graph_signature, exported.graph.find_nodes(op="placeholder")
     pairs = zip(signature.input_specs, placeholders, strict=True)
     in_place = [spec.target or node.name for spec, node in pairs if storage_of(node) in storages]
@@ -42,7 +41,7 @@ def written_names(exported: ExportedProgram) -> list[str]:
 def is_writable(x: Any) -> bool:
     if isinstance(x, np.ndarray) and x.flags.writeable:
         strides = x.strides
-    elif _is_strided(x):
+    elif is_strided(x):
         strides = x.stride()
     else:
         return False
@@ -56,7 +55,7 @@ def same_bits(a: Any, b: Any) -> bool:
     return bool(a.shape == b.shape and a.tobytes() == b.tobytes())
 
 
-def _is_strided(x: Any) -> bool:
+def is_strided(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and x.layout is torch.strided
 
 
@@ -65,7 +64,7 @@ def _span(x: Any) -> tuple[int, int] | None:
     if isinstance(x, np.ndarray):
         # Arrays are few, so each is compared with everything.
         return 0, 1 << 63
-    if not _is_strided(x) or not x.numel() or x.untyped_storage().device.type == "meta":
+    if not is_strided(x) or not x.numel() or x.untyped_storage().device.type == "meta":
         return None
     if is_traceable_wrapper_subclass(x):
         return None

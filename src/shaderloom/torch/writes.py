@@ -58,6 +58,10 @@ def storage_of(node: Node) -> Any:
     return None if (fake := _tensor(node)) is None else fake.untyped_storage()
 
 
+def written_storages(module: GraphModule) -> set[Any]:
+    return {storage_of(each) for node in nodes_of(module) for each in written_by(node)} - {None}
+
+
 def mend_writes(module: GraphModule) -> None:
     nodes = nodes_of(module)
     writes = [node for node in nodes if written_by(node)]
