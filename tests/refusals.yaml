@@ -48,7 +48,7 @@ models:
     says: sized by a tensor's values
     reason: Calls whose result is sized by a tensor's values, such as indexing by a mask
   - entries: argwhere nonzero
-    says: nonzero
+    says: sized by a tensor's values
     reason: Their results are always sized so
   - entries: repeat_interleave
     says: repeat_interleave.Tensor

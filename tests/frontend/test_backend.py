@@ -153,17 +153,56 @@ def test_outputs_have_the_aliasing_and_strides_of_eager(device, programs, functi
     assert programs
 
 
-def test_inputs_that_overlap_give_eagers_result_or_are_refused(device, programs):
-    def function(a, b):
-        return a.add_(10) + b
+def add_then_read(a, b):
+    return a.add_(10) + b, b[1:]
 
-    x = torch.arange(4.0)
-    assert compiled(function, device, fallback=True)(x[:3], x[1:]).tolist() == [21, 23, 15]
-    torch.compiler.reset()
-    ours = compiled(function, device)
-    ours(torch.zeros(3), torch.zeros(3))
+
+PAIRS = [
+    lambda x: (x[:3], x[1:4]),
+    lambda x: (x[2:5], x[1:4]),
+    lambda x: (x[:3].clone(), x[1:4]),
+    lambda x: (x[:5].detach(), x[1:6]),
+    lambda x: (x[:6:2], x[1:7:2]),
+]
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+@pytest.mark.parametrize("first", [0, 2, 4])
+def test_inputs_may_overlap_differently_in_each_call(device, programs, dynamic, first):
+    ours = compiled(add_then_read, device, dynamic)
+    for length, pair in enumerate(PAIRS[first:] + PAIRS[:first], 7):
+        x, same = torch.arange(float(length)), torch.arange(float(length))
+        assert layouts([x, *ours(*pair(x))]) == layouts([same, *add_then_read(*pair(same))])
+    count = len(programs)
+    ours(*pair(x))
+    assert len(programs) == count
+
+
+def test_each_call_writes_through_its_own_row(device, programs):
+    def function(x, index):
+        y = x * 2
+        row = y[index]
+        graph_break()
+        row.add_(1)
+        return y
+
+    ours, x = compiled(function, device), torch.arange(12.0).reshape(6, 2)
+    for index in (0, 2, 3, 1):
+        assert torch.equal(ours(x, index), function(x, index))
+
+
+def test_storages_that_overlap_are_refused(device, programs):
+    array = np.zeros(4, np.float32)
     with pytest.raises(shaderloom.ArgumentError, match="shares memory"):
-        ours(x[:3], x[1:])
+        compiled(add_then_read, device)(torch.from_numpy(array[:3]), torch.from_numpy(array[1:]))
+    assert not array.any()
+
+
+def test_an_offset_that_as_strided_would_miss_is_refused(device, programs):
+    ours, x = compiled(lambda x: x.as_strided((2,), (1,), 1) * 2, device), torch.arange(8.0)
+    assert ours(x[:4]).tolist() == [2, 4]
+    with pytest.raises(shaderloom.UnsupportedError, match="offset"):
+        ours(x[4:])
 
 
 def scale_in_place(model):

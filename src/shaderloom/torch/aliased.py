@@ -76,7 +76,8 @@ def _rebased(args: Sequence[Any]) -> tuple[list[torch.Tensor], list[Any]]:
             if storage not in places:
                 places[storage] = len(inputs)
                 inputs.append(x.new_empty(0).set_(storage))
-            views.append(_View(places[storage], x.dtype, x.shape, x.stride(), x.storage_offset()))
+            offset = int(x.storage_offset())
+            views.append(_View(places[storage], x.dtype, x.shape, x.stride(), offset))
         else:
             views.append(_View(len(inputs), x.dtype, x.shape, x.stride(), None))
             inputs.append(x)

@@ -59,7 +59,7 @@ def register_backend() -> None:
 
 def _trace(
     runner: Callable[..., Runner],
-    module: torch.nn.Module,
+    module: Any,
     examples: Sequence[Any],
     weights: Sequence[int] = (),
 ) -> Callable[..., Any]:

@@ -59,7 +59,7 @@ def _spaced(x: Any, dim: int, step: int, before: int, after: int) -> Any:
 
 
 def _overlap_add(call: Call, x: Any, weight: Any, bias: Any, window: Any, groups: int) -> Any:
-    """A transposed convolution as a GEMM and col2im: each result sums the products that land on it."""
+    """A transposed convolution as a GEMM and col2im, which sums the products that meet."""
     (batch, filters, *counts), sizes, taps = call.shape, x.shape[2:], weight.shape[2:]
     rank, channels = len(sizes), weight.shape[0] // groups
     if x.dtype.is_floating_point:

@@ -1,6 +1,6 @@
 """Rules for `interpolate`. torch's decompositions read other pixels than its kernels do."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,13 @@ from shaderloom.torch.rules.table import Call, lowers
 _SMALL_IMAGE = 128
 
 
-def _dimensions(call: Call, x: Any, scales: Sequence[Any]) -> Iterator[tuple[int, Any, Any, Any]]:
+def _dimensions(call: Call, x: Any, scales: Sequence[Any]) -> list[tuple[int, Any, Any, Any]]:
     """Each dimension to resize, last first, with its old size, its new one and its factor."""
     if call.node.target._overloadname == "vec":  # type: ignore[union-attr]
         scales = scales[0] or [None] * (x.ndim - 2)
     if not all(isinstance(each, int | float | None) for each in scales):
         raise UnsupportedError("Its scale factor cannot depend on a size. Give the new size.")
-    return reversed([(d, x.shape[d], call.shape[d], scale) for d, scale in enumerate(scales, 2)])
+    return [(d, x.shape[d], call.shape[d], scale) for d, scale in enumerate(scales, 2)][::-1]
 
 
 def _is_vectorized(call: Call, x: Any) -> Any:
