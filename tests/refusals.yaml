@@ -43,13 +43,13 @@ models:
     says: a tensor of torch.
     reason: Sparse, float8 and uint64 tensors
   - entries: >-
-      __getitem__ bincount combinations masked_select repeat_interleave tensor_split unique
-      unique_consecutive
+      __getitem__ argwhere bincount combinations masked_select nonzero repeat_interleave
+      tensor_split unique unique_consecutive
     says: sized by a tensor's values
     reason: Calls whose result is sized by a tensor's values, such as indexing by a mask
   - entries: argwhere nonzero
-    says: sized by a tensor's values
-    reason: Their results are always sized so
+    says: nonzero
+    reason: These are refused for an empty input too
   - entries: repeat_interleave
     says: repeat_interleave.Tensor
     reason: Counts in a tensor, even with `output_size`

@@ -27,7 +27,9 @@ from opinfo_samples import (
 from refusals import FINITE, MODELS, NONEMPTY, UNTRACED, listed_as
 from torch_peer import assert_none, name_of
 
-INFOS = {listed_name(info): info for info in op_db if info.supported_dtypes("cpu")}
+# The jiterator's entries claim dtypes for the CPU, but compile CUDA.
+ON_CPU = [x for x in op_db if x.supported_dtypes("cpu") and not x.name.startswith("jiterator")]
+INFOS = {listed_name(info): info for info in ON_CPU}
 LISTS = {"refused": MODELS, "untraced": UNTRACED}
 # Other versions have other samples and decompositions. Their values are compared all the same.
 LISTS_APPLY = torch.__version__.startswith("2.13.")
@@ -167,5 +169,5 @@ def test_what_is_listed_happens(device, kind, row):
 
 def test_the_lists_name_only_entries():
     named = {name for row in MODELS + UNTRACED + FINITE + NONEMPTY for name in row.entries}
-    assert len(INFOS) == len([info for info in op_db if info.supported_dtypes("cpu")]) > 600
+    assert len(INFOS) == len(ON_CPU) > 600
     assert named <= INFOS.keys() or not LISTS_APPLY

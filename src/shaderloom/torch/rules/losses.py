@@ -1,9 +1,10 @@
-"""Rules for the losses whose decompositions treat NaN or overflow otherwise than eager."""
+"""Rules for the losses whose decompositions differ from eager in rounding, NaN or overflow."""
 
 import math
 from typing import Any
 
 from shaderloom import ops
+from shaderloom.core.errors import UnsupportedError
 from shaderloom.torch.rules.table import Call, lowers
 
 _NONE, _MEAN, _SUM = range(3)
@@ -17,6 +18,25 @@ def _reduced(call: Call, losses: Any, reduction: int) -> Any:
 
 def _as_rows(x: Any) -> Any:
     return ops.reshape(x, (math.prod(x.shape[:-1]), math.prod(x.shape[-1:])))
+
+
+# Not final: kept whole, it is traced with a wrong shape at dynamic sizes.
+@lowers("cross_entropy_loss")
+def cross_entropy(
+    call: Call, x: Any, target: Any, weight: Any, reduction: int, _: Any, smoothing: float
+) -> Any:
+    """Against probabilities. The terms stay float32, since their roundings would add up."""
+    if x.ndim < 2 or not call.fakes[1].is_floating_point():
+        raise UnsupportedError("")
+    classes, target = ops.full((), x.shape[1], dtype="float32"), target.to("float32")
+    if smoothing:
+        target = target * (1 - smoothing) + smoothing / classes
+    if weight is not None:
+        target = target * ops.reshape(weight, (x.shape[1], *[1] * (x.ndim - 2)))
+    losses = -ops.sum(ops.log_softmax(x.to("float32"), 1) * target, 1)
+    total = _reduced(call, losses, reduction)
+    # With no classes, the mean is NaN.
+    return total / ops.sign(classes) if reduction == _MEAN else total
 
 
 @lowers("soft_margin_loss", final=True)
