@@ -114,14 +114,15 @@ def accumulate(total: Tensor, x: Tensor) -> None:
     total += x
 
 
+# Older versions of torch cannot call an operator whose mutated argument is left at a default.
 @custom_op("served::accumulate_all", mutates_args=["totals", "extra"])
-def accumulate_all(totals: list[Tensor], x: Tensor, extra: Tensor | None = None) -> Tensor:
+def accumulate_all(totals: list[Tensor], x: Tensor, extra: Tensor | None) -> Tensor:
     for total in totals:
         total += x
     return x * 2
 
 
-accumulate_all.register_fake(lambda totals, x, extra=None: x * 2)
+accumulate_all.register_fake(lambda totals, x, extra: x * 2)
 
 
 @pytest.fixture(params=["export", "reloaded", "decomposed", "backend"])
@@ -195,7 +196,7 @@ def test_operators_that_mutate(lib, check, second_form):
         accumulate(y, x)
         accumulate(y[1:3], x[:2])
         accumulate(y[:, 2], x[:, 0])
-        doubled = accumulate_all([y[0], y[3]], x[1])
+        doubled = accumulate_all([y[0], y[3]], x[1], None)
         accumulate(x, y)
         return before, row + 1, y, doubled
 
@@ -210,7 +211,7 @@ def test_written_views_may_interleave_but_not_overlap(lib, device):
     def writing(columns):
         def function(x):
             y = x * 2
-            accumulate_all([y[:, n] for n in columns], x[:, 0])
+            accumulate_all([y[:, n] for n in columns], x[:, 0], None)
             return y
 
         return function

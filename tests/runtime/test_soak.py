@@ -1,6 +1,7 @@
 import gc
 import os
 import random
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +14,16 @@ pytestmark = [
     pytest.mark.exhaustive,
     pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
 ]
+
+
+def in_own_process(test):
+    """Earlier tests leave threads, and holes in the heap that become resident as they fill."""
+
+    def start():
+        command = [sys.executable, "-m", "pytest", "-m", "", f"{__file__}::{test.__name__}"]
+        subprocess.run(command, env=os.environ | {"SOAKING": "1"}, check=True)
+
+    return test if "SOAKING" in os.environ else start
 
 
 def process_holdings():
@@ -31,6 +42,7 @@ def assert_flat(before):
     assert max(counts) <= 0
 
 
+@in_own_process
 def test_dispatches_over_changing_shapes(times):
     rng = random.Random(0)
 
@@ -62,6 +74,7 @@ def test_dispatches_over_changing_shapes(times):
     assert max(last.handles.values()) <= 5
 
 
+@in_own_process
 def test_devices_opened_and_closed(driver, times):
     def cycle(count):
         for _ in range(count):
