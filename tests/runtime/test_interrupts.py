@@ -15,6 +15,7 @@ from shaderloom.runtime import recording
 from shaderloom.testing.validation import open_device
 
 PACKAGE = str(Path(sl.__file__).parent)
+UNBROKEN = ("with ", "try:", "pass\n")
 RAMP = np.arange(8, dtype=np.float32)
 
 
@@ -26,9 +27,9 @@ def interrupted(call, count):
         file = frame.f_code.co_filename
         if not file.startswith(PACKAGE):
             return None
-        # Python handles no signal between the end of a `with` block and the release of its lock.
+        # Python handles no signal at `pass`, or between a `with` block and the release of its lock.
         text = linecache.getline(file, frame.f_lineno).lstrip()
-        if event == "line" and not text.startswith(("with ", "try:")) and next(lines) == count:
+        if event == "line" and not text.startswith(UNBROKEN) and next(lines) == count:
             reached.append(True)
             raise KeyboardInterrupt
         return trace
@@ -204,6 +205,23 @@ def test_compiling(device, sweep):
 
     call_and_make()
     sweep(call_and_make, call, step=499, step_of_all=23)
+
+
+def test_recording_leaves_no_values_of_sizes_and_no_graph_current(device, sweep):
+    graph = sl.Graph(device)
+    n, m = graph.symbol("n", 1, 8), graph.symbol("m", 1, 8)
+    x, doubled = graph.input("x", n), sl.operator("interrupts::doubled")(lambda x: x + x)
+
+    def call():
+        try:
+            doubled(x)
+        finally:
+            # With the examples left in force, later compiles would take equal values for one size.
+            assert n != m
+            assert sl.ops.arange(2).tolist() == [0, 1]
+
+    call()
+    sweep(call, lambda: None, step=7)
 
 
 def test_opening_and_closing(driver, sweep):

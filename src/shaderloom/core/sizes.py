@@ -11,12 +11,11 @@ import itertools
 import math
 import operator
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import lru_cache, reduce
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from shaderloom.core import polynomials
@@ -319,21 +318,20 @@ def evaluate(size: Any, binding: Mapping[str, int]) -> Any:
     return Evaluator(binding)(size)
 
 
+Result = TypeVar("Result")
 Guards = dict[Size, int]
 """The value that each expression had, in the order in which they were asked for."""
 
 _trace: ContextVar[tuple[Evaluator, Guards] | None] = ContextVar("trace", default=None)
 
 
-@contextmanager
-def tracing(values: Evaluator | None) -> Iterator[Guards]:
-    """Answer comparisons of sizes from `values`, and gather them. None suspends a trace."""
+def tracing(values: Evaluator | None, call: Callable[[], Result]) -> tuple[Result, Guards]:
+    """Answer and gather a call's comparisons of sizes from `values`. None suspends a trace."""
     guards: Guards = {}
-    token = _trace.set(None if values is None else (values, guards))
-    try:
-        yield guards
-    finally:
-        _trace.reset(token)
+    # A context of its own needs no restoring, which Ctrl-C could cut short.
+    context = copy_context()
+    context.run(_trace.set, None if values is None else (values, guards))
+    return context.run(call), guards
 
 
 def peek(size: Any) -> Any:

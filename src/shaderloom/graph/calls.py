@@ -57,8 +57,9 @@ def trace(
     named = map_leaves(arguments, lambda x: plan.input(x.spec, x.nbytes) if type(x) is View else x)
     plan.disposable = {named[name].slot for name in disposable}
     kept = set(range(len(plan.slot_bytes))) - plan.disposable
-    with tracing(sizes) as guards:
-        targets = [name for name in op.writes if named.get(name) is not None]
+    targets = [name for name in op.writes if named.get(name) is not None]
+
+    def planned() -> tuple[Any, Any]:
         for name in targets:
             if named[name].slot in kept or not named[name].spec.is_dense:
                 named[name] = copy(named[name])
@@ -67,6 +68,9 @@ def trace(
         results = results_in(result)
         if expected is not None:
             _require_types(op, results, expected)
+        return result, results
+
+    (result, results), guards = tracing(sizes, planned)
     if not kept.isdisjoint(plan.written):
         raise UnsupportedError(
             f"{op.name} needs the values of sizes, and so in a graph it cannot write its "

@@ -48,8 +48,8 @@ class NodeMaker:
 
     def declare(self, shape: Sequence[Any], dtype: DType) -> Ref:
         """Make the reference of a dense tensor."""
-        with tracing(self.examples):
-            spec = dense_spec(tuple(shape), dtype, "buffer", self.plan.capabilities)
+        sizes, capabilities = tuple(shape), self.plan.capabilities
+        spec, _ = tracing(self.examples, lambda: dense_spec(sizes, dtype, "buffer", capabilities))
         self.views[ref := Ref(dtype, spec.shape)] = View(None, spec, spec.nbytes)
         return ref
 

@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -196,10 +197,13 @@ class Graph:
 
     def run_operator(self, op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         args, kwargs = normalized((args, dict(kwargs)), lambda tensor: tensor)
-        with tracing(None):
+
+        def recorded() -> Any:
             if self._inlines(op, args, kwargs):
                 return self._inlined(op, args, kwargs)[0]
             return self._call(op, named_arguments(self._maker.plan, op, args, kwargs))
+
+        return tracing(None, recorded)[0]
 
     def finish(self, outputs: Any) -> IR:
         """Return the graph as plain data."""
@@ -262,8 +266,8 @@ class Graph:
         return False
 
     def _inlined(self, op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        with self, tracing(self._maker.examples) as guards:
-            return op.definition(*args, **kwargs), guards
+        call = partial(op.definition, *args, **kwargs)
+        return tracing(self._maker.examples, lambda: current.recording_into(self, call))
 
     def _call(self, op: Any, arguments: Mapping[str, Any]) -> Any:
         """Record a call on tensors. Return its results, and apply its writes to its arguments."""
@@ -296,8 +300,7 @@ class Graph:
         return self._add(op, named)[0].outputs
 
     def _add(self, op: Operator, arguments: Mapping[str, Any]) -> tuple[Node, Traced]:
-        with tracing(None):
-            node, traced = self._maker.node(op, arguments, self.label)
+        (node, traced), _ = tracing(None, lambda: self._maker.node(op, arguments, self.label))
         self._nodes.append(node)
         return node, traced
 

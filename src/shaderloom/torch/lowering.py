@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch.utils import _pytree as pytree
 from shaderloom.core.dtypes import OPERATOR_DTYPES, DType, find_dtype, float32
 from shaderloom.core.errors import Error, UnsupportedError
 from shaderloom.graph.recorder import Graph, GraphTensor
+from shaderloom.ops.planning.current import recording_into
 from shaderloom.torch.arrays import address_of, borrow
 from shaderloom.torch.branches import both_branches
 from shaderloom.torch.decomposition import decompose, decomposer
@@ -78,8 +80,7 @@ class Lowering:
             elif node.op == "call_function":
                 if not self._decomposing:
                     self.graph.label = _label(node)
-                with self.graph:
-                    values[node] = self._node(node, values)
+                values[node] = recording_into(self.graph, partial(self._node, node, values))
         return map_arg(module.graph.output_node().args[0], values.__getitem__)
 
     def refuse_host_calls(self) -> None:

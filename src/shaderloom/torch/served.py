@@ -102,8 +102,8 @@ def _served(call: Call, op: Any, function: Any, args: Any, kwargs: Mapping[str, 
     if mutated:
         args, kwargs, fakes = (), mutated.arguments, mutated.own_results(fakes)
     bound = _bound(op, _signature(function), args, kwargs)
-    with tracing(None if isinstance(function, Operator) else symbols.examples) as guards:
-        returned = function(*bound.args, **bound.kwargs)
+    examples = None if isinstance(function, Operator) else symbols.examples
+    returned, guards = tracing(examples, lambda: function(*bound.args, **bound.kwargs))
     for size, value in guards.items():
         is_truth = size.op in ("<", "<=", "==", "!=")
         graph._require(size if is_truth and value else combine("==", size, int(value)))
