@@ -30,6 +30,7 @@ class Device(runtime.Device):
 
     `selector` is an index or part of a name; without one, `SHADERLOOM_DEVICE` or else the best
     device is taken. `disable` and `limits` make a weaker device, in Vulkan's own names.
+    A `checked` device raises accesses out of bounds and races in shared memory, and prints.
     Operators take their kernels from `registry`, by default the standard library.
     """
 
@@ -44,6 +45,7 @@ class Device(runtime.Device):
         limits: Mapping[str, Any] | None = None,
         float64_as_float32: bool = False,
         validate: bool | None = None,
+        checked: bool | None = None,
     ) -> None:
         if not isinstance(registry, Registry | None):
             raise ArgumentError(f"registry must come from Registry.load(), and is {registry!r}.")
@@ -53,6 +55,7 @@ class Device(runtime.Device):
             limits=limits,
             float64_as_float32=float64_as_float32,
             validate=validate,
+            checked=checked,
         )
         self._registry = registry
         self._calls: dict[Hashable, PreparedCall] = {}

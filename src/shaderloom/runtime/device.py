@@ -2,13 +2,13 @@
 
 import math
 import operator
-import os
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
 from typing import Any, ClassVar, Self
 
+from shaderloom.core.environment import switch
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import TensorSpec, dense_spec
 from shaderloom.registry.kernel import Kernel
@@ -34,6 +34,7 @@ class Device:
 
     `selector` is an index or part of a name; without one, `SHADERLOOM_DEVICE` or else the best
     device is taken. `disable` and `limits` make a weaker device, in Vulkan's own names.
+    A `checked` device raises accesses out of bounds and races in shared memory, and prints.
     """
 
     tensor_class: ClassVar[type[Tensor]] = Tensor
@@ -46,11 +47,11 @@ class Device:
         limits: Mapping[str, Any] | None = None,
         float64_as_float32: bool = False,
         validate: bool | None = None,
+        checked: bool | None = None,
     ) -> None:
-        if validate is None:
-            setting = os.environ.get("SHADERLOOM_VALIDATE", "")
-            validate = setting.lower() not in ("", "0", "false", "no", "off")
-        self._engine = Engine(selector, disable or (), limits or {}, validate)
+        validate = switch("SHADERLOOM_VALIDATE") if validate is None else validate
+        self.checked = switch("SHADERLOOM_CHECKED") if checked is None else bool(checked)
+        self._engine = Engine(selector, disable or (), limits or {}, validate, self.checked)
         self._finalizer = weakref.finalize(self, self._engine.close)
         self._context = self._engine.context
         self._lock = self._context.lock

@@ -40,6 +40,7 @@ class Engine:
         disable: Iterable[str],
         limits: Mapping[str, Any],
         validate: bool,
+        checked: bool,
     ) -> None:
         instance = Instance(validate)
         try:
