@@ -66,15 +66,19 @@ class Resolved:
     def text(self) -> str:
         return "".join(text for text, _ in self.pieces)
 
-    def origin(self, line: int) -> Origin | None:
-        """Where a line of `text` came from."""
-        origin = None
+    @property
+    def origins(self) -> list[Origin]:
+        """Where each line of `text` came from."""
+        origins: list[Origin] = []
         for text, (file, first) in self.pieces:
-            if line < 1:
-                break
-            origin = Origin(file, first + line - 1)
-            line -= text.count("\n")
-        return origin
+            # A piece goes on with the line that the one before it left open.
+            origins[-1:] = (Origin(file, first + n) for n in range(text.count("\n") + 1))
+        return origins
+
+    def origin(self, line: int) -> Origin | None:
+        """Past the end it is the last line, where a compiler reports what is missing."""
+        origins = self.origins[: max(line, 0)]
+        return origins[-1] if origins else None
 
 
 class IncludeResolver:

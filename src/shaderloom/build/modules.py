@@ -8,6 +8,7 @@ from shaderloom.build.batches import BatchRunner, Result, default_jobs
 from shaderloom.build.cache import Cache, code_key, key_of
 from shaderloom.build.compiler import Compiler, Diagnostic
 from shaderloom.build.reflection import Reflection, reflect
+from shaderloom.build.source_maps import SourceMap, with_source_lines
 from shaderloom.core.errors import BuildError, Error
 
 
@@ -18,6 +19,8 @@ class Source:
     name: str
     text: str
     flags: tuple[str, ...]
+    source_map: SourceMap | None = None
+    """Where the debug lines should point, if `flags` ask for them."""
 
 
 @dataclass(frozen=True)
@@ -63,13 +66,13 @@ class ModuleCompiler:
         sizes the batches. Close the iterator to stop early.
         """
         outcomes: dict[str, Module | Rejection] = {}
-        pending: dict[str, tuple[str, list[str]]] = {}
+        pending: dict[str, tuple[Source, list[str]]] = {}
 
         def finish(results: Iterator[Result]) -> Iterator[tuple[str, Module | Rejection]]:
             for key, result in results:
-                text, names = pending.pop(key)
+                source, names = pending.pop(key)
                 if isinstance(result, bytes):
-                    outcomes[key] = self._admit(key, result, text)
+                    outcomes[key] = self._finish(key, result, source)
                 else:
                     outcomes[key] = Rejection(result)
                 yield from ((name, outcomes[key]) for name in names)
@@ -78,13 +81,15 @@ class ModuleCompiler:
             with BatchRunner(self.compiler, self._jobs, expected) as runner:
                 for source in sources:
                     key = key_of(self.compiler.identity, source.text, *source.flags)
+                    if source.source_map:
+                        key = key_of(code_key(), key, repr(source.source_map))
                     if key in pending:
                         pending[key][1].append(source.name)
                     elif outcome := outcomes.get(key) or self._recall(key, source.text):
                         outcomes[key] = outcome
                         yield source.name, outcome
                     else:
-                        pending[key] = source.text, [source.name]
+                        pending[key] = source, [source.name]
                         runner.add(key, source.text, source.flags)
                         self.compiled += 1
                     yield from finish(runner.poll())
@@ -99,6 +104,14 @@ class ModuleCompiler:
         digest = self.cache.get("compiled", key)
         code = digest and self.cache.get_module(digest)
         return self._admit(key, code, text) if code else None
+
+    def _finish(self, key: str, code: bytes, source: Source) -> Module | Rejection:
+        if source.source_map:
+            try:
+                code = with_source_lines(code, source.text, source.source_map)
+            except ValueError as error:
+                return Rejection([Diagnostic(f"the compiler's output is of no use: {error}.")])
+        return self._admit(key, code, source.text)
 
     def _admit(self, key: str, code: bytes, text: str) -> Module | Rejection:
         try:

@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 
 
 class NativeBuild:
-    def __init__(self, dependencies: Dependencies, modules: ModuleCompiler) -> None:
+    def __init__(
+        self, dependencies: Dependencies, modules: ModuleCompiler, *, debug: bool = False
+    ) -> None:
+        self._debug = debug
         self._blocks: dict[str, LaunchBlock] = {}
         self._dependencies = dependencies
         self._modules = modules
@@ -38,7 +41,7 @@ class NativeBuild:
         # Importing Jinja takes longer than a build that renders nothing.
         from shaderloom.build.rendering import Renderer
 
-        return Renderer(self._dependencies)
+        return Renderer(self._dependencies, debug=self._debug)
 
     def records(
         self, variants: Sequence[Variant], progress: Callable[[int, int], None]
@@ -102,7 +105,7 @@ class NativeBuild:
         return self._blocks[key]
 
     def _flags(self, variant: Variant) -> tuple[str, ...]:
-        return self._modules.compiler.target_flags(variant.settings.vulkan)
+        return self._modules.compiler.target_flags(variant.settings.vulkan) + ("-g",) * self._debug
 
     def _module_key(self, variant: Variant) -> str:
         template = normalized(variant.settings.template)
@@ -112,6 +115,8 @@ class NativeBuild:
             template,
             self._dependencies.sources.digest(template) or variant.family,
             describe(variant.variables),
+            # Debug information tells a project's copy of a standard file from the original.
+            repr(self._dependencies.sources.own_names) if self._debug else "",
             *self._flags(variant),
         )
 
@@ -146,7 +151,8 @@ class NativeBuild:
                     self._problems.add(error.message, *error.place, _names(groups[key]))
                 else:
                     stamps[key] = rendering.stamps
-                    yield Source(key, rendering.text, self._flags(groups[key][0]))
+                    flags = self._flags(groups[key][0])
+                    yield Source(key, rendering.text, flags, rendering.source_map)
 
         progress(0, len(stale))
         with contextlib.closing(self._modules.compile(sources(), len(stale))) as results:

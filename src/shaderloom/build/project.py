@@ -75,6 +75,7 @@ def build_project(
     compiler: str | PathLike[str] | None = None,
     progress: bool | Report | None = None,
     validate: bool = False,
+    debug: bool = False,
     emit: Literal["c"] | None = None,
     prefix: str = DEFAULT_PREFIX,
     depfile: str | PathLike[str] | None = None,
@@ -83,9 +84,9 @@ def build_project(
 
     `only` keeps the variants whose name or family matches a glob, and `target` those that one of
     its devices can run. `progress` is True for a bar on a terminal, or a function that takes the
-    modules done and their total. `validate` checks every module with spirv-val first. `emit="c"`
-    also writes `prefix.h` and `prefix.c`. The standard library goes by default into the cache,
-    in a folder named after all that it depends on.
+    modules done and their total. `validate` checks every module with spirv-val first. `debug`
+    keeps source lines in the modules. `emit="c"` also writes `prefix.h` and `prefix.c`. The
+    standard library goes by default into the cache, in a folder named after all that it depends on.
     """
     _check_options(jobs, emit, prefix)
     started_ns = time.time_ns()
@@ -95,7 +96,7 @@ def build_project(
     sources = Sources(Path(folder).expanduser().resolve())
     require_project(sources.root, sources.variant_files[sources.root])
     tool, cache = find_compiler(compiler), Cache()
-    options = repr((globs, format_profiles(devices), emit and prefix))
+    options = repr((globs, format_profiles(devices), emit and prefix, debug))
     key = key_of(code_key(), tool.identity, sources.key, options)
     if out is not None:
         place = Path(out).expanduser().absolute()
@@ -106,7 +107,8 @@ def build_project(
 
     def up_to_date() -> tuple[Manifest, dict[str, Any]] | None:
         built: Any = None if validate else cache.get("built", key)
-        manifest = built and intact_library(place, built["manifest"])
+        is_current = built and sources.named.recall(built["named"])
+        manifest = is_current and intact_library(place, built["manifest"])
         return (manifest, built) if manifest and holds(place, built["emitted"]) else None
 
     compiled = 0
@@ -114,7 +116,7 @@ def build_project(
         with cache.lock(key):
             if (found := up_to_date()) is None:
                 with reporter(progress) as report:
-                    records, compiled = _build(sources, globs, tool, cache, jobs, report)
+                    records, compiled = _build(sources, globs, tool, cache, jobs, report, debug)
                 content = write_manifest(for_targets(records, devices))
                 manifest = Manifest(place, content)
                 if validate:
@@ -122,6 +124,7 @@ def build_project(
                 emitted = emit_c(manifest, prefix, cache.require_module) if emit else {}
                 publish(place, content, cache, emitted)
                 found = manifest, _summary(manifest, content, emitted, cache)
+                found[1]["named"] = sources.named.digests
                 cache.put("built", key, found[1])
     manifest, summary = found
     if depfile is not None:
@@ -163,20 +166,6 @@ def _devices(target: Target) -> list[Capabilities]:
     return devices
 
 
-def render_variant(folder: str | PathLike[str], name: str) -> str:
-    """Return the GLSL that a build of the project would give the compiler for one variant."""
-    from shaderloom.build.rendering import Renderer
-
-    sources = Sources(Path(folder).expanduser().resolve())
-    project = parse_project(sources.root, sources.variant_files[sources.root])
-    variants = {variant.name: variant for variant in project.variants}
-    if name not in variants:
-        raise ArgumentError(
-            f"{sources.root} has no variant '{name}'.{did_you_mean(name, variants)}"
-        )
-    return Renderer(Dependencies(sources, project)).whole_text(variants[name])
-
-
 def _build(
     sources: Sources,
     globs: list[str],
@@ -184,6 +173,7 @@ def _build(
     cache: Cache,
     jobs: int | None,
     report: Report,
+    debug: bool,
 ) -> tuple[list[Record], int]:
     # Imported late, to keep a build with nothing to do quick.
     from shaderloom.build.modules import ModuleCompiler
@@ -191,7 +181,7 @@ def _build(
 
     project = parse_project(sources.root, sources.variant_files[sources.root])
     modules = ModuleCompiler(compiler, cache, jobs)
-    build = NativeBuild(Dependencies(sources, project), modules)
+    build = NativeBuild(Dependencies(sources, project), modules, debug=debug)
     records = build.records(_selected(project.variants, globs), report)
     return records, modules.compiled
 

@@ -1,5 +1,6 @@
 """Rendering a variant's template to GLSL, and tracing a line of that GLSL back to its file."""
 
+import bisect
 import itertools
 import re
 import traceback
@@ -17,6 +18,7 @@ from jinja2.lexer import TOKEN_DATA, Token, TokenStream
 from shaderloom.build.dependencies import Dependencies
 from shaderloom.build.includes import IncludeError, IncludeResolver, Origin, Resolved
 from shaderloom.build.sandbox import LimitError, Sandbox
+from shaderloom.build.source_maps import SourceMap, without_line_directives
 from shaderloom.build.sources import normalized
 from shaderloom.build.trimming import trimmed
 from shaderloom.core.dtypes import DTYPES
@@ -41,13 +43,15 @@ class Rendering:
     text: str
     stamps: dict[str, str | None]
     """What it depended on."""
+    source_map: SourceMap | None = None
 
 
 class _LineMarks(Extension):
     """Ends each line of a template's text with its file and number.
 
-    Only a failure is rendered this way. `#line` directives in every module would cost time,
-    could not go inside a continued line, and would make moving a line a reason to recompile.
+    Only a failure or a debug build is rendered this way. `#line` directives in every module would
+    cost time, could not go inside a continued line, and would make moving a line a reason to
+    recompile.
     """
 
     def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
@@ -124,7 +128,8 @@ class _Templates(Sandbox):
 
 
 class Renderer:
-    def __init__(self, dependencies: Dependencies) -> None:
+    def __init__(self, dependencies: Dependencies, *, debug: bool = False) -> None:
+        self._debug = debug
         self._dependencies = dependencies
         self._sources = dependencies.sources
         self._includes = IncludeResolver(self._sources, self._exists)
@@ -183,9 +188,18 @@ class Renderer:
 
     def render(self, variant: Variant) -> Rendering:
         is_standard = self._sources.is_standard
-        text = trimmed([(t, is_standard(o.file)) for t, o in self._resolve(variant).pieces])
+        resolved = self._resolve(variant)
+        text = trimmed([(t, is_standard(o.file)) for t, o in resolved.pieces])
         stamps = {label: self._dependencies.stamp(label) for label in sorted(self._labels)}
-        return Rendering(text, stamps)
+        if not self._debug:
+            return Rendering(text, stamps)
+        places = self._files_and_lines(variant, resolved.origins)
+        name = self._sources.debug_name
+        source_map = SourceMap(
+            [place and (name(place[0]), place[1]) for place in places],
+            {name(file): self._sources.text(file) for file in dict(filter(None, places))},
+        )
+        return Rendering(without_line_directives(text), stamps, source_map)
 
     def whole_text(self, variant: Variant) -> str:
         """The GLSL with even the standard functions that it never calls."""
@@ -199,26 +213,36 @@ class Renderer:
         return self._place(variant, resolved.origin(line)), lines[line - 1] if line else ""
 
     def _place(self, variant: Variant, origin: Origin | None) -> Place:
-        if origin and origin.file:
-            return self._sources.path(origin.file), origin.line
-        template = self._sources.path(normalized(variant.settings.template))
-        if origin is None:
-            return template, None
+        if origin and (place := self._files_and_lines(variant, [origin])[0]):
+            return self._sources.path(place[0]), place[1]
+        return self._sources.path(normalized(variant.settings.template)), None
+
+    def _files_and_lines(
+        self, variant: Variant, origins: list[Origin]
+    ) -> list[tuple[str, int] | None]:
+        lines = self._template_lines(variant) if any(not o.file for o in origins) else {}
+        return [(file, line) if file else lines.get(line) for file, line in origins]
+
+    def _template_lines(self, variant: Variant) -> dict[int, tuple[str, int]]:
+        """The template or macro, and its line, that wrote each line of the last module."""
         try:
             marked = self._expand(variant, self._marked)
         except Exception:
-            return template, None
+            return {}
         # Marks can defeat `trim` and shift lines, so count what is not white space.
-        wanted = len("".join("\n".join(self._text.split("\n")[: origin.line - 1]).split()))
-        passed = 0
+        ends, places, passed = [], [], 0
         for line in marked.split("\n"):
-            passed += len("".join(_MARK.sub("", line).split()))
-            if passed > wanted and len(parts := _MARK.split(line)) > 1:
+            parts = _MARK.split(line)
+            passed += sum(map(_visible_length, parts[0::3]))
+            if len(parts) > 1:
                 pieces = zip(parts[0::3], parts[1::3], parts[2::3], strict=False)
                 _, name, number = max(pieces, key=lambda piece: len(piece[0].strip()))
                 if self._sources.digest(name):
-                    return self._sources.path(name), int(number)
-        return template, None
+                    ends.append(passed)
+                    places.append((name, int(number)))
+        starts = itertools.accumulate(map(_visible_length, self._text.split("\n")), initial=0)
+        found = (bisect.bisect_right(ends, start) for start in starts)
+        return {line: places[at] for line, at in enumerate(found, 1) if at < len(places)}
 
     def _explain(self, error: Exception, variant: Variant) -> RenderError:
         if isinstance(error, jinja2.TemplateSyntaxError) and error.filename:
@@ -243,6 +267,10 @@ class Renderer:
             message += "\n  called from {}:{}".format(*places[0])
         place = places[-1] if places else (variant.path, variant.line)
         return RenderError(message, place, over_limit=isinstance(error, LimitError | MemoryError))
+
+
+def _visible_length(text: str) -> int:
+    return len("".join(text.split()))
 
 
 def _fail(message: object) -> NoReturn:

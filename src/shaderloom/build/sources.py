@@ -1,10 +1,53 @@
 """A project's files as they were at one moment, so that cache keys and output always agree."""
 
+import functools
 import posixpath
+from collections.abc import Mapping
 from pathlib import Path
 
 from shaderloom.build.cache import digest_of, key_of
+from shaderloom.core.errors import SourceError
 from shaderloom.variants.files import STANDARD_ROOT, decode, read_folder, read_variant_files
+
+
+class NamedFiles:
+    """The plain GLSL and SPIR-V files that variant files name, and those that they include.
+
+    They may lie anywhere, so each is read when it is first asked for, and only then.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._contents: dict[str, bytes | None] = {}
+        self.digests: dict[str, str | None] = {}
+        """Of each name that was asked for. It is None where there was no such file."""
+
+    def path(self, name: str) -> Path:
+        return self._root / name
+
+    def read(self, name: str) -> bytes | None:
+        if name not in self._contents:
+            path = self.path(name)
+            try:
+                content = path.read_bytes() if path.is_file() else None
+            except OSError as error:
+                raise SourceError(f"cannot be read ({error.strerror}).", path) from None
+            self._contents[name] = content
+            self.digests[name] = None if content is None else digest_of(content)
+        return self._contents[name]
+
+    def digest(self, name: str) -> str | None:
+        self.read(name)
+        return self.digests[name]
+
+    def recall(self, digests: Mapping[str, str | None]) -> bool:
+        """Whether the files of an earlier build are unchanged. If so, they count as read."""
+        now = NamedFiles(self._root)
+        if any(now.digest(name) != digest for name, digest in digests.items()):
+            return False
+        self._contents |= now._contents
+        self.digests |= now.digests
+        return True
 
 
 class Sources:
@@ -12,6 +55,7 @@ class Sources:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.named = NamedFiles(root)
         self.variant_files = {
             folder: read_variant_files(folder) for folder in {root, STANDARD_ROOT}
         }
@@ -33,6 +77,10 @@ class Sources:
     def names(self) -> list[str]:
         return list(self._templates)
 
+    @functools.cached_property
+    def own_names(self) -> list[str]:
+        return [name for name in self._templates if not self.is_standard(name)]
+
     def digest(self, name: str) -> str | None:
         """The digest of a template or an include, or None where there is no such file."""
         return self._digests.get(name)
@@ -52,6 +100,10 @@ class Sources:
 
     def path(self, name: str) -> Path:
         return self._templates[name][0] / "shader_templates" / name
+
+    def debug_name(self, name: str) -> str:
+        """A file's name in debug information, which is the same in every checkout."""
+        return f"{'shaderloom/' * self.is_standard(name)}shader_templates/{name}"
 
     def text(self, name: str) -> str:
         return decode(self._templates[name][1], self.path(name))

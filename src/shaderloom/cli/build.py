@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--compiler", metavar="PATH", help="glslc, glslang or glslangValidator")
     add("--validate", action="store_true", help="check every module with spirv-val")
+    add("--debug", action="store_true", help="keep source lines, for RenderDoc and Nsight")
     add("--watch", action="store_true", help="build again whenever a source is saved")
 
     add = parser.add_argument_group("embedding").add_argument
@@ -80,6 +81,7 @@ def _build(args: argparse.Namespace) -> None:
         compiler=args.compiler,
         progress=True,
         validate=args.validate,
+        debug=args.debug,
         emit=args.emit,
         prefix=args.prefix,
         depfile=args.depfile,
