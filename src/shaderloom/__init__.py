@@ -21,6 +21,7 @@ from shaderloom.registry import Kernel, Registry
 
 if TYPE_CHECKING:
     from shaderloom import ops
+    from shaderloom.bench.calls import benchmark
     from shaderloom.eager import Device, Tensor
     from shaderloom.graph.program import Program
     from shaderloom.graph.recorder import Graph
@@ -46,6 +47,7 @@ __all__ = [
     "SourceError",
     "Tensor",
     "UnsupportedError",
+    "benchmark",
     "load",
     "operator",
     "ops",
@@ -57,6 +59,7 @@ _HOMES = {
     "Graph": "graph.recorder",
     "Program": "graph.program",
     "Tensor": "eager",
+    "benchmark": "bench.calls",
     "load": "library",
     "operator": "ops.planning.operator",
 }

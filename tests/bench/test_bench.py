@@ -47,7 +47,7 @@ def bench(monkeypatch, saved):
     monkeypatch.setattr(method, "COLD_WARM_UP", 0)
 
     def run(cases, *flags):
-        monkeypatch.setattr("shaderloom.cli.bench.select", lambda *_: cases)
+        monkeypatch.setattr("shaderloom.bench.command.select", lambda *_: cases)
         status = main(["bench", "--json", str(saved), *flags])
         return status, json.loads(saved.read_text())["results"]
 

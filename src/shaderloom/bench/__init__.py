@@ -1,1 +1,1 @@
-"""The benchmarks behind `shaderloom bench`. Nothing here is public: use the command."""
+"""The benchmarks behind `shaderloom bench` and `sl.benchmark`. Nothing else here is public."""

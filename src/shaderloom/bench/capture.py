@@ -1,45 +1,37 @@
-"""A device that notes what it is asked to run, so that it can be replayed with no host cost."""
+"""Notes what a device is asked to run, so that it can be replayed with no host cost."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import shaderloom as sl
-from shaderloom.core.errors import Error
+from shaderloom.core.errors import ArgumentError
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.binder import Launch
 from shaderloom.runtime.device import Groups
-from shaderloom.runtime.memory import Memory
-from shaderloom.runtime.recording import Recording
+from shaderloom.runtime.engine import Launched
 
 
-class Capture:
-    """The work of one call."""
-
-    def __init__(self) -> None:
-        self.launches: list[tuple[Launch, Sequence[Memory]]] = []
-        self.commands: list[Callable[[Recording], None]] = []
+@contextmanager
+def capture(device: sl.Device) -> Iterator[list[Launched]]:
+    """Run the block's launches as usual, and list them too."""
+    with device.watch_kernels() as kernels, device.watch_launches() as launches:
+        yield launches
+    if len(kernels) > len(launches):
+        raise ArgumentError(
+            "The call runs a program or a recording, whose launches cannot be replayed. "
+            "`program.profile()` times those of a program."
+        )
+    if not kernels:
+        raise ArgumentError(f"The call launched nothing on {device!r}, so there is no time.")
 
 
 class CapturingDevice(sl.Device):
-    def __init__(self) -> None:
-        super().__init__()
-        self._capture: Capture | None = None
-        self._prepared: dict[int, tuple[Launch, Groups, dict[str, Any]]] = {}
+    """It remembers what each launch was prepared with."""
 
-    @contextmanager
-    def capture(self) -> Iterator[Capture]:
-        """Run the block's launches and copies as usual, and note them too."""
-        self._capture = capture = Capture()
-        try:
-            with self.watch_kernels() as kernels:
-                yield capture
-        finally:
-            self._capture = None
-        if len(kernels) > len(capture.launches):
-            raise Error("Some kernels ran without `Device.launch`, so they cannot be replayed.")
-        if not capture.commands:
-            raise Error("The call gave the device no work, so there is nothing to time.")
+    def __init__(self) -> None:
+        super().__init__(checked=False)
+        self._prepared: dict[int, tuple[Launch, Groups, dict[str, Any]]] = {}
 
     def arguments_of(self, launch: Launch) -> tuple[Groups, dict[str, Any]]:
         """Return the workgroups and the constants that a launch was prepared with."""
@@ -51,15 +43,3 @@ class CapturingDevice(sl.Device):
         launch = super().prepare(kernel, groups, values)
         self._prepared[id(launch)] = launch, groups, dict(values or {})
         return launch
-
-    def launch(self, launch: Launch, memories: Sequence[Memory]) -> None:
-        super().launch(launch, memories)
-        if self._capture:
-            held = tuple(memories)
-            self._capture.launches.append((launch, held))
-            self._capture.commands.append(lambda recording: recording.launch(launch, held))
-
-    def copy(self, src: Memory, dst: Memory, nbytes: int | None = None) -> None:
-        super().copy(src, dst, nbytes)
-        if self._capture:
-            self._capture.commands.append(lambda recording: recording.copy(src, dst, nbytes))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
@@ -42,7 +42,7 @@ class Runner(NamedTuple):
 
     time: Callable[[], float]
     """Makes one timing, and returns the seconds of one launch."""
-    output: Sample | None = None
+    output: Sample | Sequence[Sample] | None = None
 
 
 class Sample(NamedTuple):
@@ -67,6 +67,8 @@ class Peer(NamedTuple):
     """False if the peer computes something else, so that the outputs cannot be compared."""
     work: float = 1.0
     """The peer's work over ours, where their sizes differ. The ratio is then one of rates."""
+    required: bool = False
+    """Whether the case fails if the peer does, rather than going on unchecked."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,10 @@ class Case:
     nbytes: int | None = None
     """The least that one launch must read and write."""
     flops: int | None = None
-    tolerance: Tolerance = field(default=Tolerance(0.0, 0.0))
+    tolerance: Tolerance | Callable[[Sample], Tolerance] = field(default=Tolerance(0.0, 0.0))
+    """A function takes the peer's output."""
+    checked: bool = False
+    """Whether our output has passed a test already."""
     clock: Clock = "gpu"
     target_seconds: float | None = None
     """The most that a launch may take, for a case with no peer."""

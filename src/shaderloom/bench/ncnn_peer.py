@@ -47,7 +47,7 @@ class Ncnn:
             raise PeerMissingError("ncnn is not installed")
         with self._reference.open(session) as runner:
             expected = runner.output
-        assert expected
+        assert isinstance(expected, Sample)
         worker = _workers.setdefault(session, _Worker())
         seconds: dict[int, float] = {}
         problems = []

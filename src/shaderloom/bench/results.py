@@ -37,7 +37,7 @@ class Result:
     clock: str
     status: Literal["ok", "wrong", "failed"] = "ok"
     checked: bool = False
-    """Whether the output was compared with a peer's."""
+    """Whether the output was compared with a peer's, or with a test's answer."""
     seconds: float | None = None
     spread: list[float] | None = None
     target_seconds: float | None = None

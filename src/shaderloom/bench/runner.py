@@ -1,8 +1,9 @@
 """Checks and times cases, and turns whatever goes wrong into a row."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
-from shaderloom.bench.case import Case, Peer, PeerMissingError, Runner, Sample, Side
+from shaderloom.bench.case import Case, Peer, Runner, Sample, Side
 from shaderloom.bench.checking import difference
 from shaderloom.bench.method import Timer, Timings
 from shaderloom.bench.results import PeerResult, Result
@@ -18,15 +19,22 @@ class Bench:
         self._timings: dict[Side, Timings] = {}
 
     def run(self, case: Case) -> Result:
-        result = Result(case.name, case.clock, nbytes=case.nbytes, flops=case.flops)
-        if not self._session.small:
-            result.target_seconds = case.target_seconds
         try:
-            with ExitStack() as stack:
-                self._run(case, result, stack)
+            return self.measure(case)
         except Exception as error:
-            result.status, result.note = "failed", _explained(error)
+            return replace(self._blank(case), status="failed", note=_explained(error))
+
+    def measure(self, case: Case) -> Result:
+        """Like `run`, but a failure is raised."""
+        result = self._blank(case)
+        with ExitStack() as stack:
+            self._run(case, result, stack)
         return result
+
+    def _blank(self, case: Case) -> Result:
+        target = None if self._session.small else case.target_seconds
+        result = Result(case.name, case.clock, nbytes=case.nbytes, flops=case.flops)
+        return replace(result, checked=case.checked, target_seconds=target)
 
     def _run(self, case: Case, result: Result, stack: ExitStack) -> None:
         ours = stack.enter_context(case.ours.open(self._session))
@@ -37,10 +45,12 @@ class Bench:
             try:
                 theirs = stack.enter_context(peer.side.open(self._session))
             except Exception as error:
+                if peer.required:
+                    raise
                 row.note = _explained(error)
                 continue
             ready.append((peer, row, theirs))
-            if peer.check and (wrong := _compare(case, ours.output, theirs.output)):
+            if peer.check and (wrong := _compare(case, ours, theirs)):
                 result.status, result.note = "wrong", f"against {name}, {wrong}"
                 return
             result.checked |= peer.check
@@ -51,6 +61,8 @@ class Bench:
             try:
                 timings = self._measure(case, peer.side, theirs)
             except Exception as error:
+                if peer.required:
+                    raise
                 row.note = _explained(error)
                 continue
             row.seconds, row.spread = timings.median, [timings.least, timings.most]
@@ -68,12 +80,21 @@ class Bench:
         return not session.small and (not isinstance(side, Torch) or session.torch_device == "cuda")
 
 
-def _compare(case: Case, ours: Sample | None, theirs: Sample | None) -> str | None:
-    if ours is None or theirs is None:
-        raise Error("A side gave no output to check.")
-    return difference(ours, theirs, case.tolerance)
+def _compare(case: Case, ours: Runner, theirs: Runner) -> str | None:
+    got, expected = (
+        [side.output] if isinstance(side.output, Sample) else side.output for side in (ours, theirs)
+    )
+    if not (got and expected):
+        raise Error(f"{'The peer' if got else 'Our side'} gave no output to check.")
+    if len(got) != len(expected):
+        return f"the number of outputs is {len(got)}, and the peer's {len(expected)}"
+    for number, (own, other) in enumerate(zip(got, expected, strict=True)):
+        tolerance = case.tolerance(other) if callable(case.tolerance) else case.tolerance
+        if wrong := difference(own, other, tolerance):
+            return wrong + f" (output {number})" * (len(got) > 1)
+    return None
 
 
 def _explained(error: Exception) -> str:
     message = str(error).strip().partition("\n")[0]
-    return message if isinstance(error, PeerMissingError) else f"{type(error).__name__}: {message}"
+    return message if isinstance(error, Error) else f"{type(error).__name__}: {message}"

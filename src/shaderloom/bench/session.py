@@ -2,6 +2,7 @@
 
 import importlib
 import platform
+from contextlib import suppress
 from functools import cached_property
 from importlib import metadata
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 
 import shaderloom as sl
-from shaderloom.bench.capture import CapturingDevice
 from shaderloom.bench.case import Array, Input, PeerMissingError
 from shaderloom.core.dtypes import DTYPES
 
@@ -17,7 +17,7 @@ _PACKAGES = ("shaderloom", "numpy", "torch", "wgpu", "ncnn")
 
 
 class Session:
-    def __init__(self, device: CapturingDevice, small: bool) -> None:
+    def __init__(self, device: sl.Device, small: bool) -> None:
         self.device, self.small = device, small
         self._drawn: dict[Input, Array] = {}
         self._ours: dict[tuple[Input, str], sl.Tensor] = {}
@@ -26,14 +26,16 @@ class Session:
     @cached_property
     def torch(self) -> Any:
         try:
-            torch = importlib.import_module("torch")
+            return importlib.import_module("torch")
         except (ImportError, OSError) as error:
             raise PeerMissingError(f"torch cannot be imported: {error}") from error
-        # float32 means float32 on both sides. cuDNN may look for its fastest algorithm.
-        if not self.small:
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-            torch.backends.cudnn.benchmark = True
-        return torch
+
+    def configure_torch(self) -> None:
+        """float32 means float32 on both sides. cuDNN may look for its fastest algorithm."""
+        with suppress(PeerMissingError):
+            backends = self.torch.backends
+            backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = False
+            backends.cudnn.benchmark = True
 
     @cached_property
     def torch_device(self) -> str:
@@ -58,27 +60,32 @@ class Session:
 
     def torch_tensor(self, wanted: Input) -> Any:
         if wanted not in self._theirs:
-            torch, array = self.torch, self.array(wanted)
-            if wanted.dtype == "bfloat16":
-                tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-            else:
-                tensor = torch.from_numpy(array)
-            self._theirs[wanted] = tensor.to(self.torch_device)
+            self._theirs[wanted] = self.to_torch(self.array(wanted))
         return self._theirs[wanted]
 
-    def describe(self) -> dict[str, Any]:
+    def to_torch(self, array: Array) -> Any:
+        torch = self.torch
+        if array.dtype.name == "bfloat16":
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(self.torch_device)
+        return torch.from_numpy(array).to(self.torch_device)
+
+    @property
+    def torch_name(self) -> str | None:
+        """What torch runs on, if it is installed."""
+        try:
+            cuda = self.torch.cuda
+        except PeerMissingError:
+            return None
+        return cuda.get_device_name() if self.torch_device == "cuda" else "CPU"
+
+    def describe(self, with_torch: bool) -> dict[str, Any]:
         """Say what the figures were measured on."""
         capabilities = self.device.capabilities
-        try:
-            cuda = self.torch_device == "cuda"
-            torch_device = self.torch.cuda.get_device_name() if cuda else "CPU"
-        except PeerMissingError:
-            torch_device = None
         return {
             "device": capabilities.name,
             "driver": capabilities.driver,
             "vulkan": "{}.{}".format(*capabilities.vulkan),
-            "torch_device": torch_device,
+            "torch_device": self.torch_name if with_torch else None,
             "platform": platform.platform(),
             "versions": {"python": platform.python_version()}
             | {package: _version(package) for package in _PACKAGES},

@@ -1,54 +1,68 @@
 """The sides that most cases need: our operators, torch's, and plain host calls."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import shaderloom as sl
+from shaderloom.bench.capture import capture
 from shaderloom.bench.case import Input, Runner, Sample
 from shaderloom.bench.checking import windows
 from shaderloom.bench.method import HOST_CALLS, launch_count
 from shaderloom.bench.session import Session
+from shaderloom.ops.planning.arguments import leaves
+from shaderloom.runtime.engine import Launched
 
 
-class Ours:
-    """A function of device tensors. It is called once, and what it launched is replayed.
+class Replay:
+    """Launches that have run once.
 
     A replay writes the same output again, so a barrier parts each launch from the next, as the
     order of a CUDA stream does.
     """
 
-    def __init__(self, call: Callable[..., Any], *inputs: Input, storage: str = "buffer") -> None:
-        self._call, self._inputs, self._storage = call, inputs, storage
+    def __init__(
+        self, launches: Sequence[Launched], output: Sample | Sequence[Sample] | None = None
+    ) -> None:
+        self._launches, self._output = launches, output
 
     @contextmanager
     def open(self, session: Session) -> Iterator[Runner]:
         device = session.device
-        tensors = [session.tensor(each, self._storage) for each in self._inputs]
-        with device.capture() as capture:
-            output = self._call(*tensors)
-        sample = sample_tensor(output)
-
         with ExitStack() as recordings:
 
-            def timer(launches: int) -> Callable[[], float]:
+            def timer(repeats: int) -> Callable[[], float]:
                 recording = recordings.enter_context(device.recording())
-                for command in capture.commands * launches:
-                    command(recording)
+                for launch, memories in [*self._launches] * repeats:
+                    recording.launch(launch, memories)
                 recording.finish()
 
                 def time_once() -> float:
                     recording.run()  # The lead-in.
                     with device.timed() as timing:
                         recording.run()
-                    return timing.seconds / launches
+                    return timing.seconds / repeats
 
                 return time_once
 
-            yield Runner(timer(launch_count(timer(1), session.small)), sample)
+            yield Runner(timer(launch_count(timer(1), session.small)), self._output)
+
+
+class Ours:
+    """A function of device tensors. It is called once, and what it launched is replayed."""
+
+    def __init__(self, call: Callable[..., Any], *inputs: Input, storage: str = "buffer") -> None:
+        self._call, self._inputs, self._storage = call, inputs, storage
+
+    def open(self, session: Session) -> AbstractContextManager[Runner]:
+        tensors = [session.tensor(each, self._storage) for each in self._inputs]
+        with capture(session.device) as launches:
+            output = self._call(*tensors)
+        return Replay(launches, sample_tensor(output)).open(session)
 
 
 class Torch:
@@ -57,34 +71,38 @@ class Torch:
     def __init__(self, call: Callable[..., Any], *inputs: Input) -> None:
         self._call, self._inputs = call, inputs
 
-    @contextmanager
-    def open(self, session: Session) -> Iterator[Runner]:
-        torch = session.torch
+    def open(self, session: Session) -> AbstractContextManager[Runner]:
         tensors = [session.torch_tensor(each) for each in self._inputs]
+        return torch_runner(session, partial(self._call, session.torch, *tensors))
 
-        def repeat(launches: int) -> None:
-            for _ in range(launches):
-                self._call(torch, *tensors)
 
-        def on_cpu(launches: int) -> float:
-            start = time.perf_counter()
-            repeat(launches)
-            return (time.perf_counter() - start) / launches
+@contextmanager
+def torch_runner(session: Session, call: Callable[[], Any]) -> Iterator[Runner]:
+    torch = session.torch
 
-        def on_cuda(launches: int) -> float:
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            repeat(launches)  # The lead-in.
-            start.record()
-            repeat(launches)
-            end.record()
-            end.synchronize()
-            return float(start.elapsed_time(end)) * 1e-3 / launches
+    def repeat(launches: int) -> None:
+        for _ in range(launches):
+            call()
 
-        clock = on_cuda if session.torch_device == "cuda" else on_cpu
-        with torch.no_grad():
-            sample = sample_torch(torch, self._call(torch, *tensors))
-            launches = launch_count(lambda: clock(1), session.small)
-            yield Runner(lambda: clock(launches), sample)
+    def on_cpu(launches: int) -> float:
+        start = time.perf_counter()
+        repeat(launches)
+        return (time.perf_counter() - start) / launches
+
+    def on_cuda(launches: int) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        repeat(launches)  # The lead-in.
+        start.record()
+        repeat(launches)
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) * 1e-3 / launches
+
+    clock = on_cuda if session.torch_device == "cuda" else on_cpu
+    with torch.no_grad():
+        samples = [sample_torch(torch, x) for x in leaves(call()) if torch.is_tensor(x)]
+        launches = launch_count(lambda: clock(1), session.small)
+        yield Runner(lambda: clock(launches), samples)
 
 
 class Host:
@@ -108,18 +126,22 @@ class Host:
 
 def sample_tensor(tensor: sl.Tensor) -> Sample:
     spec, parts = tensor.spec, windows(tensor.size)
-    if len(parts) > 1 and spec.is_contiguous:
-        views = (
-            spec._replace(
-                shape=(part.stop - part.start,), strides=(1,), offset=spec.offset + part.start
-            )
-            for part in parts
+    if len(parts) == 1 or not spec.is_contiguous:
+        return sample_array(tensor.numpy())
+    views = (
+        spec._replace(
+            shape=(part.stop - part.start,), strides=(1,), offset=spec.offset + part.start
         )
-        pieces = [tensor.with_spec(view).numpy() for view in views]
-    else:
-        flat = tensor.numpy().reshape(-1)
-        pieces = [flat[part] for part in parts]
+        for part in parts
+    )
+    pieces = [tensor.with_spec(view).numpy() for view in views]
     return Sample(tuple(tensor.shape), tensor.dtype.name, np.concatenate(pieces))
+
+
+def sample_array(array: Any) -> Sample:
+    flat = array.reshape(-1)
+    pieces = [flat[part] for part in windows(flat.size)]
+    return Sample(array.shape, array.dtype.name, np.concatenate(pieces))
 
 
 def sample_torch(torch: Any, tensor: Any) -> Sample:

@@ -6,8 +6,8 @@ from shaderloom.bench.results import PeerResult, Result
 
 
 class Table:
-    def __init__(self, names: Iterable[str]) -> None:
-        self._width = max(map(len, ["benchmark", *names]))
+    def __init__(self, names: Iterable[str], spare: int = 0) -> None:
+        self._width = max(map(len, ["benchmark", *names])) + spare
 
     def heading(self) -> str:
         return self._line("benchmark", "ours", "rate", "peer", "theirs", "ratio", "target")
@@ -17,10 +17,11 @@ class Table:
         if result.status != "ok" or result.seconds is None:
             yield f"{result.name:<{self._width}}  {result.status.upper()}: {result.note}"
             return
-        own = result.name, _duration(result.seconds), _rate(result, result.seconds)
+        own = result.name, duration(result.seconds), _rate(result, result.seconds)
         if not result.peers:
             limit = result.target_seconds
-            yield self._line(*own, target=_duration(limit), note=_verdict(result.met))
+            unchecked = "(output not checked)" * (result.clock == "gpu" and not result.checked)
+            yield self._line(*own, target=duration(limit), note=_verdict(result.met) or unchecked)
         for peer in result.peers:
             note = peer.note or _verdict(peer.met)
             if not result.checked:
@@ -57,14 +58,14 @@ def summary(results: Sequence[Result]) -> str:
 
 def _peer_cells(peer: PeerResult) -> tuple[str, str, str, str]:
     ratio, target = (f"{each:.2f}x" if each else "" for each in (peer.ratio, peer.target))
-    return peer.name, _duration(peer.seconds), ratio, target
+    return peer.name, duration(peer.seconds), ratio, target
 
 
 def _verdict(met: bool | None) -> str:
     return {True: "met", False: "MISSED", None: ""}[met]
 
 
-def _duration(seconds: float | None) -> str:
+def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
     return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
@@ -73,4 +74,9 @@ def _duration(seconds: float | None) -> str:
 def _rate(result: Result, seconds: float) -> str:
     if result.flops:
         return f"{result.flops / seconds / 1e12:,.1f} TFLOP/s"
-    return f"{result.nbytes / seconds / 1e9:,.1f} GB/s" if result.nbytes else ""
+    return gigabytes(result.nbytes, seconds) if result.nbytes else ""
+
+
+def gigabytes(nbytes: int, seconds: float) -> str:
+    rate = nbytes / seconds / 1e9
+    return f"{rate:,.1f} GB/s" if rate >= 1 else f"{rate:.2g} GB/s"

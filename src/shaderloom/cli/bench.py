@@ -1,22 +1,11 @@
 """`shaderloom bench`."""
 
 import argparse
-import os
-import sys
-from datetime import UTC, datetime
+import re
 from pathlib import Path
+from typing import Any
 
-from shaderloom.bench import method
-from shaderloom.bench.builds import compare_builds
-from shaderloom.bench.capture import CapturingDevice
-from shaderloom.bench.chart import check_chart, draw_chart
-from shaderloom.bench.results import Report, format_report, load_report
-from shaderloom.bench.runner import Bench
-from shaderloom.bench.session import Session
-from shaderloom.bench.suites import DEFAULT_SUITES, SUITES, matches, select
-from shaderloom.bench.table import Table, summary
-from shaderloom.core.errors import ArgumentError
-from shaderloom.core.files import saving
+from shaderloom.bench.suites import DEFAULT_SUITES, SUITES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "patterns",
         nargs="*",
-        metavar="SUITE_OR_GLOB",
-        help=f"such as core or '*/softmax/*' (default: {' '.join(DEFAULT_SUITES)})",
+        metavar="DIR_OR_SUITE",
+        help="a kernel project; or else suites and globs, such as core or '*/softmax/*' "
+        f"(default: {' '.join(DEFAULT_SUITES)})",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios, .svg or .png")
@@ -47,76 +37,58 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--build-flags", default="", metavar="FLAGS", help="for both sides of --executorch"
     )
 
+    add = parser.add_argument_group("for a kernel project").add_argument
+    add("--only", metavar="GLOB", action="append", help="matching families or variants")
+    add("--library", metavar="OUT", help="time this build of DIR (default: build it in the cache)")
+    add(
+        "--shape",
+        type=_shape,
+        action="append",
+        metavar="[INPUT=]AxB",
+        help="of the first input, or of a named one (default: the tuning workload)",
+    )
+    add("--size", type=_size, action="append", metavar="NAME=N,...", help="of the launch block")
+    add("--argument", type=_numbers, action="append", metavar="NAME=X,...", help="of the call")
+    add("--against", metavar="FUNCTION", help="time torch too: file.py:function, or torch.add")
+    add("--rtol", type=float, help="how far the outputs may differ (default: by their dtype)")
+    add("--atol", type=float, help="likewise (default: rtol times a typical value)")
+
 
 def run(args: argparse.Namespace) -> int:
-    if args.list:
-        print(*(case.name for case in select(args.patterns, small=True)), sep="\n")
-        return 0
-    if args.chart:
-        check_chart(args.chart)
-    for path in filter(None, (args.json, args.chart)):
-        # A pipe or a device needs no writable folder.
-        place = path if path.exists() else path.parent
-        if path.is_dir() or not path.parent.is_dir() or not os.access(place, os.W_OK):
-            raise ArgumentError(f"{path} cannot be written: name a file in a writable folder.")
+    # Imported late, so that help needs nothing installed.
+    from shaderloom.bench import command
 
-    if args.executorch:
-        return _compare_builds(args)
-    report = _show_saved(args) if args.saved else _measure(args)
-    print(summary(report.results))
-    if args.chart:
-        _write(args.chart, draw_chart(report, args.chart))
-    return int(any(result.status != "ok" for result in report.results))
+    return command.run(args)
 
 
-def _compare_builds(args: argparse.Namespace) -> int:
-    if args.patterns or args.chart:
-        raise ArgumentError("--executorch takes no suite and draws no chart.")
-    sources, generator = args.executorch
-    comparison = compare_builds(sources, generator, args.build_flags.split(), print)
-    if args.json:
-        _write(args.json, comparison.to_json())
-    return int(bool(comparison.different))
+def _shape(text: str) -> tuple[str, list[int]]:
+    name, _, value = text.rpartition("=")
+    sizes = re.split(r"\s*[xX,\N{MULTIPLICATION SIGN}]\s*", value.strip(" []()").rstrip(","))
+    if not all(re.fullmatch("[1-9][0-9_]*(?<!_)", size) for size in sizes):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a shape such as 64x1024 or x=64x1024")
+    return name.strip(), [int(size.replace("_", "")) for size in sizes]
 
 
-def _measure(args: argparse.Namespace) -> Report:
-    cases = select(args.patterns, args.small)
-    table = Table(case.name for case in cases)
-    with CapturingDevice() as device:
-        session = Session(device, args.small)
-        date = datetime.now(UTC).isoformat(timespec="seconds")
-        report = Report(date, args.small, session.describe(), method.describe(args.small))
-        print(report.title, table.heading(), sep="\n", flush=True)
-        if device.capabilities.kind == "cpu" and not args.small:
-            print("These sizes are for a GPU, and may be too large. Try --small.", file=sys.stderr)
-        bench = Bench(session)
-        for case in cases:
-            report.results.append(bench.run(case))
-            # After each case, so that a run which is cut short keeps what it measured.
-            if args.json:
-                _write(args.json, format_report(report))
-            print(*table.lines(report.results[-1]), sep="\n", flush=True)
-    return report
+def _size(text: str) -> tuple[str, list[int]]:
+    name, values = _numbers(text)
+    if not all(type(value) is int and value > 0 for value in values):
+        raise argparse.ArgumentTypeError(f"the sizes in '{text}' must be positive integers")
+    return name, values
 
 
-def _show_saved(args: argparse.Namespace) -> Report:
-    report = load_report(args.saved)
-    for pattern in args.patterns:
-        if not any(matches(result.name, pattern) for result in report.results):
-            raise ArgumentError(f"No result in {args.saved} matches '{pattern}'.")
-    patterns = args.patterns or ["*"]
-    report.results = [
-        result for result in report.results if any(matches(result.name, p) for p in patterns)
-    ]
-    table = Table(result.name for result in report.results)
-    print(report.title, table.heading(), sep="\n")
-    for result in report.results:
-        print(*table.lines(result), sep="\n")
-    if args.json:
-        _write(args.json, format_report(report))
-    return report
+def _numbers(text: str) -> tuple[str, list[Any]]:
+    name, _, values = map(str.strip, text.partition("="))
+    try:
+        return name, [_number(each.strip().lower()) for each in values.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"'{text}' is not a name and its values, such as n=4096 or n=64,4096"
+        ) from None
 
 
-def _write(path: Path, content: bytes) -> None:
-    with saving(path) as file:
-        file.write(content)
+def _number(word: str) -> float:
+    if word in ("true", "false"):
+        return word == "true"
+    if re.match("0[0-9]", word):
+        raise ValueError  # Part of a number such as 65,536,000.
+    return int(word) if re.fullmatch("[-+]?[0-9_]+", word) else float(word)

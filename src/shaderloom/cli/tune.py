@@ -2,11 +2,13 @@
 
 import argparse
 import textwrap
+from typing import TYPE_CHECKING
 
-from shaderloom import tuning
 from shaderloom.cli._text import counted
-from shaderloom.eager import Device
 from shaderloom.registry import Registry, winners
+
+if TYPE_CHECKING:
+    from shaderloom.tuning import Contest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    # Imported late, so that help needs nothing installed.
+    from shaderloom import tuning
+    from shaderloom.eager import Device
+
     registry = Registry.load(args.library) if args.library else None
-    with Device() as device:
+    with Device(checked=False) as device:
         print(f"{device.name}, {device.capabilities.driver}", flush=True)
         if args.forget:
             tuning.forget(args.project, only=args.only, device=device, registry=registry)
@@ -49,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     return int(bool(rejected))
 
 
-def _show(contest: tuning.Contest) -> None:
+def _show(contest: "Contest") -> None:
     kernels = [each.kernel for each in contest.candidates]
     first = kernels[0]
     varying = {

@@ -1,17 +1,20 @@
 """Which variants compete: those of one module that differ only in tunable constants."""
 
 import inspect
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import ArgumentError, SourceError, did_you_mean
 from shaderloom.registry import Kernel, Registry
 from shaderloom.testing.block import Block, read_block
 from shaderloom.variants import Variant
+
+_SIZE_KEYS = {"cases", "sizes", "shapes"}
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class CandidateGroup:
     """The first of them."""
     kernels: list[Kernel]
     """In the order that an untuned lookup prefers."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """Keys of `tune` from the command line."""
 
     @cached_property
     def test(self) -> Block | None:
@@ -28,10 +33,27 @@ class CandidateGroup:
 
     @cached_property
     def workload(self) -> Block | None:
-        """The `test` block with the keys of `tune` over it."""
-        variant, test = self.variant, self.test
-        stated = {key: each for key, each in variant.settings.tune.items() if key != "fixed"}
-        if test is None or not stated:
+        return self.test and self.sized(self.test)
+
+    @cached_property
+    def _stated(self) -> dict[str, Any]:
+        own = {key: each for key, each in self.variant.settings.tune.items() if key != "fixed"}
+        if not self.overrides:
+            return own
+        if self.test and self.test.cases:
+            raise ArgumentError(
+                f"The test of {self.variant.family} has `cases`, which take no other sizes or "
+                "arguments. State a workload with `tune: {cases: ...}`."
+            )
+        replaced = _SIZE_KEYS if self.overrides.keys() & _SIZE_KEYS else {"cases"}
+        arguments = {**own.get("arguments", {}), **self.overrides.get("arguments", {})}
+        kept = {key: each for key, each in own.items() if key not in replaced}
+        return {**kept, **self.overrides, "arguments": arguments}
+
+    def sized(self, test: Block) -> Block:
+        """A `test` block with the keys of `tune` over it."""
+        variant, stated = self.variant, self._stated
+        if not stated:
             return test
         if "cases" in stated:
             test = replace(test, reference=None)
@@ -47,7 +69,7 @@ class CandidateGroup:
 
     @property
     def states_sizes(self) -> bool:
-        return bool(self.variant.settings.tune.keys() & {"cases", "sizes", "shapes"})
+        return bool(self._stated.keys() & _SIZE_KEYS)
 
 
 def chosen(variants: Sequence[Variant], only: Sequence[str]) -> set[str]:

@@ -1,17 +1,28 @@
 """The workload of a family that has a `launch` block and a reference."""
 
 from dataclasses import replace
+from functools import cached_property
 
+import numpy as np
+
+from shaderloom.core.errors import SourceError
 from shaderloom.registry import Kernel
 from shaderloom.registry.launcher import Launcher
 from shaderloom.runtime import Device
-from shaderloom.runtime.engine import Launched
+from shaderloom.testing.answers import Answer
 from shaderloom.testing.block import Block
 from shaderloom.testing.calls import Call, CallFinder, scope_of
+from shaderloom.testing.compare import Array
 from shaderloom.testing.derived import DerivedCases
-from shaderloom.testing.runner import Runner
-from shaderloom.testing.trial import Trial
-from shaderloom.tuning.workloads import workload_elements
+from shaderloom.testing.launch import launch_by_block
+from shaderloom.testing.runner import launcher_of
+from shaderloom.testing.standard.harness import is_row
+from shaderloom.testing.trial import Case, Trial
+from shaderloom.tuning.workloads import Run, Workload, checked_runs, workload_elements
+
+
+class NoCallError(SourceError):
+    """No candidate serves the stated sizes."""
 
 
 class DerivedWorkload:
@@ -33,24 +44,25 @@ class DerivedWorkload:
             if found and len(found) >= len(calls):
                 served, calls = [*served, launcher], found
         if not served:
-            raise own.no_call_error("tune")
+            raise NoCallError(str(own.no_call_error("tune")))
 
         finder = CallFinder(served, device.capabilities)
-        calls = [finder.grown(each, workload_elements(device)) for each in calls]
-        self._served = {each.kernel for each in served}
-        cases = self._cases(served[0].kernel)
-        cases.study(calls[0], draws=1)
-        # The reference is slow at this size, so all candidates share its answers.
-        self._solved = [(call, *cases.solve(call)) for call in calls]
+        self._calls = [finder.grown(each, workload_elements(device)) for each in calls]
+        self._served = [each.kernel for each in served]
 
-    def launches(self, kernel: Kernel) -> list[Launched] | None:
-        """Run and check a variant, and return what it launched; or None if its `when` declines."""
+    @cached_property
+    def _solved(self) -> list[tuple[Call, dict[str, Array], Answer]]:
+        """The reference is slow at this size, so all candidates share its answers."""
+        cases = self._cases(self._served[0])
+        cases.study(self._calls[0], draws=1)
+        return [(call, *cases.solve(call)) for call in self._calls]
+
+    def runs(self, kernel: Kernel) -> list[Run] | None:
+        """Run and check a variant; or return None if its `when` declines."""
         if kernel not in self._served:
             return None
-        cases = self._cases(kernel)
-        with self._device.watch_launches() as launched:
-            Runner(cases.trial, self._block).run(cases.posed(*each) for each in self._solved)
-        return launched
+        cases, solved = self._cases(kernel), self._solved
+        return checked_runs(cases.trial, self._block, (cases.posed(*each) for each in solved))
 
     def _cases(self, kernel: Kernel) -> DerivedCases:
         return DerivedCases(Trial(kernel, self._device), self._block, self._launchers[kernel])
@@ -64,3 +76,32 @@ class DerivedWorkload:
         freed = replace(call, shapes={}, pinned=[*call.sizes][1:])
         specs, same = (scope_of(launcher, device, each).specs for each in (call, freed))
         return [freed if not call.free and specs == same else call]
+
+
+class UncheckedWorkload(DerivedWorkload):
+    """The same calls for a family with no test, which can be timed but not tuned."""
+
+    def runs(self, kernel: Kernel) -> list[Run] | None:
+        return [self._run(kernel, call) for call in self._calls] if kernel in self._served else None
+
+    def _run(self, kernel: Kernel, call: Call) -> Run:
+        trial, launcher = Trial(kernel, self._device), self._launchers[kernel]
+        scope, arrays = scope_of(launcher, self._device.capabilities, call), {}
+        for name in (name for name in launcher.block.inputs if name in scope.specs):
+            spec = scope.specs[name]
+            # An integer may be an index, and nothing says into what.
+            arrays[name] = np.zeros(spec.shape, spec.dtype.numpy)
+            if spec.dtype.is_floating_point:
+                arrays[name] = trial.values(spec.shape, spec.dtype, special=False)
+        with self._device.watch_launches() as launched:
+            outputs = launch_by_block(trial, scope, arrays)
+        return Run(Case({**arrays, **call.arguments}, {}), dict(outputs), launched)
+
+
+def workload_for(
+    device: Device, block: Block, kernels: list[Kernel], states_sizes: bool
+) -> Workload | DerivedWorkload:
+    launchers = list(filter(None, map(launcher_of, kernels)))
+    if block.reference and len(launchers) == len(kernels) and not is_row(kernels[0]):
+        return DerivedWorkload(device, block, launchers, states_sizes)
+    return Workload(device, block, kernels, states_sizes)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 
+from shaderloom.core.errors import ArgumentError
 from shaderloom.runtime import Device
 from shaderloom.runtime.engine import Launched
 from shaderloom.runtime.recording import Recording
@@ -13,6 +14,14 @@ _LEAST_TIMING = 2e-3
 _MAX_REPEATS = 100
 # A GPU lowers its clock while the host checks outputs.
 _GPU_WARM_UP = 0.5
+
+
+def require_unchecked(device: Device) -> None:
+    if device.checked:
+        raise ArgumentError(
+            f"{device!r} is checked, which makes its kernels many times slower. To time them, "
+            "open one with Device(checked=False), which also overrides SHADERLOOM_CHECKED."
+        )
 
 
 def seconds_of(device: Device, launches: Sequence[Launched]) -> float:

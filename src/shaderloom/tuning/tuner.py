@@ -11,15 +11,12 @@ from shaderloom.core.errors import ArgumentError, DeviceLostError, Error, Source
 from shaderloom.eager import Device
 from shaderloom.registry import Kernel, Registry, winners
 from shaderloom.registry.registry import forget_device_lookups
-from shaderloom.testing.block import Block
-from shaderloom.testing.runner import Failure, Runner, declined, lacking, launcher_of
+from shaderloom.testing.runner import Failure, Runner, declined, lacking
 from shaderloom.testing.session import Subject
-from shaderloom.testing.standard.harness import is_row
 from shaderloom.testing.trial import Trial
 from shaderloom.tuning import stopwatch
 from shaderloom.tuning.candidates import CandidateGroup, chosen, find_candidates
-from shaderloom.tuning.derived import DerivedWorkload
-from shaderloom.tuning.workloads import Workload
+from shaderloom.tuning.derived import workload_for
 from shaderloom.variants import load_project
 
 MARGIN = 0.02
@@ -71,6 +68,7 @@ def tune(
     """
     contests = []
     with _opened(device) as device:
+        stopwatch.require_unchecked(device)
         groups = _groups(project, only, registry)
         runnable = [[k for k in each.kernels if _runs(device, each, k)] for each in groups]
         # A constant may have been tunable the last time.
@@ -101,7 +99,7 @@ def forget(
 @contextmanager
 def _opened(device: Device | None) -> Iterator[Device]:
     if device is None:
-        with Device() as own:
+        with Device(checked=False) as own:
             yield own
     elif isinstance(device, Device):
         yield device
@@ -129,15 +127,6 @@ def _runs(device: Device, group: CandidateGroup, kernel: Kernel) -> bool:
     return not (kernel.launch and group.test and declined(device, kernel, group.test))
 
 
-def _workload(
-    device: Device, block: Block, kernels: list[Kernel], states_sizes: bool
-) -> Workload | DerivedWorkload:
-    launchers = list(filter(None, map(launcher_of, kernels)))
-    if block.reference and len(launchers) == len(kernels) and not is_row(kernels[0]):
-        return DerivedWorkload(device, block, launchers, states_sizes)
-    return Workload(device, block, kernels, states_sizes)
-
-
 def _candidates(
     device: Device, group: CandidateGroup, kernels: list[Kernel]
 ) -> Iterator[Candidate]:
@@ -152,9 +141,9 @@ def _candidates(
         try:
             Runner(Trial(kernel, device, test.options), test).run()
             stage = "the workload"
-            workload = workload or _workload(device, block, kernels, group.states_sizes)
-            launches = workload.launches(kernel)
-            seconds = None if launches is None else stopwatch.seconds_of(device, launches)
+            workload = workload or workload_for(device, block, kernels, group.states_sizes)
+            launches = [each for run in workload.runs(kernel) or () for each in run.launches]
+            seconds = stopwatch.seconds_of(device, launches) if launches else None
             yield Candidate(kernel, seconds)
         except (DeviceLostError, SourceError):
             raise

@@ -3,10 +3,10 @@
 import math
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,14 @@ _Answers = list[tuple[Shape, int]]
 """The shape and the checksum of each expected output."""
 
 
+class Run(NamedTuple):
+    """One case of a workload, as a variant ran it."""
+
+    case: Case
+    outputs: dict[Any, Any]
+    launches: list[Launched]
+
+
 def workload_elements(device: Device) -> int:
     return CPU_ELEMENTS if device.capabilities.kind == "cpu" else GPU_ELEMENTS
 
@@ -54,18 +62,16 @@ class Workload:
         else:
             self._answers = _answers(self._grown_cases())
 
-    def launches(self, kernel: Kernel) -> list[Launched]:
-        """Run and check a variant, and return what it launched."""
-        with self._device.watch_launches() as launched:
-            runner = _NotingRunner(self._trial(kernel), self._block, launched)
-            runner.run()
-        if self._answers is not None and not self._agrees(runner.answers):
+    def runs(self, kernel: Kernel) -> list[Run]:
+        """Run and check a variant."""
+        runs = checked_runs(self._trial(kernel), self._block)
+        if self._answers is not None and not self._agrees(_answers([run.case for run in runs])):
             raise Failure(
                 f"Its cases have other answers than those of {self._first.name}. Name a constant "
                 "that changes the result in `tune: {fixed: ...}`, or give every candidate the "
                 "same work with `tune: {cases: ...}`."
             )
-        return launched
+        return runs
 
     def _agrees(self, answers: _Answers) -> bool:
         assert self._answers is not None
@@ -142,17 +148,26 @@ class _LevelTrial(Trial):
         return [self._size] if self._size else super().sizes(tile)
 
 
+def checked_runs(trial: Trial, block: Block, cases: Iterable[Case] | None = None) -> list[Run]:
+    with trial.device.watch_launches() as launched:
+        runner = _NotingRunner(trial, block, launched)
+        runner.run(cases)
+    return runner.noted
+
+
 class _NotingRunner(Runner):
     def __init__(self, trial: Trial, block: Block, launched: list[Launched]) -> None:
         super().__init__(trial, block)
         self._launched = launched
-        self.answers: _Answers = []
+        self.noted: list[Run] = []
 
     def outputs(self, case: Case) -> dict[Any, Any]:
-        if self._block.reference and not self.answers:
+        if self._block.reference:
             self._launched.clear()  # So far, only the probes that find the tile.
-        self.answers += _answers([case])
-        return super().outputs(case)
+        outputs = super().outputs(case)
+        self.noted.append(Run(case, outputs, [*self._launched]))
+        self._launched.clear()
+        return outputs
 
 
 def _answers(cases: list[Case]) -> _Answers:

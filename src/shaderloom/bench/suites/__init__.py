@@ -7,9 +7,12 @@ import importlib
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
-from shaderloom.bench.case import Case
 from shaderloom.core.errors import ArgumentError, did_you_mean
+
+if TYPE_CHECKING:
+    from shaderloom.bench.case import Case
 
 SUITES = {
     "core": "add, pow, and the host cost of a dispatch and of a lookup",
@@ -23,7 +26,7 @@ SUITES = {
 DEFAULT_SUITES = ("core", "operators")
 
 
-def select(patterns: Sequence[str], small: bool) -> list[Case]:
+def select(patterns: Sequence[str], small: bool) -> list["Case"]:
     """Return the cases whose names match a glob, or begin with it up to a slash."""
     cases = [
         replace(case, name=f"{suite}/{case.name}")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import shaderloom as sl
+from shaderloom.bench.capture import CapturingDevice, capture
 from shaderloom.bench.case import Case, Input, Peer, Runner, Tolerance
 from shaderloom.bench.method import HOST_CALLS
 from shaderloom.bench.session import Session
@@ -87,12 +88,13 @@ def _time_calls(device: sl.Device, calls: Sequence[Callable[[], object]]) -> flo
 
 def _add_as_dispatch(session: Session, *pair: Input) -> tuple[Kernel, dict[str, Any], sl.Tensor]:
     """Learn from the operator what to dispatch, and return its output, cleared."""
-    inputs = [session.tensor(each) for each in pair]
-    with session.device.capture() as capture:
+    inputs, device = [session.tensor(each) for each in pair], session.device
+    assert isinstance(device, CapturingDevice)
+    with capture(device) as launches:
         output = sl.ops.add(*inputs)
     output.write(np.zeros(output.shape, np.float32))
-    ((launch, memories),) = capture.launches
-    groups, values = session.device.arguments_of(launch)
+    ((launch, memories),) = launches
+    groups, values = device.arguments_of(launch)
     by_memory = {id(tensor.memory): tensor for tensor in (*inputs, output)}
     tensors = [by_memory.get(id(memory), memory) for memory in memories]
     bindings = dict(zip(launch.binding_names, tensors, strict=True))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import shaderloom as sl
+from shaderloom.bench.capture import capture
 from shaderloom.bench.case import Array, Case, Input, Peer, Runner, Tolerance
 from shaderloom.bench.session import Session
 from shaderloom.bench.sides import Ours
@@ -76,14 +77,14 @@ class _Rotating:
         linear = sl.ops.linear if self.decoded else sl.ops.quantized_linear
         x = Input((1, self.weight.size), "float16")
         operands = (session.tensor(x), *copies[0])
-        with session.device.capture() as first:
+        with capture(session.device) as first:
             output: sl.Tensor = linear(*operands)
 
         def in_turn() -> sl.Tensor:
             # All write one output, so that a barrier parts each product from the next.
             for copy in copies:
                 swaps = {id(a.memory): b.memory for a, b in zip(copies[0], copy, strict=True)}
-                for launch, memories in first.launches:
+                for launch, memories in first:
                     session.device.launch(launch, [swaps.get(id(m), m) for m in memories])
             return output
 
