@@ -18,7 +18,7 @@ import sys
 
 from bootstrap import conda, python, system
 from bootstrap.plan import Plan, plan_for
-from bootstrap.steps import SetupError, say
+from bootstrap.steps import ROOT, SetupError, say
 
 
 def toolchain_source() -> str:
@@ -44,12 +44,25 @@ def prepare(plan: Plan) -> dict[str, str]:
     return env
 
 
+def print_help(words: list[str]) -> int | None:
+    """Most commands can show their help from the sources alone, with nothing installed."""
+    sys.path.append(str(ROOT / "src"))
+    try:
+        from shaderloom import cli
+
+        return cli.main(words)
+    except ImportError:
+        return None
+
+
 def main(arguments: list[str]) -> int:
     if not arguments or arguments[0] in ("-h", "--help"):
         print(__doc__, end="", file=sys.stdout if arguments else sys.stderr)
         return 0 if arguments else 2
     try:
         plan = plan_for(arguments)
+        if plan.help_words is not None and (status := print_help(plan.help_words)) is not None:
+            return status
         env = prepare(plan)
     except (SetupError, OSError) as error:
         say(str(error))

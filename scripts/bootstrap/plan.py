@@ -1,12 +1,15 @@
 """Decides from a command line what must be installed for it."""
 
+import fnmatch
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from bootstrap.steps import SetupError
+from bootstrap.steps import ROOT, SetupError
 
 LINTERS = ("ruff", "mypy", "lint-imports")
-SUBCOMMAND_EXTRAS = {"test": "test", "bench": "bench"}
+HELP_OPTIONS = {"-h", "--help", "--version"}
+SUITES = ROOT / "src" / "shaderloom" / "bench" / "suites"
 # Options that xdist's workers cannot honour.
 SERIAL_PYTEST_OPTIONS = {"-s", "--capture=no", "no:xdist", "-pno:xdist"}
 
@@ -16,6 +19,8 @@ class Plan(NamedTuple):
     extras: list[str]
     toolchain: bool
     validation: bool
+    help_words: list[str] | None = None
+    """The arguments of a `shaderloom` that only prints its help."""
 
 
 def plan_for(arguments: list[str]) -> Plan:
@@ -30,6 +35,8 @@ def plan_for(arguments: list[str]) -> Plan:
     is_module = Path(command[0]).name.startswith("python") and command[1:2] == ["-m"]
     start = 3 if is_module and len(command) > 2 else 1
     tool, rest = command[start - 1], command[start:]
+    options = set(takewhile("--".__ne__, rest))
+    is_help = tool in ("shaderloom", "pytest") and not HELP_OPTIONS.isdisjoint(options)
 
     if tool == "pytest":
         extras.append("test")
@@ -38,6 +45,29 @@ def plan_for(arguments: list[str]) -> Plan:
             command[start:start] = ["-n", "auto", "--dist", "worksteal"]
     elif tool in LINTERS:
         extras.append("dev")
-    elif tool == "shaderloom" and rest and rest[0] in SUBCOMMAND_EXTRAS:
-        extras.append(SUBCOMMAND_EXTRAS[rest[0]])
-    return Plan(command, extras, toolchain=tool not in LINTERS, validation="test" in extras)
+    elif tool == "shaderloom" and (is_help or not rest):
+        # The version is that of the installed package.
+        return Plan(command, extras, False, False, None if "--version" in options else rest)
+    elif tool == "shaderloom" and rest[0] == "test":
+        extras.append("test")
+    elif tool == "shaderloom" and rest[0] == "bench":
+        extras += _bench_extras(rest[1:])
+    toolchain = tool not in LINTERS and not is_help
+    return Plan(command, extras, toolchain, validation=toolchain and "test" in extras)
+
+
+def _bench_extras(words: list[str]) -> list[str]:
+    """The suites need their peers, and a chart matplotlib. A user's project needs neither."""
+    options = {word.partition("=")[0] for word in words if word.startswith("--")}
+    names = [
+        word
+        for before, word in zip(["", *words], words, strict=False)
+        if not word.startswith("-")
+        and (not before.startswith("--") or "=" in before or before in ("--small", "--list"))
+    ]
+    suites = [path.stem for path in SUITES.glob("*.py")]
+    names_suite = any(fnmatch.filter(suites, name.partition("/")[0]) for name in names)
+    runs_suites = (names_suite or not names) and not options & {"--list", "--from", "--against"}
+    if runs_suites or options & {"--chart", "--executorch"}:
+        return ["bench"]
+    return ["torch"] * ("--against" in options)

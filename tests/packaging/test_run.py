@@ -58,6 +58,7 @@ class Checkout:
         self.log = folder / "installs.log"
         shutil.copytree(ROOT / "scripts", self.root / "scripts")
         shutil.copy(ROOT / "run", self.root)
+        (self.root / "src").symlink_to(ROOT / "src")
         shutil.copy(ROOT / "pyproject.toml", self.root)
         redirect = REDIRECT_INSTALLERS.format(python=sys.executable, installer=FAKE_INSTALLER)
         (self.root / "scripts" / "bootstrap" / "__init__.py").write_text(redirect)
@@ -125,6 +126,41 @@ def test_linters_and_benchmarks_get_their_extras(checkout):
     assert "micromamba" not in installs
     checkout.run("shaderloom", "bench")
     assert "[bench]" in checkout.installs()
+
+
+@pytest.mark.parametrize("command", ["bench --help", "bench core -h", "tune --help", "new -h", ""])
+def test_help_installs_nothing(checkout, command):
+    checkout.run("shaderloom", *command.split())
+    assert checkout.out.startswith(" ".join(["usage: shaderloom", *command.split()[:1]]))
+    assert (checkout.installs(), checkout.err) == ("", "")
+    assert not (checkout.root / ".venv").exists()
+
+
+def test_help_that_needs_python_packages_gets_no_toolchain(checkout):
+    checkout.run("pytest", "--help")
+    assert "micromamba" not in checkout.installs()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "extras"),
+    [
+        ("", ["bench"]),
+        ("--json kernels", ["bench"]),
+        ("--small */softmax", ["bench"]),
+        ("core/add --json=out", ["bench"]),
+        ("kernels --against torch.add --chart ratios.svg", ["bench"]),
+        ("kernels --against=torch.add", ["torch"]),
+        ("kernels --only * --json core", []),
+        ("./core", []),
+        ("--list", []),
+        ("--from results.json", []),
+    ],
+)
+def test_only_the_suites_and_charts_get_the_bench_extra(monkeypatch, arguments, extras):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    from bootstrap.plan import plan_for
+
+    assert plan_for(["shaderloom", "bench", *arguments.split()]).extras == extras
 
 
 def test_pytest_is_parallel_unless_it_must_print(checkout):
