@@ -21,7 +21,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from shaderloom.bench import ncnn_nets
-from shaderloom.bench.case import Array, PeerMissingError, Runner, Side
+from shaderloom.bench.case import Array, PeerMissingError, Runner, Sample, Side
 from shaderloom.bench.checking import windows
 from shaderloom.bench.ncnn_nets import Layer
 from shaderloom.bench.session import Session
