@@ -9,6 +9,7 @@ from rich.syntax import Syntax
 
 from shaderloom import standard
 from shaderloom.build import render_variant
+from shaderloom.build.spirv_tools import disassembly
 from shaderloom.cli._text import print_heading, print_table
 from shaderloom.cli.list import open_library
 from shaderloom.core.errors import Error
@@ -29,7 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "standard library)",
     )
     add("--project", metavar="DIR", help="the project of the GLSL, if OUT is not inside it")
+    add = parser.add_mutually_exclusive_group().add_argument
     add("--glsl", action="store_true", help="print only the GLSL")
+    add("--disassembly", "--spirv", action="store_true", help="print only the SPIR-V, as text")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -40,6 +43,9 @@ def run(args: argparse.Namespace) -> int:
     if is_here and args.variant in open_library("build"):
         library = "build"
     kernel = open_library(library).lookup(args.variant)
+    if args.disassembly:
+        print(disassembly(kernel.spirv()), end="")
+        return 0
     project = Path(args.project) if args.project else _project_of(kernel, library)
     if args.glsl:
         print(render_variant(project, kernel.name), end="")
