@@ -8,9 +8,9 @@ import shaderloom as sl
 from executorch_sources import SCALE, SCALE_GLSL, SCALE_YAML, Tree
 from shaderloom.build.executorch import Options
 from shaderloom.build.executorch.folders import Folders
-from shaderloom.build.executorch.headers import Headers
 from shaderloom.build.executorch.notices import Notices
 from shaderloom.build.executorch.outputs import Renderer, find_targets
+from shaderloom.build.headers import Headers
 from shaderloom.build.problems import Problems
 
 RICH = """\

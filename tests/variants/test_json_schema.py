@@ -30,7 +30,7 @@ def test_it_has_every_key_and_value_of_the_reader():
     assert set(DEFINITIONS["family"]["properties"]) == {*schema.FAMILY_KEYS, "<<"}
     _, *links, rows = DEFINITIONS["compoundForm"]["anyOf"]
     assert tuple(link["required"][0] for link in links) == schema._LINKS
-    assert set(rows["additionalProperties"]["properties"]) == set(schema._SETTINGS)
+    assert set(rows["additionalProperties"]["properties"]) == {*schema._SETTINGS, *schema.FILE_KEYS}
     assert tuple(map(str, DEFINITIONS["vulkan"]["anyOf"][0]["enum"])) == schema._VULKAN_VERSIONS
     assert set(DEFINITIONS["dtype"]["anyOf"][0]["enum"]) == {*dtypes.DTYPES, *dtypes._ALIASES}
 

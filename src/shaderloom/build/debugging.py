@@ -8,6 +8,7 @@ from shaderloom.build.compiler import find_compiler
 from shaderloom.build.dependencies import Dependencies
 from shaderloom.build.modules import ModuleCompiler
 from shaderloom.build.native import NativeBuild
+from shaderloom.build.plain import PlainRenderer
 from shaderloom.build.sources import Sources
 from shaderloom.core.errors import ArgumentError, BuildError, did_you_mean
 from shaderloom.variants import Variant
@@ -19,7 +20,14 @@ def render_variant(folder: str | PathLike[str], name: str) -> str:
     from shaderloom.build.rendering import Renderer
 
     dependencies, variant = _find(folder, name)
-    return Renderer(dependencies).whole_text(variant)
+    if variant.shader_file is None:
+        return Renderer(dependencies).whole_text(variant)
+    if variant.shader_file.is_spirv:
+        raise ArgumentError(
+            f"{name} is the ready module {variant.shader_file.file}, and has no GLSL. "
+            f"`shaderloom show {name} --disassembly` prints its SPIR-V."
+        )
+    return PlainRenderer(dependencies).render(variant).text
 
 
 def debug_module(project: Path, variant: str) -> bytes:

@@ -2,15 +2,25 @@
 
 import functools
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from shaderloom.build.cache import key_of
+from shaderloom.build.source_maps import SourceMap
 from shaderloom.build.sources import Sources
 from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.variants.files import STANDARD_ROOT
 from shaderloom.variants.model import Family, Rows
 from shaderloom.variants.project import Project, parse_families
+
+
+@dataclass(frozen=True)
+class Rendering:
+    text: str
+    stamps: dict[str, str | None]
+    """What it depended on."""
+    source_map: SourceMap | None = None
 
 
 def describe(value: Any) -> str:
@@ -41,6 +51,10 @@ class Dependencies:
         return f"file {name}"
 
     @staticmethod
+    def named_label(name: str) -> str:
+        return f"named {name}"
+
+    @staticmethod
     def rows_label(family: str, axis: str) -> str:
         return f"rows {family} {axis}"
 
@@ -49,6 +63,8 @@ class Dependencies:
             kind, _, name = label.partition(" ")
             if kind == "file":
                 self._stamps[label] = self.sources.digest(name)
+            elif kind == "named":
+                self._stamps[label] = self.sources.named.digest(name)
             else:
                 try:
                     self._stamps[label] = key_of(describe(self.rows(*name.split(" "))))

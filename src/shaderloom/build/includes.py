@@ -3,11 +3,10 @@
 import posixpath
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shaderloom.build.sandbox import MAX_RENDERED_CHARACTERS
-from shaderloom.build.sources import Sources, normalized
+from shaderloom.build.sources import MAX_RENDERED_CHARACTERS, Sources, normalized
 from shaderloom.core.errors import did_you_mean
 
 MAX_INCLUDE_DEPTH = 32
@@ -61,6 +60,8 @@ def _directives(text: str) -> list[_Directive]:
 @dataclass(frozen=True)
 class Resolved:
     pieces: list[tuple[str, Origin]]
+    problems: dict[Origin, str] = field(default_factory=dict)
+    """What is wrong with each include that became an #error."""
 
     @property
     def text(self) -> str:

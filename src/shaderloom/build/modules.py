@@ -105,6 +105,11 @@ class ModuleCompiler:
         code = digest and self.cache.get_module(digest)
         return self._admit(key, code, text) if code else None
 
+    def adopt(self, code: bytes, text: str = "") -> Module | Rejection:
+        """Take a module that was edited, or that no compiler here made."""
+        key = key_of(code, text)
+        return self.cached(key) or self._admit(key, code, text)
+
     def _finish(self, key: str, code: bytes, source: Source) -> Module | Rejection:
         if source.source_map:
             try:

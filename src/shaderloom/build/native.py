@@ -7,11 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shaderloom.build.cache import code_key, key_of
-from shaderloom.build.dependencies import Dependencies, describe
+from shaderloom.build.dependencies import Dependencies, Rendering, describe
 from shaderloom.build.launches import check_launch, unused_value
 from shaderloom.build.modules import Module, ModuleCompiler, Rejection, Source
-from shaderloom.build.problems import Problems
+from shaderloom.build.plain import FileSearch, PlainRenderer
+from shaderloom.build.problems import Problems, RenderError
+from shaderloom.build.ready import least_vulkan, prepared
 from shaderloom.build.sources import normalized
+from shaderloom.build.validation import Validator, check_of
+from shaderloom.build.workgroups import defaults_disagree, with_named_defaults
 from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import BuildError, did_you_mean
 from shaderloom.registry.interface import SpecializationConstant
@@ -35,24 +39,37 @@ class NativeBuild:
         self._dependencies = dependencies
         self._modules = modules
         self._problems = Problems()
+        self._plain = PlainRenderer(dependencies, debug=debug)
 
     @functools.cached_property
-    def _renderer(self) -> "Renderer":
+    def _templates(self) -> "Renderer":
         # Importing Jinja takes longer than a build that renders nothing.
         from shaderloom.build.rendering import Renderer
 
         return Renderer(self._dependencies, debug=self._debug)
+
+    def _renderer(self, variant: Variant) -> "Renderer | PlainRenderer":
+        return self._plain if variant.shader_file else self._templates
+
+    @functools.cached_property
+    def _validator(self) -> Validator | None:
+        return Validator.find(self._modules.cache)
 
     def records(
         self, variants: Sequence[Variant], progress: Callable[[int, int], None]
     ) -> list[Record]:
         """Build the variants, or raise one error that reports every failure."""
         groups: dict[str, list[Variant]] = {}
+        ready: dict[object, list[Variant]] = {}
         for variant in variants:
-            groups.setdefault(self._module_key(variant), []).append(variant)
+            if variant.shader_file and variant.shader_file.is_spirv:
+                alike = variant.shader_file, variant.settings.vulkan, variant.settings.requires
+                ready.setdefault(alike, []).append(variant)
+            else:
+                groups.setdefault(self._module_key(variant), []).append(variant)
         outcomes = self._outcomes(groups, progress)
 
-        records: dict[str, Record] = {}
+        records = {r.name: r for group in ready.values() for r in self._from_spirv(group)}
         for key, group in groups.items():
             outcome = outcomes.get(key)
             if isinstance(outcome, Rejection):
@@ -63,6 +80,30 @@ class NativeBuild:
         self._check_launches([(variant, records[variant.name]) for variant in variants])
         self._problems.raise_any()
         return [records[variant.name] for variant in variants]
+
+    def _from_spirv(self, group: list[Variant]) -> Iterator[Record]:
+        shader_file, settings = group[0].shader_file, group[0].settings
+        assert shader_file
+        files = self._dependencies.sources.named
+        try:
+            name = FileSearch(files, shader_file).main()
+        except RenderError as error:
+            self._problems.add(error.message, *error.place, _names(group))
+            return
+        try:
+            code = prepared(files.read(name) or b"")
+            vulkan = max(settings.vulkan, least_vulkan(code))
+            # No compiler has vouched for it, and a driver may crash on a damaged module.
+            check = check_of(self._modules.cache.put_module(code), vulkan, settings.requires)
+            if complaint := self._validator and self._validator.complaint(check):
+                raise BuildError(f"spirv-val refuses this: {complaint}")
+            if isinstance(module := self._modules.adopt(code), Rejection):
+                message = module.diagnostics[0].message
+                raise BuildError(message.replace("the compiler's output", "this"))
+        except BuildError as error:
+            self._problems.add(str(error), files.path(name), None, _names(group))
+            return
+        yield from self._specialize(group, module, vulkan)
 
     def _check_launches(self, built: Sequence[tuple[Variant, Record]]) -> None:
         outcomes: dict[object, set[str] | LaunchError] = {}
@@ -108,15 +149,19 @@ class NativeBuild:
         return self._modules.compiler.target_flags(variant.settings.vulkan) + ("-g",) * self._debug
 
     def _module_key(self, variant: Variant) -> str:
-        template = normalized(variant.settings.template)
+        sources = self._dependencies.sources
+        if variant.shader_file:
+            source = repr(variant.shader_file), ""
+        else:
+            template = normalized(variant.settings.template)
+            source = template, sources.digest(template) or variant.family
         return key_of(
             code_key(),
             self._modules.compiler.identity,
-            template,
-            self._dependencies.sources.digest(template) or variant.family,
+            *source,
             describe(variant.variables),
             # Debug information tells a project's copy of a standard file from the original.
-            repr(self._dependencies.sources.own_names) if self._debug else "",
+            repr(sources.own_names) if self._debug else "",
             *self._flags(variant),
         )
 
@@ -133,35 +178,40 @@ class NativeBuild:
         stale = [key for key in groups if key not in outcomes]
         if not stale:
             return outcomes
-        stamps = {}
+        renderings: dict[str, Rendering] = {}
 
         def sources() -> Iterator[Source]:
-            from shaderloom.build.rendering import RenderError
-
             # Reaching a limit takes a while, and a template may have thousands of variants.
             runaways = set()
             for key in stale:
                 if (template := groups[key][0].settings.template) in runaways:
                     continue
                 try:
-                    rendering = self._renderer.render(groups[key][0])
+                    rendering = self._renderer(groups[key][0]).render(groups[key][0])
                 except RenderError as error:
                     if error.over_limit:
                         runaways.add(template)
                     self._problems.add(error.message, *error.place, _names(groups[key]))
                 else:
-                    stamps[key] = rendering.stamps
+                    renderings[key] = rendering
                     flags = self._flags(groups[key][0])
                     yield Source(key, rendering.text, flags, rendering.source_map)
 
         progress(0, len(stale))
         with contextlib.closing(self._modules.compile(sources(), len(stale))) as results:
             for done, (key, outcome) in enumerate(results, 1):
-                outcomes[key] = outcome
-                if isinstance(outcome, Module):
-                    cache.put("rendered", key, {"stamps": stamps.pop(key), "module": outcome.key})
+                rendering = renderings.pop(key)
+                outcomes[key] = final = self._with_named_defaults(outcome, rendering.text)
+                if isinstance(final, Module):
+                    cache.put("rendered", key, {"stamps": rendering.stamps, "module": final.key})
                 progress(done, len(stale))
         return outcomes
+
+    def _with_named_defaults(self, outcome: Module | Rejection, text: str) -> Module | Rejection:
+        if isinstance(outcome, Rejection) or not defaults_disagree(outcome.reflection.interface):
+            return outcome
+        code = self._modules.cache.require_module(outcome.digest)
+        return self._modules.adopt(with_named_defaults(code), text)
 
     def _skip_or_report(self, group: list[Variant], rejection: Rejection) -> Iterator[Record]:
         errors = [diagnostic for diagnostic in rejection.diagnostics if diagnostic.is_error]
@@ -174,25 +224,28 @@ class NativeBuild:
             message = f"{reason} Use a newer one, or set `optional: true` to skip these variants."
             line = next(d.line for d in rejection.diagnostics if extensions[0] in d.message)
         if group:
-            place, excerpt = self._renderer.trace(group[0], line)
+            message, place, excerpt = self._renderer(group[0]).explain(group[0], line, message)
             self._problems.add(message, *place, _names(group), excerpt)
 
-    def _specialize(self, group: list[Variant], module: Module) -> Iterator[Record]:
+    def _specialize(
+        self, group: list[Variant], module: Module, vulkan: tuple[int, int] | None = None
+    ) -> Iterator[Record]:
         interface = module.reflection.interface
         declared = {constant.name: constant for constant in interface.constants}
         for variant in group:
-            settings = variant.settings
+            settings, shader_file = variant.settings, variant.shader_file
+            file = shader_file.file if shader_file else settings.template
             dtypes = [value for value in variant.axes.values() if isinstance(value, DType)]
             try:
                 for name in variant.constants:
                     if name not in declared:
                         raise BuildError(
-                            f"{settings.template} declares no specialization constant '{name}'."
+                            f"{file} declares no specialization constant '{name}'."
                             f"{did_you_mean(name, declared)}"
                         )
                 needs = module.reflection.needs(
                     {declared[k].id: _number(v, declared[k]) for k, v in variant.constants.items()},
-                    settings.vulkan,
+                    vulkan or settings.vulkan,
                     [*settings.requires, *(name for dtype in dtypes for name in dtype.features)],
                     settings.subgroup_size,
                 )
@@ -205,9 +258,8 @@ class NativeBuild:
                     interface=interface,
                     digest=module.digest,
                     launch=self._launch_block(variant),
-                    standard_template=self._dependencies.sources.is_standard(
-                        normalized(settings.template)
-                    ),
+                    standard_template=not shader_file
+                    and self._dependencies.sources.is_standard(normalized(file)),
                 )
 
 

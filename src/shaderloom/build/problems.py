@@ -3,7 +3,19 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from shaderloom.core.errors import BuildError
+from shaderloom.core.errors import BuildError, SourceError
+
+Place = tuple[Path, int | None]
+
+
+class RenderError(SourceError):
+    """Why a variant has no text to compile."""
+
+    def __init__(self, message: str, place: Place, *, over_limit: bool = False) -> None:
+        super().__init__(message, *place)
+        self.message = message
+        self.place = place
+        self.over_limit = over_limit
 
 
 class Problems:

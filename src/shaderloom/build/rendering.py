@@ -5,7 +5,6 @@ import itertools
 import re
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NoReturn
@@ -15,35 +14,19 @@ from jinja2.environment import TemplateModule
 from jinja2.ext import Extension
 from jinja2.lexer import TOKEN_DATA, Token, TokenStream
 
-from shaderloom.build.dependencies import Dependencies
+from shaderloom.build.braces import advice_on_braces
+from shaderloom.build.dependencies import Dependencies, Rendering
 from shaderloom.build.includes import IncludeError, IncludeResolver, Origin, Resolved
+from shaderloom.build.problems import Place, RenderError
 from shaderloom.build.sandbox import LimitError, Sandbox
 from shaderloom.build.source_maps import SourceMap, without_line_directives
 from shaderloom.build.sources import normalized
 from shaderloom.build.trimming import trimmed
 from shaderloom.core.dtypes import DTYPES
-from shaderloom.core.errors import ArgumentError, SourceError, did_you_mean
+from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.variants import Variant
 
-Place = tuple[Path, int | None]
-
 _MARK = re.compile("\ue000([^\ue001]*)\ue001(\\d+)\ue002")
-
-
-class RenderError(SourceError):
-    def __init__(self, message: str, place: Place, *, over_limit: bool = False) -> None:
-        super().__init__(message, *place)
-        self.message = message
-        self.place = place
-        self.over_limit = over_limit
-
-
-@dataclass(frozen=True)
-class Rendering:
-    text: str
-    stamps: dict[str, str | None]
-    """What it depended on."""
-    source_map: SourceMap | None = None
 
 
 class _LineMarks(Extension):
@@ -184,7 +167,7 @@ class Renderer:
             raise RenderError(str(error), self._place(variant, error.origin)) from None
         except Exception as error:
             # Whatever a template's expressions raise is a fault in that template.
-            raise self._explain(error, variant) from None
+            raise self._render_error(error, variant) from None
 
     def render(self, variant: Variant) -> Rendering:
         is_standard = self._sources.is_standard
@@ -205,12 +188,20 @@ class Renderer:
         """The GLSL with even the standard functions that it never calls."""
         return self._resolve(variant).text
 
-    def trace(self, variant: Variant, line: int | None) -> tuple[Place, str]:
-        """Return where a line of the rendered GLSL came from, and its text."""
+    def explain(self, variant: Variant, line: int | None, message: str) -> tuple[str, Place, str]:
+        """Return the compiler's message, the place that it is about, and the GLSL there."""
         resolved = self._resolve(variant)
         lines = resolved.text.rstrip("\n").split("\n")
         line = min(line or 0, len(lines))
-        return self._place(variant, resolved.origin(line)), lines[line - 1] if line else ""
+        origin = resolved.origin(line)
+        place = self._place(variant, origin)
+        advice = self._advice(place) if origin and not origin.file else ""
+        return message + advice, place, lines[line - 1] if line else ""
+
+    def _advice(self, place: Place) -> str:
+        path, line = place
+        names = [name for name in self._sources.names if self._sources.path(name) == path]
+        return advice_on_braces(self._sources.text(names[0]), line) if names and line else ""
 
     def _place(self, variant: Variant, origin: Origin | None) -> Place:
         if origin and (place := self._files_and_lines(variant, [origin])[0]):
@@ -244,9 +235,10 @@ class Renderer:
         found = (bisect.bisect_right(ends, start) for start in starts)
         return {line: places[at] for line, at in enumerate(found, 1) if at < len(places)}
 
-    def _explain(self, error: Exception, variant: Variant) -> RenderError:
+    def _render_error(self, error: Exception, variant: Variant) -> RenderError:
         if isinstance(error, jinja2.TemplateSyntaxError) and error.filename:
-            return RenderError(str(error.message), (Path(error.filename), error.lineno))
+            at = Path(error.filename), error.lineno
+            return RenderError(f"{error.message}{self._advice(at)}", at)
         files = {str(self._sources.path(name)) for name in self._sources.names}
         places: list[Place] = [
             (Path(frame.f_code.co_filename), line)
@@ -266,7 +258,8 @@ class Renderer:
         if places and places[0][0] != places[-1][0]:
             message += "\n  called from {}:{}".format(*places[0])
         place = places[-1] if places else (variant.path, variant.line)
-        return RenderError(message, place, over_limit=isinstance(error, LimitError | MemoryError))
+        over_limit = isinstance(error, LimitError | MemoryError)
+        return RenderError(message + self._advice(place), place, over_limit=over_limit)
 
 
 def _visible_length(text: str) -> int:

@@ -14,9 +14,9 @@ from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import Namespace
 
+from shaderloom.build.sources import MAX_RENDERED_CHARACTERS
 from shaderloom.core.dtypes import DType
 
-MAX_RENDERED_CHARACTERS = 16 << 20
 MAX_STEPS = 1_000_000
 _MAX_CHARACTERS_IN_ALL = 16 * MAX_RENDERED_CHARACTERS
 _MAX_INTEGER_BITS = 4096

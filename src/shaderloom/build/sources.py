@@ -1,6 +1,7 @@
 """A project's files as they were at one moment, so that cache keys and output always agree."""
 
 import functools
+import os
 import posixpath
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +9,8 @@ from pathlib import Path
 from shaderloom.build.cache import digest_of, key_of
 from shaderloom.core.errors import SourceError
 from shaderloom.variants.files import STANDARD_ROOT, decode, read_folder, read_variant_files
+
+MAX_RENDERED_CHARACTERS = 16 << 20
 
 
 class NamedFiles:
@@ -23,7 +26,18 @@ class NamedFiles:
         """Of each name that was asked for. It is None where there was no such file."""
 
     def path(self, name: str) -> Path:
-        return self._root / name
+        path = self._root / name
+        return Path(os.path.normpath(path)) if name == posixpath.normpath(name) else path
+
+    def shortened(self, name: str) -> str:
+        """The name with no `..` inside it, which after a symbolic link is not the way back."""
+        short = posixpath.normpath(name)
+        if ".." not in name:
+            return short
+        real = os.path.realpath(self._root / name)
+        if real == os.path.realpath(self._root / short):
+            return short
+        return Path(os.path.relpath(real, self._root)).as_posix()
 
     def read(self, name: str) -> bytes | None:
         if name not in self._contents:

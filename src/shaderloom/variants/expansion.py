@@ -23,9 +23,10 @@ from shaderloom.variants.model import (
     Rows,
     SameAs,
     Settings,
+    ShaderFile,
 )
 from shaderloom.variants.names import name_part
-from shaderloom.variants.schema import is_dtype_key, read_dtype
+from shaderloom.variants.schema import is_dtype_key, read_dtype, read_shader_file
 
 MAX_VARIANTS = 100_000
 
@@ -43,6 +44,8 @@ class Variant:
     path: Path = field(repr=False)
     line: int = field(repr=False)
     """The line of its first named row, or else of its family."""
+    shader_file: ShaderFile | None = field(default=None, repr=False)
+    """What it is built from, if it has no template."""
 
     @property
     def test(self) -> dict[str, Any] | None:
@@ -51,7 +54,7 @@ class Variant:
 
     @property
     def variables(self) -> dict[str, Any]:
-        """What its template sees."""
+        """What its template sees, or the macros of its plain GLSL."""
         return {**self.parameters, **self.axes}
 
 
@@ -232,12 +235,19 @@ def _excludes(rule: dict[str, set[str]], partial: _Partial) -> bool:
 
 def _finish(family: Family, partial: _Partial) -> Variant:
     place = partial.row or family.node
+    shader_file, taken = None, set()
     if not partial.settings.template:
-        raise place.error(f"{family.name} needs a `template`: a file under shader_templates/.")
+        shader_file = read_shader_file(partial.settings.file_keys)
+        taken = {word for word, _ in partial.settings.file_keys}
+        if shader_file is None:
+            raise place.error(
+                f"{family.name} needs a `template`: a file under shader_templates/. "
+                "Or name a plain shader with `glsl`, or a ready module with `spirv`."
+            )
     parameters = {
         key: value
         for key, value in partial.parameters.items()
-        if key not in partial.axes and key not in partial.constants
+        if key not in partial.axes and key not in partial.constants and key not in taken
     }
     return Variant(
         partial.name,
@@ -248,4 +258,5 @@ def _finish(family: Family, partial: _Partial) -> Variant:
         partial.settings,
         place.path,
         place.line,
+        shader_file,
     )

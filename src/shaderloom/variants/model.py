@@ -13,6 +13,16 @@ _ANSWERS = {"reference", "cases"}
 
 
 @dataclass(frozen=True)
+class ShaderFile:
+    """A GLSL file to take as it is, or a ready module. Paths start at the project's folder."""
+
+    file: str
+    is_spirv: bool
+    include: tuple[str, ...]
+    node: Node = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
 class Settings:
     """How a variant is built and chosen. A family sets these, and a named row may change them."""
 
@@ -25,11 +35,14 @@ class Settings:
     test: dict[str, Any] | None = None
     tune: dict[str, Any] = field(default_factory=dict)
     launch: DeclaredLaunch | None = None
+    file_keys: tuple[tuple[str, Node], ...] = ()
+    """Each `glsl`, `spirv` and `include`, the family's first. With a template they are unread."""
 
     def updated(self, changes: dict[str, Any]) -> Settings:
         if not changes:
             return self
         merged = {**changes, "requires": (*self.requires, *changes.get("requires", ()))}
+        merged["file_keys"] = (*self.file_keys, *changes.get("file_keys", ()))
         for block in changes.keys() & {"test", "tune"}:
             # A row's `reference` takes the place of its family's `cases`, and the other way round.
             replaced = _ANSWERS if changes[block].keys() & _ANSWERS else set()

@@ -1,5 +1,6 @@
-"""A kernel project: a folder with `variants/` and `shader_templates/`."""
+"""A kernel project: a folder with `variants/`, and the shaders that its files name."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -41,6 +42,7 @@ def parse_project(root: Path, files: Mapping[str, bytes]) -> Project:
     for family in families.values():
         for variant in expand(family, MAX_VARIANTS - len(variants)):
             _check_name(variant, variants, families)
+            _check_source(root, variant, family)
             variants[variant.name] = variant
     if not variants:
         raise SourceError("no file here declares a family.", root / "variants")
@@ -84,9 +86,24 @@ def _extended(key: Node, node: Node) -> Node:
 
     base = standard[key.value]
     merged = overlaid(base, node)
+    if node.value.keys() & {"glsl", "spirv"} and "template" not in node.value:
+        merged.value.pop("template", None)
     for section in {"defaults", "axes", "constants"} & base.value.keys() & node.value.keys():
         merged.value[section] = overlaid(base.value[section], node.value[section])
     return merged
+
+
+def _check_source(root: Path, variant: Variant, family: Family) -> None:
+    """Beside a template, a row's `glsl` is a variable. One that names a file meant otherwise."""
+    if variant.shader_file:
+        return
+    for word, node in variant.settings.file_keys[len(family.settings.file_keys) :]:
+        # Path.is_file raises for a long text, which a variable may well be.
+        if word != "include" and os.path.isfile(root / str(node.plain())):  # noqa: PTH113
+            raise node.error(
+                f"{variant.name} has both this `{word}` and the template "
+                f"{variant.settings.template}. Move `template` into the rows that use it."
+            )
 
 
 def _check_name(

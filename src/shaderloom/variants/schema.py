@@ -1,7 +1,8 @@
 """Checking one family's YAML against the schema."""
 
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from shaderloom.core.dtypes import DTYPES, DType, find_dtype
@@ -20,6 +21,7 @@ from shaderloom.variants.model import (
     Rows,
     SameAs,
     Settings,
+    ShaderFile,
 )
 
 MAX_AXES = 100
@@ -112,7 +114,34 @@ _SETTINGS: dict[str, Callable[[Node], Any]] = {
     "test": lambda node: {k: v.plain(switches=False) for k, v in node.mapping("test").items()},
     "tune": _read_tune,
 }
-FAMILY_KEYS = ("extends", "description", "defaults", "axes", "constants", "exclude", *_SETTINGS)
+SOURCE_KEYS = ("template", "glsl", "spirv")
+FILE_KEYS = ("glsl", "spirv", "include")
+_TEMPLATE_KEYS = ("extends", "description", "defaults", "axes", "constants", "exclude", *_SETTINGS)
+FAMILY_KEYS = (*_TEMPLATE_KEYS, *FILE_KEYS)
+
+
+def _read_path(node: Node, what: str) -> str:
+    text = _read_text(node, what).replace("\\", "/")
+    if not text.isprintable():
+        raise node.error(
+            f"{text!r} has a control character. Write paths with /, or in single quotes."
+        )
+    return os.path.expanduser(text)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
+def read_shader_file(keys: Sequence[tuple[str, Node]]) -> ShaderFile | None:
+    """The last file named counts, and a row's folders go before its family's."""
+    folders = [
+        _read_path(each, "each folder of include")
+        for word, node in reversed(keys)
+        if word == "include"
+        for each in node.listed()
+    ]
+    files = [(word, node) for word, node in keys if word != "include"]
+    if not files:
+        return None
+    word, node = files[-1]
+    return ShaderFile(_read_path(node, word), word == "spirv", tuple(folders), node)
 
 
 def read_family(key: Node, node: Node) -> Family:
@@ -122,12 +151,21 @@ def read_family(key: Node, node: Node) -> Family:
             f"'{name}' cannot name a family: use letters, digits, underscores and hyphens, "
             "and start with a letter."
         )
-    if name in FAMILY_KEYS and not (isinstance(node.value, dict) and "template" in node.value):
+    is_mapping = isinstance(node.value, dict)
+    has_source = is_mapping and any(word in node.value for word in SOURCE_KEYS)
+    if (name in _TEMPLATE_KEYS and not has_source) or (name in FILE_KEYS and not is_mapping):
         raise key.error(f"'{name}' belongs inside a family. Indent it under the family's name.")
     entries = node.mapping(f"the family {name}", FAMILY_KEYS)
     nothing = Node(None, node.path, node.line)
 
     settings = {word: read(entries[word]) for word, read in _SETTINGS.items() if word in entries}
+    if len(given := [word for word in SOURCE_KEYS if word in entries]) > 1:
+        raise node.keys[given[1]].error(f"give `{given[0]}` or `{given[1]}`, and not both.")
+    if "template" in entries and "include" in entries:
+        raise node.keys["include"].error(
+            "`include` goes with `glsl`. A template's includes are under shader_templates/."
+        )
+    settings["file_keys"] = [(word, entries[word]) for word in FILE_KEYS if word in entries]
     description = entries.get("description", nothing)
     defaults = entries.get("defaults", nothing)
     reader = _AxisReader(entries.get("axes", nothing), entries.get("constants", nothing), defaults)
@@ -277,6 +315,9 @@ class _AxisReader:
                 row.settings[word] = _SETTINGS[word](value)
             else:
                 row.parameters.update([_read_parameter(node.keys[word], value)])
+                # Only the whole variant shows whether it has a template, whose variable this is.
+                if word in FILE_KEYS:
+                    row.settings.setdefault("file_keys", []).append((word, value))
         return row
 
 

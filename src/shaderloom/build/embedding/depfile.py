@@ -23,6 +23,15 @@ def write_depfile(
     roots = {sources.root, STANDARD_ROOT}
     tops = {root / name for root in roots for name in ("variants", "shader_templates")}
     folders = {p for file in files for p in file.parents if not tops.isdisjoint((p, *p.parents))}
+    for name, digest in sources.named.digests.items():
+        named = sources.named.path(name)
+        if digest:
+            files.append(named)
+            continue
+        # It would be used if it appeared. A folder that this build writes to is never up to date.
+        folder = next(filter(os.path.isdir, named.parents))
+        if folder.resolve() not in (path.parent.resolve(), product.parent.resolve()):
+            folders.add(folder)
     inputs = [_escaped(each) for each in sorted({*files, *folders, *others})]
     rule = " \\\n  ".join([f"{_escaped(product)}:", *inputs])
     # The empty rules let Make carry on when an input has been deleted.

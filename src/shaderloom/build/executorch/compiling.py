@@ -14,12 +14,11 @@ from pathlib import Path
 from shaderloom.build.cache import Cache, key_of
 from shaderloom.build.compiler import Compiler
 from shaderloom.build.executorch.debugging import SearchingCompiler, with_paths
-from shaderloom.build.executorch.headers import Headers
-from shaderloom.build.executorch.lines import LineError
 from shaderloom.build.executorch.notices import Notices
 from shaderloom.build.executorch.options import Options
 from shaderloom.build.executorch.outputs import Rendered
-from shaderloom.build.includes import Resolved
+from shaderloom.build.headers import Headers
+from shaderloom.build.includes import IncludeError, Resolved
 from shaderloom.build.modules import Module, ModuleCompiler, Rejection, Source
 from shaderloom.build.problems import Problems
 from shaderloom.build.progress import Report
@@ -81,7 +80,7 @@ class Compilation:
             self._rendered[target.name] = rendered
             try:
                 text = self._includes.resolve(rendered.text).text
-            except LineError as error:
+            except IncludeError as error:
                 self.problems.add(str(error), target.source.path, None, [target.name])
                 continue
             if "__LINE__" in text:

@@ -1,22 +1,22 @@
 """Pasting in `#include`s, with the meaning that the preprocessor gives them.
 
-Unlike a native include, a header counts every time unless it guards itself.
+Unlike a template's include, a header counts every time unless it guards itself.
 """
 
+import functools
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from shaderloom.build.executorch.lines import LineError
-from shaderloom.build.executorch.template import MAX_CHARACTERS
-from shaderloom.build.includes import MAX_INCLUDE_DEPTH, Origin, Resolved
+from shaderloom.build.includes import MAX_INCLUDE_DEPTH, IncludeError, Origin, Resolved
+from shaderloom.build.sources import MAX_RENDERED_CHARACTERS
 from shaderloom.core.errors import did_you_mean
 
 _TOKEN = re.compile(
     r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"|#[ \t]*(?:(ifndef|define|undef)[ \t]+(\w+)'
-    r'|(include)[ \t]*["<]([^">\n]+)[">]|(if|el|endif))',
+    r'|(include)[ \t]*(["<][^">\n]+[">])|(if|el|endif))',
     re.DOTALL,
 )
 _COMMENTS = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -26,7 +26,8 @@ class _Include(NamedTuple):
     start: int
     end: int
     line: int
-    name: str
+    written: str
+    """The name, with its quotes or its angle brackets."""
     depth: int
     """How many `#if`s are open around it."""
 
@@ -46,8 +47,7 @@ class _File:
             start, word = token.start(), token[1] or token[3] or token[5]
             if word == "include":
                 line, counted = line + text.count("\n", counted, start), start
-                name = posixpath.basename(token[4])
-                self.includes.append(_Include(start, token.end(), line, name, depth))
+                self.includes.append(_Include(start, token.end(), line, token[4], depth))
             elif word in ("define", "undef"):
                 self.macros.append(token[2])
             else:
@@ -62,16 +62,41 @@ class _File:
                 self.guard = directives[0][2]
 
 
+_parsed = functools.lru_cache(maxsize=256)(_File)
+
+
+def included_by(text: str) -> list[str]:
+    return [include.written for include in _parsed(text).includes]
+
+
 class Headers:
-    def __init__(self, texts: Mapping[str, str]) -> None:
-        self._files = {name: _File(text) for name, text in texts.items()}
+    """`locate` gives an include's name in `texts`, and `missing` says why there is none.
+
+    Both take the include as written and the header that has it, or None for the shader. By
+    default a header goes by its name alone, in whatever folder.
+    """
+
+    def __init__(
+        self,
+        texts: Mapping[str, str],
+        locate: Callable[[str, str | None], str | None] | None = None,
+        missing: Callable[[str, str | None], str] | None = None,
+    ) -> None:
+        self._files = {name: _parsed(text) for name, text in texts.items()}
         self._uses = Counter(macro for file in self._files.values() for macro in file.macros)
+        self._locate = functools.cache(locate or _base_name)
+        self._missing = functools.cache(missing or self._no_header)
+
+    def _no_header(self, written: str, includer: str | None) -> str:
+        name = _base_name(written, includer)
+        return f"there is no header {name}.{did_you_mean(name, self._files)}"
 
     def resolve(self, text: str) -> Resolved:
         if "include" not in text:
             return Resolved([(text, Origin(None, 1))])
         shader = _File(text)
         pieces: list[tuple[str, Origin]] = []
+        problems: dict[Origin, str] = {}
         spent: set[str] = set()
         """Headers whose guard is surely defined. Leaving them out keeps the text small."""
         size = 0
@@ -79,33 +104,39 @@ class Headers:
         def add(file: _File, stack: tuple[str, ...], is_certain: bool, own_depth: int) -> None:
             nonlocal size
             size += len(file.text)
-            if size > MAX_CHARACTERS:
-                raise LineError(f"includes take it over {MAX_CHARACTERS >> 20} MiB.", None)
             here = stack[-1] if stack else None
             at, line = 0, 1
-            for start, end, number, name, depth in file.includes:
+            for start, end, number, written, depth in file.includes:
                 pieces.append((file.text[at:start], Origin(here, line)))
-                at, line = end, number
+                at, line, origin = end, number, Origin(here, number)
+                if size > MAX_RENDERED_CHARACTERS:
+                    limit = MAX_RENDERED_CHARACTERS >> 20
+                    raise IncludeError(f"includes take it over {limit} MiB.", origin)
+                name = self._locate(written, here) or ""
                 header = self._files.get(name)
                 if header and header.guard and (name in spent or name in stack):
                     continue
-                # An #error counts only where the preprocessor would have reached the include.
-                if header is None:
-                    problem = f"there is no header {name}.{did_you_mean(name, self._files)}"
-                    pieces.append((_error(problem), Origin(here, line)))
-                elif len(stack) >= MAX_INCLUDE_DEPTH or stack.count(name) > 1:
-                    pieces.append((_error(f"{name} nests without end."), Origin(here, line)))
-                else:
+                if header and len(stack) < MAX_INCLUDE_DEPTH and stack.count(name) <= 1:
                     guard = header.guard or ""
                     is_guarded = self._uses[guard] == 1 and guard not in shader.macros
                     is_reached = is_certain and depth == own_depth
                     if is_guarded and is_reached:
                         spent.add(name)
                     add(header, (*stack, name), is_reached, int(is_guarded))
+                    continue
+                # An #error counts only where the preprocessor would have reached the include.
+                endless = f"{name} nests without end."
+                problems[origin] = endless if header else self._missing(written, here)
+                brief = endless if header else self._no_header(written, here)
+                pieces.append((_error(brief), origin))
             pieces.append((file.text[at:], Origin(here, line)))
 
         add(shader, (), True, 0)
-        return Resolved(pieces)
+        return Resolved(pieces, problems)
+
+
+def _base_name(written: str, includer: str | None) -> str:
+    return posixpath.basename(written[1:-1])
 
 
 def _error(message: str) -> str:
