@@ -1,6 +1,7 @@
 import random
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -58,7 +59,10 @@ def test_the_whole_interface_is_reflected(tmp_path, compiler, vulkan):
     kernel = registry.lookup("k")
     x, out, image, table, params = kernel.interface.bindings
     assert x == Binding("x", 0, 0, "storage_buffer", True, True, ("x4",), ("float16", "uint32"), 16)
-    assert out == Binding(
+    assert out.layouts == (
+        (Member("count", "uint32", 0), Member("data", "float32", 4, (0,), (4,))),
+    )
+    assert replace(out, layouts=()) == Binding(
         "out", 0, 1, "storage_buffer", False, True, (), ("uint32", "float32"), 4, 4, measured=True
     )
     assert (image.kind, image.reads, image.writes) == ("storage_image", False, True)
@@ -76,6 +80,8 @@ def test_the_whole_interface_is_reflected(tmp_path, compiler, vulkan):
         Member("weights", "float32", 16, (2,), (16,)),
         Member("m", "float32", 48, (2, 3), (16, 4)),
     )
+    box = Member("size", "int32", 0, (2,), (4,)), Member("scale", "float32", 8)
+    assert params.layouts == ((Member("box", "", 0, fields=box), *params.members[2:]),)
     assert kernel.interface.push_constants == (
         Member("alpha", "float32", 0),
         Member("in", "int32", 16, (3,), (4,)),

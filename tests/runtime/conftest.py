@@ -1,9 +1,12 @@
+import functools
 import gc
+import textwrap
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from kernel_projects import write_project
 from shaderloom.build import build_project
 from shaderloom.registry import Registry
 from shaderloom.runtime.api import Api, load_api
@@ -28,6 +31,22 @@ def kernels(library):
 @pytest.fixture(scope="session")
 def scale(kernels):
     return kernels.lookup("scale", splits=True)
+
+
+@pytest.fixture(scope="session")
+def shader(tmp_path_factory):
+    """Build a kernel from the GLSL after `#version`, and further keys of its family."""
+
+    @functools.cache
+    def build(glsl, settings=""):
+        files = {
+            "variants/k.yaml": f"k: {{template: k.glsl, {settings}}}",
+            "shader_templates/k.glsl": "#version 450\n" + textwrap.dedent(glsl),
+        }
+        project = write_project(tmp_path_factory.mktemp("shader"), files)
+        return build_project(project).registry.lookup("k")
+
+    return build
 
 
 @pytest.fixture

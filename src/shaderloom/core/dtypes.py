@@ -10,7 +10,11 @@ from shaderloom.core.errors import ArgumentError, UnsupportedError, did_you_mean
 if TYPE_CHECKING:
     import numpy as np
 
-Kind = Literal["bool", "int", "uint", "float"]
+Kind = Literal["bool", "int", "uint", "float", "struct"]
+
+NO_STRUCTS = (
+    "A structured dtype is for Device.dispatch: operators, graphs and programs take plain tensors."
+)
 
 
 class DType(str):
@@ -137,6 +141,8 @@ def as_dtype(value: object) -> DType:
     if dtype := find_dtype(value):
         return dtype
     name = _name_of(value)
+    if getattr(value, "names", None) or getattr(value, "kind", None) == "struct":
+        raise UnsupportedError(f"{NO_STRUCTS} This one is {name}.")
     if name in ("float64", "double"):
         raise UnsupportedError(
             "float64 is not supported. To round it to float32, pass dtype='float32', "

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import ArgumentError, UnsupportedError, did_you_mean
+from shaderloom.core.formats import ImageFormat
 
 Shape = tuple[int, ...]
 Extent = tuple[int, int, int]
@@ -115,6 +116,29 @@ def dense_spec(shape: Shape, dtype: DType, storage: str, device: Capabilities) -
     return TensorSpec(shape, dtype, physical, storage, contiguous_strides(shape))
 
 
+def image_spec(
+    shape: Shape, image_format: ImageFormat, storage: str, device: Capabilities
+) -> TensorSpec:
+    """Describe an image whose extent is its shape, from the depth or the height on."""
+    if storage not in STORAGES[1:]:
+        raise ArgumentError(f"An image's storage is texture2d or texture, not '{storage}'.")
+    names = ["depth", "height", "width"][storage == "texture2d" :]
+    sizes, channels = shape[: len(names)], image_format.channels
+    if len(sizes) < len(names) or (shape[len(names) :] or (1,)) != (channels,):
+        wanted = ", ".join(names + [str(channels)] * (channels > 1))
+        raise ArgumentError(
+            f"A {len(names)}D image of {image_format} has the shape ({wanted}), not {shape}."
+        )
+    if min(sizes) < 1:
+        raise ArgumentError(f"An image has at least one texel, and the shape is {shape}.")
+    limit = f"maxImageDimension{len(names)}D"
+    if max(sizes) > device.limits[limit]:
+        raise UnsupportedError(
+            f"The extent {sizes[::-1]} is beyond the device's {limit}, {device.limits[limit]}."
+        )
+    return TensorSpec(shape, image_format.element, image_format, storage, contiguous_strides(shape))
+
+
 def texture_extent(
     shape: Shape, physical: DType, storage: str, device: Capabilities
 ) -> Extent | None:
@@ -124,6 +148,8 @@ def texture_extent(
     the extent follows the shape; otherwise the texels are folded into any extent that holds them.
     """
     flat = storage == "texture2d"
+    if isinstance(physical, ImageFormat):
+        return (shape[1], shape[0], 1) if flat else (shape[2], shape[1], shape[0])
     limit: int = device.limits["maxImageDimension2D" if flat else "maxImageDimension3D"]
     split = 2 if physical.itemsize == 8 else 1
     size = math.prod(shape)

@@ -5,6 +5,7 @@ from typing import Any
 
 from shaderloom.core.dtypes import DTYPES, DType, find_dtype
 from shaderloom.core.errors import ArgumentError
+from shaderloom.core.formats import FORMATS
 from shaderloom.registry.interface import Binding, Member
 from shaderloom.registry.kernel import Kernel
 
@@ -65,7 +66,14 @@ def declared_dtype(kernel: Kernel, binding: Binding) -> DType:
         if holds(binding, dtype):
             return dtype
     declared = binding.image_format or " and ".join(binding.scalars)
-    raise ArgumentError(f"No dtype fits '{binding.name}', which the shader declares as {declared}.")
+    hint = (
+        " Launch blocks and generated tests take tensors: make its images with "
+        f"device.image(data, '{declared}'), and run it with device.dispatch()."
+    )
+    raise ArgumentError(
+        f"No dtype fits '{binding.name}', which the shader declares as {declared}."
+        + hint * (declared in FORMATS)
+    )
 
 
 def holds(binding: Binding, dtype: DType) -> bool:
@@ -74,8 +82,7 @@ def holds(binding: Binding, dtype: DType) -> bool:
         return dtype.image_format == binding.image_format
     scalars = {*binding.scalars} or {member.scalar for member in binding.members}
     if binding.dimensions:
-        suffix = dtype.image_format.lstrip("rgba0123456789")
-        return {"f": "float32", "i": "int32", "ui": "uint32"}[suffix] in scalars
+        return FORMATS[dtype.image_format].sampled in scalars
     # The macros reach bytes through the words that hold them.
     in_words = dtype.itemsize == 1 and scalars == {"uint32"}
     return not scalars or dtype.scalar in scalars or dtype.name in scalars or in_words

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
+from types import NoneType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from shaderloom.core.capabilities import Needs
@@ -69,6 +70,8 @@ def _decoder(kind: Any) -> Callable[[Any], Any]:
         return lambda data: tuple(_decoder(p)(item) for p, item in zip(parts, data, strict=True))
     if origin is Literal:
         return lambda data: _fitting(data, data in parts)
+    if parts[1:] == (NoneType,):
+        return lambda data: None if data is None else _decoder(parts[0])(data)
     return lambda data: _fitting(value := decode(data), isinstance(value, kind))
 
 

@@ -4,23 +4,39 @@ Scalar types are named like dtypes: `float16`, `float32`, `float64`, `int8` to `
 `uint8` to `uint64`, and `bool` (specialization constants only: in a block it is `uint32`).
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from string import ascii_lowercase
 from typing import Literal
 
 BindingKind = Literal["storage_buffer", "uniform_buffer", "storage_image", "sampler"]
+Reach = Literal["arguments", "reads_any", "writes_any"]
 
 
 @dataclass(frozen=True)
 class Member:
-    """A value in a push-constant or uniform block. Structs are flattened: `box.size`."""
+    """A value in a block. Structs are flattened, as `box.size`, except in `Binding.layouts`."""
 
     name: str
     scalar: str
     offset: int
     shape: tuple[int, ...] = ()
-    """Array lengths, then a matrix's columns, then a vector's components."""
+    """Array lengths, then a matrix's columns, then a vector's components. Unsized is 0."""
     strides: tuple[int, ...] = ()
     """In bytes, one for each entry of `shape`."""
+    fields: tuple[Member, ...] = ()
+    """Those of a struct, whose `scalar` is empty. Their offsets count from the struct's."""
+    referent: Binding | None = None
+    """The block that a `buffer_reference` among the push constants or uniforms refers to."""
+
+    @property
+    def end(self) -> int:
+        """One past its last byte, where it is not unsized."""
+        last = sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
+        if not self.scalar:
+            return self.offset + last + max((field.end for field in self.fields), default=0)
+        return self.offset + last + int(self.scalar.lstrip(ascii_lowercase)) // 8
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,8 @@ class Binding:
     """2 or 3 for an image."""
     image_format: str | None = None
     """A storage image's GLSL format, such as `rgba16f`, where it declares one."""
+    layouts: tuple[tuple[Member, ...], ...] = ()
+    """The members of each declaration that has a struct or several members, and of uniforms."""
 
 
 @dataclass(frozen=True)
@@ -70,3 +88,6 @@ class Interface:
     """With every specialization constant at its default."""
     workgroup_size_ids: tuple[int | None, int | None, int | None] = (None, None, None)
     """The specialization constant that sets each dimension, where one does."""
+    reach: Reach | None = None
+    """What it reaches by address: only the references among its push constants; or any memory,
+    since it loads or computes addresses."""

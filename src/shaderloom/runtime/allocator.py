@@ -10,6 +10,7 @@ from functools import partial
 from itertools import count
 
 from shaderloom.core.errors import OutOfMemoryError, UnsupportedError
+from shaderloom.core.formats import FORMATS, ImageFormat
 from shaderloom.core.specs import TensorSpec, texture_extent
 from shaderloom.runtime.api import CData
 from shaderloom.runtime.context import Context
@@ -22,7 +23,7 @@ from shaderloom.runtime.stream import Stream
 _LOCAL, _VISIBLE, _COHERENT, _CACHED = 1, 2, 4, 8
 _SPECIAL = 0xF0
 """Lazily allocated, protected, and AMD's two, all of which need more than we enable."""
-_NUMERIC_FORMATS = {"f": "SFLOAT", "i": "SINT", "ui": "UINT"}
+_IMAGE_USES = ("STORAGE_IMAGE", "SAMPLED_IMAGE", "TRANSFER_SRC", "TRANSFER_DST")
 
 
 class Allocator:
@@ -60,10 +61,10 @@ class Allocator:
         extent = texture_extent(spec.shape, spec.physical, spec.storage, context.capabilities)
         if extent is None:
             raise UnsupportedError(f"The shape {spec.shape} is beyond the device's texture limits.")
-        suffix = spec.physical.image_format.removeprefix("rgba")
-        bits = suffix.rstrip("fiu")
-        numeric = _NUMERIC_FORMATS[suffix.removeprefix(bits)]
-        texel_format = getattr(vk, f"VK_FORMAT_R{bits}G{bits}B{bits}A{bits}_{numeric}")
+        image_format = FORMATS[spec.physical.image_format]
+        texel_format = getattr(vk, image_format.vulkan)
+        if image_format.features:
+            self._require(image_format)
         flat = spec.storage == "texture2d"
         allocation, ticket = Allocation(), next(self._tickets)
         undo: list[Callable[[], None]] = []
@@ -107,11 +108,28 @@ class Allocator:
             storage=spec.storage,
             extent=extent,
             image_format=spec.physical.image_format,
-            texel_bytes=int(bits) // 2,
+            texel_bytes=image_format.texel_bytes,
         )
         self._stream.encoder().initialize(handle, whole)
         self._stream.recorded(size)
         return image
+
+    def _require(self, image_format: ImageFormat) -> None:
+        """Raise unless the device has a format that Vulkan leaves optional."""
+        api, device = self._context.api, self._context.capabilities
+        properties = api.struct("VkFormatProperties")
+        api.lib.vkGetPhysicalDeviceFormatProperties(
+            self._context.adapter.handle, getattr(api.vk, image_format.vulkan), properties
+        )
+        uses = (f"VK_FORMAT_FEATURE_{use}_BIT" for use in _IMAGE_USES)
+        lacking = [
+            use for use in uses if not properties.optimalTilingFeatures & getattr(api.vk, use)
+        ]
+        if lacking := lacking or [x for x in image_format.features if x not in device.features]:
+            raise UnsupportedError(
+                f"{device.name} has no images of {image_format}: it lacks {', '.join(lacking)}. "
+                "Every device has rgba8, rgba16f, rgba32f and r32f."
+            )
 
     def _take(
         self, heap: Heap, ticket: int, size: int, alignment: int = ALIGNMENT

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from shaderloom.core.dtypes import DTYPES, DType, find_dtype
-from shaderloom.core.errors import ArgumentError, UnsupportedError, did_you_mean
+from shaderloom.core.errors import ArgumentError, LibraryError, UnsupportedError, did_you_mean
+from shaderloom.core.formats import FORMATS
 from shaderloom.core.specs import TensorSpec
 from shaderloom.registry.bindings import FAULT_BINDING, FIRST_GROUP, holds
 from shaderloom.registry.interface import Binding
@@ -16,6 +17,7 @@ from shaderloom.runtime.binder import Binder, Launch, Overrides
 from shaderloom.runtime.layouts import BindingPoint
 from shaderloom.runtime.memory import Image, Memory
 from shaderloom.runtime.packing import Packer
+from shaderloom.runtime.struct_layouts import check_struct
 from shaderloom.runtime.tensor import Tensor
 
 _LOGICAL_DTYPE = "logical_dtype"
@@ -46,6 +48,7 @@ class Signature:
         self._structs = {
             name.partition(".")[0] for name in (*binder.push_names, *members) if "." in name
         }
+        self._has_layouts = getattr(kernel.library, "version", None) != 1
         self._held = find_dtype(kernel.axes["dtype"]) if "dtype" in kernel.axes else None
         declared = binder.constants.get(_LOGICAL_DTYPE)
         self._logical = kernel.constants.get(_LOGICAL_DTYPE, declared.default if declared else None)
@@ -73,7 +76,7 @@ class Signature:
             value = arguments if name is None else arguments[name]
             if isinstance(value, Tensor):
                 if value.spec not in passed:
-                    _check_tensor(slot, value.spec, dtypes)
+                    self._check_tensor(slot, value.spec, dtypes)
                     self._check_rounding(slot, value.spec, arguments)
                     if len(passed) >= _REMEMBERED_SPECS:
                         passed.clear()
@@ -123,6 +126,31 @@ class Signature:
         if missing := [f"'{name}'" for name in required if name not in given]:
             raise ArgumentError(f"{kernel} is missing {', '.join(missing)}. It needs {takes}.")
 
+    def _check_tensor(self, slot: BindingPoint, spec: TensorSpec, dtypes: frozenset[DType]) -> None:
+        binding, label = slot.binding, slot.label
+        made = f" Make one with device.image(data, '{binding.image_format}')."
+        hint = made * (binding.image_format in FORMATS)
+        if spec.storage != slot.fit.storage:
+            raise ArgumentError(f"{label} takes a {slot.fit.storage}, not a {spec.storage}.{hint}")
+        if spec.dtype.kind == "struct" and binding.layouts:
+            check_struct(label, binding, spec)
+        elif spec.dtype.kind == "struct" and not self._has_layouts:
+            raise LibraryError(
+                f"{label} cannot take a structured tensor: its library is from a release that "
+                "did not record layouts. Build it again."
+            )
+        elif spec.physical not in dtypes:
+            held = f", held as {spec.physical}" if spec.physical is not spec.dtype else ""
+            raise ArgumentError(
+                f"{label} is declared with {_declared(binding)}, "
+                f"and the tensor is {spec.dtype}{held}.{hint}"
+            )
+        if not spec.is_dense:
+            raise ArgumentError(
+                f"{label} takes a dense tensor, and this is a view with strides "
+                f"{spec.strides} and offset {spec.offset}. Copy it first."
+            )
+
     def _check_rounding(
         self, slot: BindingPoint, spec: TensorSpec, arguments: Mapping[str, Any]
     ) -> None:
@@ -158,8 +186,8 @@ class Signature:
                 "Make one with device.tensor()."
             )
         names = [member.name for member in packer.members]
-        if whole and isinstance(value, Mapping):
-            value = _flattened(value, self._structs)
+        if whole and (named := _by_name(value)) is not None:
+            value = _flattened(named, self._structs)
             self._check_names(value, names, names)
         elif whole and len(names) == 1:
             value = {names[0]: value}
@@ -175,27 +203,18 @@ def _flattened(values: Mapping[str, Any], structs: Collection[str] | None) -> di
     """Spell `box={"size": 1}` as `box.size`, for the named structs or for all."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
-        if isinstance(value, Mapping) and (structs is None or name in structs):
-            flat |= {f"{name}.{key}": each for key, each in _flattened(value, None).items()}
+        if (structs is None or name in structs) and (named := _by_name(value)) is not None:
+            flat |= {f"{name}.{key}": each for key, each in _flattened(named, None).items()}
         else:
             flat[name] = value
     return flat
 
 
-def _check_tensor(slot: BindingPoint, spec: TensorSpec, dtypes: frozenset[DType]) -> None:
-    if spec.storage != slot.fit.storage:
-        raise ArgumentError(f"{slot.label} takes a {slot.fit.storage}, not a {spec.storage}.")
-    if spec.physical not in dtypes:
-        held = f", held as {spec.physical}" if spec.physical is not spec.dtype else ""
-        raise ArgumentError(
-            f"{slot.label} is declared with {_declared(slot.binding)}, "
-            f"and the tensor is {spec.dtype}{held}."
-        )
-    if not spec.is_dense:
-        raise ArgumentError(
-            f"{slot.label} takes a dense tensor, and this is a view with strides "
-            f"{spec.strides} and offset {spec.offset}. Copy it first."
-        )
+def _by_name(value: Any) -> Mapping[str, Any] | None:
+    """A mapping, or the fields of a structured value on the host."""
+    if isinstance(value, np.ndarray | np.void) and value.dtype.names:
+        return {name: value[name] for name in value.dtype.names}
+    return value if isinstance(value, Mapping) else None
 
 
 def _check_size(slot: BindingPoint, memory: Memory) -> None:
@@ -218,4 +237,5 @@ def _scalars(binding: Binding) -> Iterable[str]:
 
 def _dtypes_for(binding: Binding) -> frozenset[DType]:
     """Return the physical dtypes that can be bound."""
-    return frozenset(dtype for dtype in DTYPES.values() if holds(binding, dtype))
+    dtypes = [*DTYPES.values(), *(FORMATS.values() if binding.dimensions else ())]
+    return frozenset(dtype for dtype in dtypes if holds(binding, dtype))

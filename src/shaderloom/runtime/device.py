@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from shaderloom.core.environment import switch
 from shaderloom.core.errors import ArgumentError
+from shaderloom.core.formats import as_format
 from shaderloom.core.specs import TensorSpec, dense_spec
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.arguments import Signature
@@ -19,8 +20,10 @@ from shaderloom.runtime.encoder import checked_copy_size
 from shaderloom.runtime.engine import Engine, Launched
 from shaderloom.runtime.faults import Records
 from shaderloom.runtime.host import check_fits, choose_dtype, read_host
+from shaderloom.runtime.images import spec_of_image
 from shaderloom.runtime.memory import Allocation, Buffer, HostMemory, Memory
 from shaderloom.runtime.recording import Recording
+from shaderloom.runtime.structs import find_struct
 from shaderloom.runtime.tensor import Tensor
 from shaderloom.runtime.timing import Timestamps, Timing
 
@@ -80,6 +83,11 @@ class Device:
 
     def tensor(self, data: Any, storage: str = "buffer", dtype: object = None) -> Tensor:
         """Copy a NumPy array, a DLPack tensor on the CPU, a list or a scalar to the device."""
+        if struct := find_struct(getattr(data, "dtype", None) if dtype is None else dtype):
+            array = struct.read(data)
+            tensor = self.empty(array.shape, struct, storage)
+            tensor.write(array)
+            return tensor
         array, own_dtype = read_host(data)
         logical = choose_dtype(own_dtype if dtype is None else dtype, self.float64_as_float32)
         spec = self._dense_spec(array.shape, logical, str(storage))
@@ -96,8 +104,31 @@ class Device:
             sizes = tuple(map(operator.index, shape if hasattr(shape, "__iter__") else [shape]))
         except TypeError:
             raise ArgumentError(f"A shape is made of integers, and this is {shape!r}.") from None
-        logical = choose_dtype(dtype, self.float64_as_float32)
+        if (struct := find_struct(dtype)) and storage != "buffer":
+            raise ArgumentError(f"The storage of a structured dtype is buffer, not '{storage}'.")
+        logical = struct or choose_dtype(dtype, self.float64_as_float32)
         return self.allocate(self._dense_spec(sizes, logical, str(storage)))
+
+    def image(
+        self,
+        data: Any = None,
+        format: str = "rgba8",
+        *,
+        extent: Sequence[int] | None = None,
+        storage: str | None = None,
+    ) -> Tensor:
+        """Make an image of a GLSL format from its texels; or, with none set, of an extent.
+
+        The data's shape is (height, width, channels), after the depth if there is one.
+        An extent is (width, height) or (width, height, depth).
+        """
+        array = None if data is None else read_host(data)[0]
+        shape = None if array is None else array.shape
+        spec = spec_of_image(shape, extent, as_format(format), storage, self.capabilities)
+        image = self.allocate(spec)
+        if array is not None:
+            image.write(array)
+        return image
 
     def allocate(self, spec: TensorSpec) -> Tensor:
         """Make a tensor for a dense spec."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from shaderloom.core.dtypes import DType, as_dtype, bfloat16, find_dtype, float32, int64
+from shaderloom.core.dtypes import NO_STRUCTS, DType, as_dtype, bfloat16, find_dtype, float32, int64
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.runtime.ranges import boxes
 
@@ -60,6 +60,8 @@ def read_host(data: Any) -> tuple[Array, Any]:
         except (ValueError, TypeError, RuntimeError) as error:
             raise ArgumentError(f"This {type(data).__name__} is not an array: {error}") from None
     if array.dtype.kind not in "biuf" and array.dtype != bfloat16.numpy:
+        if array.dtype.names:
+            raise ArgumentError(f"{NO_STRUCTS} This one is {array.dtype}.")
         if huge := [each for each in array.flat[:1024] if isinstance(each, int) and each >> 63]:
             _check_range(max(huge, key=abs), int64, int64)
         raise ArgumentError(

@@ -6,18 +6,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from shaderloom.core.dtypes import DType
+from shaderloom.core.dtypes import DType, uint8
 from shaderloom.core.errors import ArgumentError
+from shaderloom.core.formats import ImageFormat
 from shaderloom.core.specs import Described, Extent, TensorSpec
 from shaderloom.runtime.host import Array, check_fits, element_span, read_host
+from shaderloom.runtime.images import check_texels
 from shaderloom.runtime.memory import Image, Memory
+from shaderloom.runtime.structs import StructType, as_bytes
 
 if TYPE_CHECKING:
     from shaderloom.runtime.device import Device
 
 
 class Tensor(Described):
-    """An array on a device. `Device.tensor` and `Device.empty` make one."""
+    """An array on a device. `Device.tensor`, `Device.empty` and `Device.image` make one."""
 
     __slots__ = ("__weakref__", "device", "memory", "spec")
 
@@ -38,6 +41,11 @@ class Tensor(Described):
     def extent(self) -> Extent | None:
         """A texture's width, height and depth in texels. None for a buffer."""
         return self.memory.extent
+
+    @property
+    def format(self) -> str | None:
+        """A texture's format, as GLSL spells it. None for a buffer."""
+        return self.memory.format if isinstance(self.memory, Image) else None
 
     def with_spec(self, spec: TensorSpec) -> Self:
         """Return another view of the same memory."""
@@ -60,8 +68,8 @@ class Tensor(Described):
 
     def write(self, data: Any) -> None:
         """Replace the elements with host data of the same shape, converted to `dtype`."""
-        array, _ = read_host(data)
-        spec = self.spec
+        spec, dtype = self.spec, self.spec.physical
+        array = dtype.read(data) if isinstance(dtype, StructType) else read_host(data)[0]
         if array.shape != spec.shape:
             raise ArgumentError(f"The tensor has shape {spec.shape}, and the data {array.shape}.")
         # Part of a texel cannot be written.
@@ -69,6 +77,10 @@ class Tensor(Described):
             spec.storage != "buffer" and self.nbytes < self.memory.nbytes
         ):
             raise ArgumentError("Only a contiguous buffer or a whole texture can be written.")
+        if isinstance(dtype, StructType):
+            array, spec = as_bytes(array), _of_bytes(spec)
+        elif isinstance(dtype, ImageFormat):
+            check_texels(array, dtype)
         check_fits(array, spec.dtype, spec.physical)
         self.device._engine.upload(array, spec, self.memory)
 
@@ -78,7 +90,13 @@ class Tensor(Described):
         first, stop = element_span(spec.shape, spec.strides, spec.offset) if spec.size else (0, 0)
         if spec.storage != "buffer":
             first -= first % 4
-        flat = self.device._engine.download(spec, self.memory, first, stop)
+        download = self.device._engine.download
+        if isinstance(spec.dtype, StructType):
+            width = spec.dtype.itemsize
+            flat = download(_of_bytes(spec), self.memory, first * width, stop * width)
+            flat = flat.view(spec.dtype.numpy)
+        else:
+            flat = download(spec, self.memory, first, stop)
         if not spec.size or (first == spec.offset and spec.is_contiguous):
             return flat.reshape(spec.shape)
         strides = [stride * flat.itemsize for stride in spec.strides]
@@ -101,3 +119,9 @@ class Tensor(Described):
     def __repr__(self) -> str:
         held = f" held as {self.physical_dtype}" if self.physical_dtype is not self.dtype else ""
         return f"<Tensor {self.shape} of {self.dtype}{held} in a {self.storage}>"
+
+
+def _of_bytes(spec: TensorSpec) -> TensorSpec:
+    """Structs move as bytes, since one may be larger than a chunk of a transfer."""
+    offset = spec.offset * spec.physical.itemsize
+    return TensorSpec((spec.nbytes,), uint8, uint8, "buffer", (1,), offset)

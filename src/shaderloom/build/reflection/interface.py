@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from shaderloom.build.reflection.blocks import reach_of, storage_block, uniform_block, values_of
 from shaderloom.build.reflection.expressions import (
     Expression,
     evaluate,
@@ -10,7 +11,7 @@ from shaderloom.build.reflection.expressions import (
     literal,
     size_expression,
 )
-from shaderloom.build.reflection.layout import fields_of, shared_layout, without_underscore
+from shaderloom.build.reflection.layout import end_of, shared_layout, without_underscore
 from shaderloom.build.reflection.spirv import (
     LOCAL_SIZE,
     LOCAL_SIZE_ID,
@@ -20,18 +21,12 @@ from shaderloom.build.reflection.spirv import (
     Storage,
 )
 from shaderloom.core.errors import UnsupportedError
+from shaderloom.core.formats import SPIRV_FORMATS
 from shaderloom.registry.interface import Binding, Interface, Member, SpecializationConstant
 
 _WORKGROUP_SIZE = 25
 _DIMENSIONS = {1: 2, 2: 3}
 _DESCRIPTOR_STORAGE = (Storage.UNIFORM_CONSTANT, Storage.UNIFORM, Storage.STORAGE_BUFFER)
-_IMAGE_FORMATS = (
-    *(None, "rgba32f", "rgba16f", "r32f", "rgba8", "rgba8_snorm", "rg32f", "rg16f"),
-    *("r11f_g11f_b10f", "r16f", "rgba16", "rgb10_a2", "rg16", "rg8", "r16", "r8", "rgba16_snorm"),
-    *("rg16_snorm", "rg8_snorm", "r16_snorm", "r8_snorm", "rgba32i", "rgba16i", "rgba8i", "r32i"),
-    *("rg32i", "rg16i", "rg8i", "r16i", "r8i", "rgba32ui", "rgba16ui", "rgba8ui", "r32ui"),
-    *("rgb10_a2ui", "rg32ui", "rg16ui", "rg8ui", "r16ui", "r8ui", "r64ui", "r64i"),
-)
 _DECLARATION = re.compile(r"(?:buffer|uniform)\s[\w\s]{0,200}?(\w+)\s*[{;]")
 
 
@@ -54,12 +49,10 @@ def shared_bytes_of(module: Spirv) -> Expression:
 
 def interface_of(module: Spirv, workgroup: list[Expression], source: str) -> Interface:
     push_constants: tuple[Member, ...] = ()
-    push_bytes = 0
     for _, type_id, storage in module.variables:
         if storage == Storage.PUSH_CONSTANT:
-            fields = fields_of(module, type_id, "push")
-            push_constants = tuple(field.member for field in fields)
-            push_bytes = max((field.end or 0 for field in fields), default=0)
+            push_constants = values_of(module, type_id, "push")
+    push_bytes = end_of(push_constants)
     x, y, z = (evaluate(size, {}) for size in workgroup)
     x_id, y_id, z_id = (
         size[1] if isinstance(size, list) and size[0] == "constant" else None for size in workgroup
@@ -71,6 +64,7 @@ def interface_of(module: Spirv, workgroup: list[Expression], source: str) -> Int
         constants=_constants(module, (x_id, y_id, z_id)),
         workgroup_size=(x, y, z),
         workgroup_size_ids=(x_id, y_id, z_id),
+        reach=reach_of(module),
     )
 
 
@@ -145,6 +139,7 @@ def _merged(views: list[Binding], all_names: list[str]) -> Binding:
         stride=max(view.stride for view in views),
         size=max(view.size for view in views),
         measured=any(view.measured for view in views),
+        layouts=tuple(dict.fromkeys(layout for view in views for layout in view.layouts)),
     )
 
 
@@ -156,33 +151,12 @@ def _slot(module: Spirv, variable: int) -> tuple[int, int]:
 def _block(module: Spirv, variable: int, block: int, storage: int, measured: bool) -> Binding:
     members = module.types[block][1]
     name = module.name(variable) or module.name((block, 0) if len(members) == 1 else block)
-    fields = fields_of(module, block, "member")
-    size = max((field.end or 0 for field in fields), default=0)
     if storage == Storage.UNIFORM and Decoration.BUFFER_BLOCK not in module.decorated(block):
-        values = tuple(field.member for field in fields)
-        slot = _slot(module, variable)
-        return Binding(name, *slot, "uniform_buffer", True, False, size=size, members=values)
-
-    def allows(ban: int) -> bool:
-        return ban not in module.decorated(variable) and any(
-            ban not in module.decorated((block, index)) for index in range(len(members))
-        )
-
-    stride = 0
-    if module.types[members[-1]][0] == Op.TYPE_RUNTIME_ARRAY:
-        stride = module.decorated(members[-1])[Decoration.ARRAY_STRIDE]
-        size = module.decorated((block, len(members) - 1))[Decoration.OFFSET]
-    return Binding(
-        name,
-        *_slot(module, variable),
-        kind="storage_buffer",
-        reads=allows(Decoration.NON_READABLE),
-        writes=allows(Decoration.NON_WRITABLE),
-        scalars=tuple(field.member.scalar for field in fields),
-        stride=stride,
-        size=size,
-        measured=measured,
-    )
+        declared = uniform_block(module, block, name)
+    else:
+        declared = storage_block(module, block, name, variable)
+    number, binding = _slot(module, variable)
+    return replace(declared, set=number, binding=binding, measured=measured)
 
 
 def _image(module: Spirv, variable: int, type_id: int) -> Binding:
@@ -203,7 +177,7 @@ def _image(module: Spirv, variable: int, type_id: int) -> Binding:
                 writes=not is_sampler and Decoration.NON_WRITABLE not in decorations,
                 scalars=(module.scalar(sampled_type)[0],),
                 dimensions=_DIMENSIONS[dimension],
-                image_format=_IMAGE_FORMATS[image_format],
+                image_format=SPIRV_FORMATS[image_format],
             )
     raise UnsupportedError(
         f"'{name}' cannot be bound. A binding is one storage or uniform buffer, "

@@ -1,7 +1,8 @@
 """Where values lie in a block, and how much room a shared variable takes."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from shaderloom.build.reflection.expressions import (
     Expression,
@@ -11,25 +12,61 @@ from shaderloom.build.reflection.expressions import (
 )
 from shaderloom.build.reflection.spirv import Decoration, Op, Spirv
 from shaderloom.core.errors import UnsupportedError
-from shaderloom.registry.interface import Member
+from shaderloom.registry.interface import Binding, Member
 
 _MAX_FIELDS = 4096
 
 
-class Field(NamedTuple):
-    member: Member
-    end: int | None
-    """One past its last byte; None inside an unsized array."""
+def members_of(
+    module: Spirv,
+    block: int,
+    unnamed: str,
+    referent: Callable[[int], Binding | None] = lambda _: None,
+) -> tuple[Member, ...]:
+    """A block as a tree. A member whose name was stripped is called `unnamed` plus its index."""
+    counter = itertools.count(1)
+
+    def fields_of(struct: int, unnamed: str) -> tuple[Member, ...]:
+        types = module.types[struct][1]
+        names = [module.name((struct, n)) or f"{unnamed}{n}" for n in range(len(types))]
+        fields = []
+        for index, declared in enumerate(types):
+            decorations = module.decorated((struct, index))
+            type_id, shape, strides = _dimensions(module, declared, decorations)
+            op, name = module.types[type_id][0], without_underscore(names[index], names)
+            member = Member(name, "", decorations[Decoration.OFFSET], shape, strides)
+            if op == Op.TYPE_STRUCT:
+                fields.append(replace(member, fields=fields_of(type_id, "member")))
+                continue
+            if next(counter) > _MAX_FIELDS:
+                raise UnsupportedError(f"a block has more than {_MAX_FIELDS} values.")
+            target = referent(type_id) if op == Op.TYPE_POINTER else None
+            fields.append(replace(member, scalar=module.scalar(type_id)[0], referent=target))
+        return tuple(fields)
+
+    return fields_of(block, unnamed)
 
 
-def fields_of(module: Spirv, block: int, unnamed: str) -> list[Field]:
-    """Flatten a block. A member whose name was stripped is called `unnamed` plus its index."""
-    fields = []
-    for field in _struct_fields(module, block, unnamed, Member("", "", 0)):
-        fields.append(field)
-        if len(fields) > _MAX_FIELDS:
-            raise UnsupportedError(f"a block has more than {_MAX_FIELDS} values.")
-    return fields
+def flattened(members: Sequence[Member]) -> tuple[Member, ...]:
+    """Put each struct's values in its place, as `box.size`."""
+    flat = []
+    for outer in members:
+        flat += [outer] * bool(outer.scalar) + [
+            replace(
+                each,
+                name=f"{outer.name}.{each.name}",
+                offset=outer.offset + each.offset,
+                shape=outer.shape + each.shape,
+                strides=outer.strides + each.strides,
+            )
+            for each in flattened(outer.fields)
+        ]
+    return tuple(flat)
+
+
+def end_of(values: Sequence[Member]) -> int:
+    """One past the last byte of flattened values, those in an unsized array aside."""
+    return max((each.end for each in values if all(each.shape)), default=0)
 
 
 def without_underscore(name: str, taken: list[str]) -> str:
@@ -38,43 +75,32 @@ def without_underscore(name: str, taken: list[str]) -> str:
     return plain if plain and plain not in taken else name
 
 
-def _struct_fields(module: Spirv, struct: int, unnamed: str, outer: Member) -> Iterator[Field]:
-    types = module.types[struct][1]
-    names = [module.name((struct, index)) or f"{unnamed}{index}" for index in range(len(types))]
-    for index, type_id in enumerate(types):
-        decorations = module.decorated((struct, index))
-        shape, strides = list(outer.shape), list(outer.strides)
+def _dimensions(
+    module: Spirv, type_id: int, decorations: dict[int, int]
+) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+    """The struct or the scalar that a member is made of, and their shape and strides."""
+    shape, strides = list[int](), list[int]()
+    op, operands = module.types[type_id]
+    while op in (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY):
+        if len(shape) > 32:
+            raise ValueError("arrays nest without end")
+        sized = op == Op.TYPE_ARRAY
+        shape.append(evaluate(expression_of(module, operands[1]), {}) if sized else 0)
+        strides.append(module.decorated(type_id)[Decoration.ARRAY_STRIDE])
+        type_id = operands[0]
         op, operands = module.types[type_id]
-        while op in (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY):
-            if len(shape) > 32:
-                raise ValueError("arrays nest without end")
-            sized = op == Op.TYPE_ARRAY
-            shape.append(evaluate(expression_of(module, operands[1]), {}) if sized else 0)
-            strides.append(module.decorated(type_id)[Decoration.ARRAY_STRIDE])
-            type_id = operands[0]
+
+    lengths = []
+    for composite in (Op.TYPE_MATRIX, Op.TYPE_VECTOR):
+        if op == composite:
+            type_id, length = operands
+            lengths.append(length)
             op, operands = module.types[type_id]
-
-        name = without_underscore(names[index], names)
-        name = f"{outer.name}.{name}" if outer.name else name
-        offset = outer.offset + decorations[Decoration.OFFSET]
-        if op == Op.TYPE_STRUCT:
-            inner = Member(name, "", offset, tuple(shape), tuple(strides))
-            yield from _struct_fields(module, type_id, "member", inner)
-            continue
-
-        lengths = []
-        for composite in (Op.TYPE_MATRIX, Op.TYPE_VECTOR):
-            if op == composite:
-                type_id, length = operands
-                lengths.append(length)
-                op, operands = module.types[type_id]
-        scalar, size = module.scalar(type_id)
+    if lengths:
+        size = module.scalar(type_id)[1]
         steps = [decorations[Decoration.MATRIX_STRIDE], size] if len(lengths) == 2 else [size]
-        shape += lengths
         strides += (steps[::-1] if Decoration.ROW_MAJOR in decorations else steps)[: len(lengths)]
-        last = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
-        member = Member(name, scalar, offset, tuple(shape), tuple(strides))
-        yield Field(member, offset + last + size if all(shape) else None)
+    return type_id, (*shape, *lengths), tuple(strides)
 
 
 def shared_layout(module: Spirv, type_id: int) -> tuple[int, Expression]:

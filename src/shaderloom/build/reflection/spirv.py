@@ -2,7 +2,7 @@
 
 import sys
 from array import array
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Final
 
 Words = list[int]
@@ -44,11 +44,14 @@ class Op:
     MEMBER_DECORATE: Final = 72
     VECTOR_SHUFFLE: Final = 79
     COMPOSITE_EXTRACT: Final = 81
+    CONVERT_U_TO_PTR: Final = 120
+    BITCAST: Final = 124
     EXECUTION_MODE_ID: Final = 331
 
 
 class Decoration:
     SPEC_ID: Final = 1
+    BLOCK: Final = 2
     BUFFER_BLOCK: Final = 3
     ROW_MAJOR: Final = 4
     ARRAY_STRIDE: Final = 6
@@ -167,7 +170,7 @@ class Spirv:
                 measured.update(self._words[at // 4 + 3 : at // 4 + 4])
         return measured
 
-    def result_types(self, opcodes: range) -> Iterator[int]:
+    def result_types(self, opcodes: Container[int]) -> Iterator[int]:
         """Walk the functions for the result type of each instruction among `opcodes`."""
         words, at = self._words, self._body
         while at < len(words):

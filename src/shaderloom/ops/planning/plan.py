@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn
 
 from shaderloom.core.capabilities import Capabilities
-from shaderloom.core.dtypes import DType, as_dtype, float32
+from shaderloom.core.dtypes import NO_STRUCTS, DType, as_dtype, float32
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.specs import Described, TensorSpec, contiguous_strides, dense_spec
 from shaderloom.ops.planning.arguments import normalized
@@ -26,6 +26,10 @@ ByteRange = tuple[int, int]
 """The offset and the size of a part of a buffer."""
 
 RANGE_ALIGNMENT = 256
+NO_IMAGES = (
+    "An image from Device.image is for Device.dispatch: operators would not keep its extent. "
+    "device.copy(image.memory, tensor.memory) moves its texels to a tensor."
+)
 
 
 class UncountedMaskError(UnsupportedError):
@@ -146,6 +150,8 @@ class Plan:
         return Plan(self.capabilities, self.registry, self.float64_as_float32)
 
     def input(self, spec: TensorSpec, memory_bytes: int) -> Value:
+        if type(spec.physical) is not DType:
+            raise UnsupportedError(NO_STRUCTS if spec.dtype.kind == "struct" else NO_IMAGES)
         self.slot_bytes.append(memory_bytes)
         return Value(self, len(self.slot_bytes) - 1, spec)
 

@@ -1,0 +1,83 @@
+"""NumPy's structured dtypes as the dtypes of tensors, and reading their host data."""
+
+from typing import Any
+
+import numpy as np
+
+from shaderloom.core.dtypes import DType
+from shaderloom.core.errors import ArgumentError
+from shaderloom.runtime.host import Array
+
+
+class StructType(DType):
+    """A device holds such elements byte for byte as NumPy does."""
+
+    def read(self, data: Any) -> Array:
+        """Take tuples, or a structured array with these fields at any offsets."""
+        if not hasattr(data, "dtype"):
+            data = self._from_tuples(data)
+        array = np.asarray(data)
+        if array.dtype == self.numpy:
+            return array
+        # NumPy itself would go by the order of the fields, whatever their names.
+        converted = np.zeros(array.shape, self.numpy)
+        _assign(converted, array, "The data")
+        return converted
+
+    def _from_tuples(self, data: Any) -> Array:
+        first = data
+        while isinstance(first, list) and first:
+            first = first[0]
+        try:
+            if not isinstance(first, tuple | list | np.void):
+                # NumPy would give each field that number.
+                raise TypeError("each element must be a tuple")
+            array = np.array(data, self.numpy)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise ArgumentError(f"The data does not fit the dtype {self}: {error}") from None
+        return array
+
+
+def find_struct(dtype: Any) -> StructType | None:
+    """Return the structured dtype that `dtype` is or spells, if it does."""
+    if isinstance(dtype, list | dict):
+        try:
+            dtype = np.dtype(dtype)  # type: ignore[arg-type]
+        except (TypeError, ValueError, KeyError) as error:
+            raise ArgumentError(f"{dtype!r} is not a structured dtype: {error}") from None
+    if not isinstance(dtype, np.dtype) or dtype.names is None:
+        return dtype if isinstance(dtype, StructType) else None
+    if dtype.hasobject or not dtype.itemsize:
+        problem = "holds Python objects" if dtype.hasobject else "is empty"
+        raise ArgumentError(f"The dtype {dtype} {problem}, so a device cannot hold it.")
+    struct = StructType(dtype)
+    struct.numpy, struct.kind, struct.itemsize = dtype, "struct", dtype.itemsize
+    struct.scalar, struct.image_format, struct.features = "", "", ()
+    return struct
+
+
+def as_bytes(array: Array) -> Array:
+    if not array.flags.c_contiguous:
+        # A copy leaves the padding as it finds it.
+        source, array = array, np.zeros(array.shape, array.dtype)
+        array[...] = source
+    return array.reshape(-1).view(np.uint8)
+
+
+def _assign(target: Array, source: Array, label: str) -> None:
+    names, given = target.dtype.names, source.dtype.names
+    if names:
+        if set(given or ()) != set(names):
+            has = f"the fields {', '.join(given)}" if given else f"no fields, being {source.dtype}"
+            raise ArgumentError(f"{label} has {has}, and the tensor has {', '.join(names)}.")
+        for name in names:
+            _assign(target[name], source[name], f"The field '{name}'")
+        return
+    rounds = source.dtype.kind == target.dtype.kind == "f"
+    if source.shape != target.shape or not (rounds or np.can_cast(source.dtype, target.dtype)):
+        raise ArgumentError(
+            f"{label} is {source.shape} of {source.dtype} in the data, "
+            f"and {target.shape} of {target.dtype} in the tensor."
+        )
+    with np.errstate(over="ignore"):
+        target[...] = source
