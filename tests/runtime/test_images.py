@@ -50,21 +50,21 @@ def test_an_rgba8_image_is_filtered_by_its_coordinates(any_device, shader):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_each_format_round_trips_and_is_sampled_as_glsl_says(any_device, shader, name):
+def test_each_format_round_trips_and_is_sampled_as_glsl_says(device, shader, name):
     known = FORMATS[name]
     shape = (2, 3, 5, known.channels)
     data = np.random.default_rng(0).integers(-100 * (known.kind != "uint"), 100, shape)
     try:
-        image = any_device.image(data, name)
+        image = device.image(data, name)
     except sl.UnsupportedError as refusal:
         assert known.features
         pytest.skip(str(refusal))
     assert image.numpy().dtype == known.numpy
     assert np.array_equal(image.numpy(), data)
-    assert np.array_equal(any_device.image(data[1], name).numpy(), data[1])
+    assert np.array_equal(device.image(data[1], name).numpy(), data[1])
 
     prefix = {"float32": "", "int32": "i", "uint32": "u"}[known.sampled]
-    any_device.dispatch(shader(SAMPLE % prefix), 1, source=image, Y=(y := any_device.empty((2, 4))))
+    device.dispatch(shader(SAMPLE % prefix), 1, source=image, Y=(y := device.empty((2, 4))))
     scale = {"rgb10_a2": 1023}.get(name, 1)
     if known.vulkan.endswith("NORM"):
         scale = known.element.bounds[1]
@@ -74,6 +74,12 @@ def test_each_format_round_trips_and_is_sampled_as_glsl_says(any_device, shader,
         wanted = (data[1, 2, 4].astype(np.uint16) << 4).view(np.float16)
     assert y.numpy()[0, : known.channels] == pytest.approx(wanted, rel=1e-3)
     assert y.tolist()[1] == [5, 3, 2, 0]
+
+
+def test_half_floats_need_no_16_bit_features(narrow_device):
+    image = narrow_device.image(PIXELS / 4, "rgba16f")
+    assert image.format == "rgba16f"
+    assert np.array_equal(image.numpy(), PIXELS / 4)
 
 
 def test_one_channel_needs_no_dimension(device, shader):
@@ -162,5 +168,5 @@ def test_the_format_and_the_dimensions_are_checked(device, shader):
 
 def test_operators_refuse_images(device):
     for name in ("rgba8", "rgba32f"):
-        with pytest.raises(sl.UnsupportedError, match="would not keep its extent"):
+        with pytest.raises(sl.UnsupportedError, match="would not keep the extent"):
             device.image(PIXELS, name) + 1

@@ -65,6 +65,10 @@ def trace(
                 named[name] = copy(named[name])
         placing = {"device": plan, "storage": storage} if op.makes_tensors else {}
         result = op.plan(plan, *split_listed(op, placing | named))
+        if plan.images:
+            raise UnsupportedError(
+                f"{op.name} makes an image, and a graph holds only tensors. Call it on the device."
+            )
         results = results_in(result)
         if expected is not None:
             _require_types(op, results, expected)

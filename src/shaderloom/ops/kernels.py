@@ -8,6 +8,7 @@ from typing import Any
 
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import DType, find_dtype
+from shaderloom.core.errors import ArgumentError
 from shaderloom.ops.families.maps import convert, copy, overwrite
 from shaderloom.ops.planning import current
 from shaderloom.ops.planning.operator import Operator, Trait
@@ -81,10 +82,16 @@ class FamilyOperator(Operator):
         # An input must not change under the shader.
         outputs = launcher.block.outputs
         written = {each.slot for name, each in bound.items() if name in outputs}
-        bound |= {k: copy(x) for k, x in bound.items() if x.slot in written and k not in outputs}
+        for name in [k for k, x in bound.items() if x.slot in written and k not in outputs]:
+            if name in launcher.images:
+                raise ArgumentError(f"The image '{name}' is also written. Give it one of its own.")
+            bound[name] = copy(bound[name])
         scope = Scope(launcher, plan.capabilities, {k: x.spec for k, x in bound.items()}, arguments)
         results, first = [], next(iter(tensors), "")
         for name, out in plan.launch_chosen(scope, bound).outputs.items():
+            if name in launcher.images:
+                results.append(out)
+                continue
             if physical := launcher.physical[name]:
                 own = physical if name in self._chooser.untyped else logical or out.dtype
                 dtype = launcher.dtypes[name] or own

@@ -66,13 +66,11 @@ def declared_dtype(kernel: Kernel, binding: Binding) -> DType:
         if holds(binding, dtype):
             return dtype
     declared = binding.image_format or " and ".join(binding.scalars)
-    hint = (
-        " Launch blocks and generated tests take tensors: make its images with "
-        f"device.image(data, '{declared}'), and run it with device.dispatch()."
-    )
+    if declared in FORMATS and kernel.launch:
+        return FORMATS[declared].element
+    hint = " Give its family a `launch` block, which takes images." * (declared in FORMATS)
     raise ArgumentError(
-        f"No dtype fits '{binding.name}', which the shader declares as {declared}."
-        + hint * (declared in FORMATS)
+        f"No dtype fits '{binding.name}', which the shader declares as {declared}.{hint}"
     )
 
 

@@ -73,6 +73,8 @@ def _misfit(
 
     def taken(launcher: Launcher) -> str:
         dtypes = {name: launcher.logical_dtype(name) for name in launcher.block.inputs}
+        for name in dtypes.keys() & launcher.images.keys():
+            dtypes[name] = f"a {launcher.bindings[name].dimensions}D {launcher.images[name]} image"
         return f"({', '.join(f'{name}: {dtype}' for name, dtype in dtypes.items())})"
 
     given = ", ".join(

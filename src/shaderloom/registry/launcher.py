@@ -9,6 +9,7 @@ from typing import Any
 from shaderloom.core.dtypes import DTYPES, DType, find_dtype, float32
 from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.core.expressions import Evaluation, Expression, compiled, names_in
+from shaderloom.core.formats import FORMATS, ImageFormat
 from shaderloom.core.specs import TensorSpec, contiguous_strides
 from shaderloom.registry import bindings
 from shaderloom.registry.interface import Binding
@@ -18,6 +19,7 @@ from shaderloom.registry.launch import ANY_DTYPE, LEADING, LaunchBlock
 LOGICAL_DTYPE = "logical_dtype"
 GEOMETRY = ("shape", "strides", "offset", "size")
 """A push constant NAME_shape, and so on, is filled from the operand NAME."""
+_TENSOR_FORMATS = {dtype.image_format for dtype in DTYPES.values()}
 
 
 class LaunchError(ArgumentError):
@@ -39,12 +41,16 @@ class Launcher:
         """What the variant settles."""
         self.bindings = self._bindings()
         self.storages = {name: bindings.storage_of(each) for name, each in self.bindings.items()}
+        self.images = {name: each for name in self.operands if (each := self._format(name))}
+        """The format of each operand whose extent is its shape."""
         self.dtypes = {
             name: None if rule.dtype in self.fixed else find_dtype(rule.dtype)
             for name, rule in self.operands.items()
-        }
+        } | {name: each.element for name, each in self.images.items()}
         """The logical dtype of each operand whose rule names one."""
-        self.physical = {name: self._physical(name) for name in self.operands}
+        self.physical = {
+            name: self.images.get(name) or self._physical(name) for name in self.operands
+        }
         """What each operand's memory holds. None takes any dtype."""
         self.logical = find_dtype(kernel.constants.get(LOGICAL_DTYPE))
         self.typed = [
@@ -117,6 +123,10 @@ class Launcher:
         for name, spec in operands.items():
             if name not in self.operands or self.physical[name] not in (None, spec.physical):
                 return False
+            # An image cannot be copied into another form.
+            is_image = isinstance(spec.physical, ImageFormat)
+            if is_image and (name not in self.images or spec.storage != self.storages[name]):
+                return False
             if self.dtypes[name] not in (None, spec.dtype):
                 return False
         lead = next((operands[name].dtype for name in self.typed if name in operands), None)
@@ -138,8 +148,11 @@ class Launcher:
 
     def dummy_spec(self, name: str) -> TensorSpec:
         """The least memory that can be bound in place of an absent input."""
-        physical = self.physical[name] or float32
-        return TensorSpec((1,), physical, physical, self.storages[name], (1,))
+        physical, shape = self.physical[name] or float32, [1]
+        if image := self.images.get(name):
+            shape = [1] * self.bindings[name].dimensions + [image.channels]
+        strides = contiguous_strides(shape)
+        return TensorSpec(tuple(shape), physical, physical, self.storages[name], strides)
 
     def takes_view(self, name: str, ndim: int) -> bool:
         """Whether the shader can follow the strides of an operand of this rank."""
@@ -179,6 +192,29 @@ class Launcher:
                 raise LaunchError(
                     (), f"the binding '{each.name}' is under neither `inputs` nor `outputs`."
                 )
+        return found
+
+    def _format(self, name: str) -> ImageFormat | None:
+        """The format that the rule names; or the declared one, if no tensor has that."""
+        binding, rule = self.bindings[name], self.operands[name]
+        named, declared = self.fixed.get(rule.dtype or "", rule.dtype), binding.image_format
+        if not (found := FORMATS.get(str(named))) and declared not in _TENSOR_FORMATS:
+            found = FORMATS.get(declared or "")
+        if not found:
+            return None
+        problem, shape = "", ["depth", "height", "width"][-binding.dimensions :]
+        ranks = (len(shape) + 1,) if found.channels > 1 else (len(shape), len(shape) + 1)
+        if not (binding.dimensions and bindings.holds(binding, found)):
+            problem = f"is {found} here, and {declared or binding.scalars[0]} in the shader."
+        elif named is not None and named not in (found, found.element):
+            problem = f"is {named} here, and {found} in the shader."
+        elif (rule.shape is not None or name in self.block.inputs) and (
+            len(rule.shape or ()) not in ranks or LEADING in (rule.shape or ())
+        ):
+            shape += [str(found.channels)] * (found.channels > 1)
+            problem = f"is an image of {found}, so it needs a shape such as [{', '.join(shape)}]."
+        if problem:
+            raise LaunchError(self.keys_of(name), f"'{name}' {problem}")
         return found
 
     def _physical(self, name: str) -> DType | None:

@@ -18,6 +18,7 @@ from shaderloom.core.specs import (
     ceil_div,
     contiguous_strides,
     dense_spec,
+    image_spec,
 )
 from shaderloom.registry.launch import LEADING
 from shaderloom.registry.launcher import Launcher
@@ -123,8 +124,11 @@ class Scope(dict[str, Any]):
                 return _ABSENT
             first = next(iter(self.specs.values()), _ABSENT)
             shape = first.shape if launcher.shapes[name] is None else self.shape_of(name)
-            dtype = self._output_dtype(name, first)
-            spec = dense_spec(shape, dtype, launcher.storages[name], self._device)
+            dtype, storage = self._output_dtype(name, first), launcher.storages[name]
+            if image := launcher.images.get(name):
+                spec = image_spec(shape, image, storage, self._device)
+            else:
+                spec = dense_spec(shape, dtype, storage, self._device)
             self.specs[name] = spec._replace(physical=launcher.physical[name] or spec.physical)
         return self.specs[name]
 

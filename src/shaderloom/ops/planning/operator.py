@@ -154,6 +154,8 @@ class Operator:
             if not listed and not _conforms(value, hint := parameter.annotation):
                 got = "a tensor" if hasattr(value, "spec") else repr(value)[:60]
                 raise ArgumentError(f"'{name}' of {self.name} takes {_spell(hint)}, not {got}.")
+        if plan.images and Trait.FIXED_DTYPES not in self.traits:
+            plan.refuse_images(self, bound.arguments)
         plan.registry = plan.registry.including(self.rows)
         checked, plan.checks_calls = plan.checks_calls, Trait.FIXED_DTYPES in self.traits
         try:

@@ -13,7 +13,7 @@ from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import NO_STRUCTS, DType, as_dtype, float32
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.specs import Described, TensorSpec, contiguous_strides, dense_spec
-from shaderloom.ops.planning.arguments import normalized
+from shaderloom.ops.planning.arguments import leaves, normalized
 from shaderloom.ops.planning.operand import Operand
 from shaderloom.ops.planning.operator import Operator
 from shaderloom.registry import Kernel, Registry, bindings
@@ -26,10 +26,6 @@ ByteRange = tuple[int, int]
 """The offset and the size of a part of a buffer."""
 
 RANGE_ALIGNMENT = 256
-NO_IMAGES = (
-    "An image from Device.image is for Device.dispatch: operators would not keep its extent. "
-    "device.copy(image.memory, tensor.memory) moves its texels to a tensor."
-)
 
 
 class UncountedMaskError(UnsupportedError):
@@ -137,6 +133,8 @@ class Plan:
     """The slots of inputs that nothing reads afterwards, so that a result may take their place."""
     true_counts: dict[int, int] = field(default_factory=dict)
     """The true elements of masks, by slot, where known: the caller may read an input's back."""
+    images: set[int] = field(default_factory=set)
+    """The slots whose extent and format are the user's."""
     checks_calls: bool = False
     """Whether the running definition is a user's, whose calls are checked as a program's are."""
 
@@ -151,7 +149,9 @@ class Plan:
 
     def input(self, spec: TensorSpec, memory_bytes: int) -> Value:
         if type(spec.physical) is not DType:
-            raise UnsupportedError(NO_STRUCTS if spec.dtype.kind == "struct" else NO_IMAGES)
+            if spec.dtype.kind == "struct":
+                raise UnsupportedError(NO_STRUCTS)
+            self.images.add(len(self.slot_bytes))
         self.slot_bytes.append(memory_bytes)
         return Value(self, len(self.slot_bytes) - 1, spec)
 
@@ -160,6 +160,13 @@ class Plan:
     ) -> Value:
         sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
         return self._allocated(dense_spec(sizes, self.dtype(dtype), storage, self.capabilities))
+
+    def refuse_images(self, op: Operator, arguments: Any) -> None:
+        if any(type(each) is Value and each.slot in self.images for each in leaves(arguments)):
+            raise UnsupportedError(
+                f"{op.name} takes no image from Device.image, since it would not keep the extent. "
+                "device.copy(image.memory, tensor.memory) moves the texels to a tensor."
+            )
 
     def count_true(self, mask: Value) -> int:
         if mask.slot not in self.true_counts:
