@@ -144,6 +144,8 @@ void main() {
         ("vendor/shaders/k.comp", "<types.h>", "<typos.h>", r"k\.comp:6: .*mean 'types\.h'"),
         ("vendor/shaders/step.h", "y[0]", '#include "step.h"\ny[0]', r"step\.h:1: .*without end"),
         ("vendor/shaders/step.h", "y[0] *=", "int", r"(?s)step\.h:1: .*file defines SCALE here"),
+        ("vendor/shaders/step.h", " *=", "\xa0*=", r"(?s)step\.h:1: .*NO-BREAK SPACE"),
+        ("project/variants/k.yaml", "k.comp", "step.h", r"step\.h: .* start with #version"),
         ("project/variants/k.yaml", "k.comp", "k.cmop", r"k\.yaml:2: .*mean 'k\.comp'"),
         ("project/variants/k.yaml", "r/shaders", "r/shader", r"shader \(no such folder\)"),
         ("project/variants/k.yaml", "SCALE", "scale", r"k\.yaml:1: .*tests the macro SCALE"),

@@ -6,6 +6,7 @@ Includes and defines go into the text, so that one compiler process can take man
 import contextlib
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -176,13 +177,18 @@ class PlainRenderer:
     def explain(self, variant: Variant, line: int | None, message: str) -> tuple[str, Place, str]:
         """Return the compiler's message, the place that it is about, and the text there."""
         shader = self._shader(variant)
-        if not line:
+        if not shader.defines_at:
+            message = "this does not start with #version, so it is no whole GLSL shader."
+        if not line or not shader.defines_at:
             return message, self._place(shader.main, None), ""
         text, origin = self._lines(variant)[:-1][:line][-1]
         if origin is None:
             return message, (variant.path, variant.line), text
         if text.lstrip().startswith("#error") and origin in shader.problems:
             return shader.problems[origin], self._place(shader.main, origin), ""
+        if foreign := re.search(r"[^\t -~]", re.split("/[/*]", text)[0]):
+            character = unicodedata.name(foreign[0], repr(foreign[0]))
+            message += f"\n  The line has a character that GLSL lacks: {character}."
         words = re.findall(r"\w+", text)
         macros = [d for d in shader.defines.lines(variant.variables) if d.split()[1] in words]
         # Variants that fail alike are reported once, so the values are left out.
