@@ -17,6 +17,11 @@ options:
   --variant GLOB         only the variants whose name or family matches; may be repeated
   --variant-seed N       seed of the inputs (default: 0)
   --variant-report FILE  write the outcomes, for `shaderloom coverage`
+  --variant-device-kind KIND
+                         what launch blocks read as device.kind, such as discrete
+
+Each variant runs twice: checked for bounds and shared-memory races, and then as it ships.
+SHADERLOOM_CHECKED=0 leaves out the first.
 
 Any other option goes to pytest, such as -x, -v, -k EXPRESSION, or -n 4 with pytest-xdist."""
 

@@ -60,6 +60,10 @@ class DivisionByZeroError(Error, ZeroDivisionError):
     """A kernel divided an integer by zero. Raised where its result is read or waited for."""
 
 
+class CheckError(Error):
+    """A checked device found an access out of bounds, or a race in shared memory."""
+
+
 def did_you_mean(word: object, choices: Iterable[object]) -> str:
     """Return a sentence, with a leading space, naming the nearest choice; or nothing."""
     import difflib

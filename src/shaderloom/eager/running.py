@@ -71,7 +71,7 @@ def prepare(
     """Settle a plan's dispatches at one binding of its sizes.
 
     `slots` says where each slot's memory will be. It may be longer than the slot: it is cut to size
-    for a shader that measures it, and with `exact` for all.
+    for a shader that measures it, and for all with `exact` or on a checked device.
     """
     prepared = []
     for dispatch in plan.dispatches:
@@ -85,7 +85,7 @@ def prepare(
             launch = device.prepare(dispatch.kernel, sizes(dispatch.groups), values)
             operands = [dispatch.tensors[name] for name in launch.binding_names]
         if launch.pieces:
-            cuts = exact or dispatch.kernel.measures_buffers
+            cuts = exact or device.checked or dispatch.kernel.measures_buffers
             prepared.append((launch, _picker(operands, sizes, slots, cuts)))
     return prepared
 

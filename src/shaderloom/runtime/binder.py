@@ -58,8 +58,12 @@ class Binder:
         interface = kernel.interface
         self.slots = pipelines.layouts.slots(kernel)
         self.signature = pipelines.layouts.signature(self.slots)
-        self.fault_index = next((n for n, slot in enumerate(self.slots) if _is_fault(slot)), None)
-        self.open_slots = tuple(slot for slot in self.slots if not _is_fault(slot))
+        self._fault_index = next((n for n, slot in enumerate(self.slots) if _is_fault(slot)), None)
+        own = self.slots[: len(interface.bindings)]
+        self.open_slots = tuple(slot for slot in own if not _is_fault(slot))
+        self._scratch = pipelines.checker.scratch(kernel) if pipelines.checker else None
+        self.reports = self._fault_index is not None or self._scratch is not None
+        """Whether a launch needs a fault record."""
         self.binding_names = tuple(slot.binding.name for slot in self.open_slots)
         self.written = tuple(n for n, slot in enumerate(self.open_slots) if slot.writes)
 
@@ -76,14 +80,16 @@ class Binder:
         self._max_groups: tuple[int, ...] = context.capabilities.limits["maxComputeWorkGroupCount"]
 
     def complete(self, memories: Sequence[Memory], record: Memory | None) -> Sequence[Memory]:
-        """Take a memory for each of `binding_names`, and add the fault record if there is one."""
+        """Take a memory for each of `binding_names`, and add those that the runtime binds."""
         if len(memories) != len(self.binding_names):
             raise ArgumentError(
                 f"{self.name} binds {self.binding_names}, and got {len(memories)} memories."
             )
         if record is None:
             return memories
-        return [*memories[: self.fault_index], record, *memories[self.fault_index :]]
+        if (index := self._fault_index) is not None:
+            memories = [*memories[:index], record, *memories[index:]]
+        return memories if self._scratch is None else [*memories, record, *self._scratch]
 
     def overrides(self, names: Iterable[str]) -> Overrides:
         """Prepare for calls that set the specialization constants among these names."""

@@ -30,7 +30,7 @@ class Bundle:
         engine, barriers = self._engine, list[bool]()
         with engine.context.lock:
             # Bundles take fault records in the same order, so that they can share sets.
-            reports = launch.binder.fault_index is not None
+            reports = launch.binder.reports
             record = self.records.window(self.faulting) if reports else None
             memories = launch.binder.complete(memories, record)
             self._held.append(held := engine.descriptors.sets(launch, memories))

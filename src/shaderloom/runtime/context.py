@@ -15,7 +15,11 @@ from shaderloom.runtime.adapters import Adapter
 from shaderloom.runtime.api import CData
 from shaderloom.runtime.features import FeatureChain
 
-_PLAIN_EXTENSIONS = ("VK_KHR_portability_subset", "VK_KHR_shader_float_controls")
+_PLAIN_EXTENSIONS = (
+    "VK_KHR_portability_subset",
+    "VK_KHR_shader_float_controls",
+    "VK_KHR_shader_non_semantic_info",
+)
 
 
 @dataclass(frozen=True)

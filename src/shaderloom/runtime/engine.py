@@ -15,6 +15,7 @@ from shaderloom.runtime import forks
 from shaderloom.runtime.adapters import choose, find_adapters, weaken
 from shaderloom.runtime.allocator import Allocator
 from shaderloom.runtime.binder import Launch
+from shaderloom.runtime.checking import Checker
 from shaderloom.runtime.context import Context, Stats
 from shaderloom.runtime.descriptors import DescriptorCache
 from shaderloom.runtime.faults import Faults
@@ -50,9 +51,11 @@ class Engine:
             self.context = Context(adapter, weaken(adapter.capabilities, disable, limits))
             self.stream = Stream(self.context)
             self.allocator = Allocator(self.context, self.stream)
-            self.pipelines = Pipelines(self.context, self.stream.defer)
+            allocate = self.allocator.buffer, self.allocator.host
+            self.checker = Checker(self.context, *allocate) if checked else None
+            self.pipelines = Pipelines(self.context, self.stream.defer, self.checker)
             self.descriptors = DescriptorCache(self.context, self.stream.defer)
-            self.faults = Faults(self.allocator, self.stream.drain)
+            self.faults = Faults(self.allocator, self.stream.drain, self.checker)
             self.watchers: dict[int, list[Kernel]] = {}
             self.launch_watchers: dict[int, list[Launched]] = {}
             self.closed, self.driver_name = False, adapter.capabilities.name
@@ -67,7 +70,7 @@ class Engine:
                 seen.append((launch, tuple(memories)))
         binder, faults = launch.binder, self.faults
         bound, fault = memories, None
-        if binder.fault_index is not None:
+        if binder.reports:
             fault, record = faults.of_launch()
             bound = binder.complete(memories, record)
         elif len(memories) != len(binder.slots):
@@ -175,6 +178,8 @@ class Engine:
             with suppress(DeviceError):
                 if not (busy := self.stream.given_up()):
                     self.stream.settle()
+                    if self.checker:
+                        self.faults.wait()  # For what is still to be printed.
             self.pipelines.save()
             context.refuse(DeviceError, f"The device {context.capabilities.name} is closed.")
             self.closed = True

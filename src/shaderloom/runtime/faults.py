@@ -12,16 +12,17 @@ from typing import NamedTuple
 import numpy as np
 
 from shaderloom.core.errors import DivisionByZeroError, Error, IndexOutOfRangeError
+from shaderloom.instrumentation import RECORD_WORDS
 from shaderloom.runtime.allocator import Allocator
+from shaderloom.runtime.checking import Checker
 from shaderloom.runtime.heaps import ALIGNMENT
 from shaderloom.runtime.memory import Allocation, Memory
 
 _RECORDS = 256
-_RECORD_BYTES = 16
 _MAX_KEPT = 2 * _RECORDS
 
 Report = Sequence[int]
-"""A code, a value and a bound."""
+"""A code, a value and a bound; and then what a check found."""
 
 
 class Records:
@@ -37,11 +38,13 @@ class Records:
         index %= _RECORDS
         if not self.windows:
             self._memory = self._allocator.host(_RECORDS * ALIGNMENT, readback=True)
-            self._rows = self._memory.borrow().view(np.int32).reshape(_RECORDS, -1)[:, :3]
+            self._rows = (
+                self._memory.borrow().view(np.int32).reshape(_RECORDS, -1)[:, :RECORD_WORDS]
+            )
             self._codes = self._rows[:, 0]
             self.clear()
         if index not in self.windows:
-            self.windows[index] = self._memory.window(index * ALIGNMENT, _RECORD_BYTES)
+            self.windows[index] = self._memory.window(index * ALIGNMENT, 4 * RECORD_WORDS)
         return self.windows[index]
 
     def reports(self) -> dict[int, Report]:
@@ -57,8 +60,8 @@ class Records:
         self._rows[:] = 0
 
 
-def error_of(report: Report) -> Error:
-    code, value, bound = report
+def _error_of(report: Report) -> Error:
+    code, value, bound = report[:3]
     if code == 1:
         return IndexOutOfRangeError(
             f"index {value} is out of range for a dimension of size {bound}"
@@ -91,7 +94,10 @@ class _Local(threading.local):
 
 
 class Faults:
-    def __init__(self, allocator: Allocator, drain: Callable[[], None]) -> None:
+    def __init__(
+        self, allocator: Allocator, drain: Callable[[], None], checker: Checker | None
+    ) -> None:
+        self._checker = checker
         self._local, self._records, self._drain = _Local(), Records(allocator), drain
         # Since the device was last idle: the fault of each record above, and those of recordings.
         self._launches: list[Fault] = []
@@ -133,6 +139,8 @@ class Faults:
     def wait(self) -> None:
         """Wait for all work, and find out what it reported. Nothing is raised."""
         self._drain()
+        if self._checker:
+            self._checker.print_log()
         if self._launches:
             reports = self._records.reports()
             for index, report in reports.items():
@@ -168,6 +176,9 @@ class Faults:
             for index in written:
                 used[index].allocation.faults = carried
 
+    def error_of(self, report: Report) -> Error:
+        return (self._checker and self._checker.error_of(report)) or _error_of(report)
+
     def raise_carried(self, allocation: Allocation) -> None:
         """Raise the first fault of memory that is read. To their own thread, do so only once."""
         found = [each for each in allocation.faults if each.live]
@@ -176,7 +187,7 @@ class Faults:
             fault.raised |= fault.caller.thread is thread
         allocation.faults = tuple(each for each in found if each.caller.thread is not thread)
         if found:
-            raise error_of(found[0].report)
+            raise self.error_of(found[0].report)
 
     def raise_unwaited(self) -> None:
         """Raise the first fault that this thread has not heard of. The rest stay with results."""
@@ -186,7 +197,7 @@ class Faults:
                 fault.live &= not (fault.raised or fault is first)
             unwaited.clear()
             if first:
-                raise error_of(first.report)
+                raise self.error_of(first.report)
 
     @contextmanager
     def scope(self) -> Iterator[None]:

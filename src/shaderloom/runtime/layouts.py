@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
+from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import UnsupportedError
 from shaderloom.registry.interface import Binding
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.api import CData
+from shaderloom.runtime.checking import Checker
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.memory import DESCRIPTOR_BYTES, Fit
 
@@ -104,8 +106,8 @@ class Layout:
 class Layouts:
     """Kernels with alike bindings share their layouts, and so their descriptor sets."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, checker: Checker | None) -> None:
+        self._context, self._checker = context, checker
         self._sets: dict[SetSignature, SetLayout] = {}
         self._layouts: dict[tuple[tuple[SetSignature, ...], int], Layout] = {}
         self._fits: dict[Fit, Fit] = {}
@@ -115,6 +117,8 @@ class Layouts:
     def slots(self, kernel: Kernel) -> tuple[BindingPoint, ...]:
         """Return the kernel's bindings, by set and then by number."""
         bindings = sorted(kernel.interface.bindings, key=lambda each: (each.set, each.binding))
+        if self._checker:
+            bindings += self._checker.bindings(kernel).values()
         return tuple(self._slot(kernel, binding) for binding in bindings)
 
     def signature(self, slots: Sequence[BindingPoint]) -> object:
@@ -131,20 +135,11 @@ class Layouts:
             for number in range(bindings[-1].set + 1 if bindings else 0)
         )
         key = signatures, kernel.interface.push_bytes + -kernel.interface.push_bytes % 4
+        if key not in self._layouts or self._checker:
+            _check_limits(kernel.name, kernel.interface.bindings, self._context.capabilities)
         if key not in self._layouts:
-            amounts = Counter(
-                scope + counted
-                for each in bindings
-                for counted in _DESCRIPTORS[each.kind][1]
-                for scope in ("maxPerStageDescriptor", "maxDescriptorSet")
-            )
-            amounts["maxPerStageResources"] = len(bindings)
-            amounts["maxBoundDescriptorSets"] = len(signatures)
-            for limit, amount in amounts.items():
-                if amount > (most := self._context.capabilities.limits[limit]):
-                    raise UnsupportedError(
-                        f"{kernel.name} needs {limit} of {amount}, and the device has {most}."
-                    )
+            # The checks' own bindings do not count against a limit that the user has lowered.
+            _check_limits(f"Checked, {kernel.name}", bindings, self._context.adapter.capabilities)
             self._layouts[key] = self._create(*key)
         return self._layouts[key]
 
@@ -187,3 +182,17 @@ class Layouts:
                 "Sampler", addressModeU=clamp, addressModeV=clamp, addressModeW=clamp
             )
         return self._sampler
+
+
+def _check_limits(name: str, bindings: Sequence[Binding], device: Capabilities) -> None:
+    amounts = Counter(
+        scope + counted
+        for each in bindings
+        for counted in _DESCRIPTORS[each.kind][1]
+        for scope in ("maxPerStageDescriptor", "maxDescriptorSet")
+    )
+    amounts["maxPerStageResources"] = len(bindings)
+    amounts["maxBoundDescriptorSets"] = max((each.set + 1 for each in bindings), default=0)
+    for limit, amount in amounts.items():
+        if amount > (most := device.limits[limit]):
+            raise UnsupportedError(f"{name} needs {limit} of {amount}, and the device has {most}.")

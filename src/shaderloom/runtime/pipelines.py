@@ -15,6 +15,7 @@ from shaderloom.core.errors import DeviceError, UnsupportedError
 from shaderloom.core.files import write_atomically
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.api import CData
+from shaderloom.runtime.checking import Checker
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.layouts import Layout, Layouts
 from shaderloom.runtime.specializing import drop_unroll_hints, specialized
@@ -35,12 +36,19 @@ class Pipeline:
 
     handle: CData
     layout: Layout
+    constants: Mapping[int, bytes]
+    """The bits of the specialization constants that were given, by id."""
 
 
 class Pipelines:
-    def __init__(self, context: Context, defer: Callable[[Callable[[], None]], None]) -> None:
-        self._context, self._defer = context, defer
-        self.layouts = Layouts(context)
+    def __init__(
+        self,
+        context: Context,
+        defer: Callable[[Callable[[], None]], None],
+        checker: Checker | None,
+    ) -> None:
+        self._context, self._defer, self.checker = context, defer, checker
+        self.layouts = Layouts(context, checker)
         self._live: dict[Hashable, weakref.ref[Pipeline]] = {}
         self._new: deque[Pipeline] = deque(maxlen=_KEPT_NEW)
         self._recurring: deque[Pipeline] = deque(maxlen=_KEPT_RECURRING)
@@ -52,7 +60,8 @@ class Pipelines:
         own = context.adapter.properties
         identity = (own.vendorID, own.deviceID, own.driverVersion, bytes(own.pipelineCacheUUID))
         self._identity = repr((*identity, context.capabilities.driver)).encode()
-        name = hashlib.sha256(self._identity).hexdigest()[:32]
+        # A checked device beside an ordinary one must not replace its file.
+        name = hashlib.sha256(self._identity + b"checked" * bool(checker)).hexdigest()[:32]
         self._path = cache_root() / "pipelines" / f"{name}.bin"
 
     def get(self, kernel: Kernel, constants: Mapping[int, bytes]) -> Pipeline:
@@ -62,7 +71,7 @@ class Pipelines:
             return pipeline
         recurs = key in self._live or hash(key) in self._released
         self._context.collect()
-        pipeline = Pipeline(*self._create(kernel, constants))
+        pipeline = Pipeline(*self._create(kernel, constants), constants)
         self._context.on_drop(pipeline, partial(self._release, key), pipeline.handle)
         self._live[key] = weakref.ref(pipeline)
         (self._recurring if recurs else self._new).append(pipeline)
@@ -120,9 +129,13 @@ class Pipelines:
 
     def _create(self, kernel: Kernel, constants: Mapping[int, bytes]) -> tuple[CData, Layout]:
         context, api = self._context, self._context.api
-        flags, chain = self._subgroups(kernel, self._workgroup(kernel, constants))
-        layout, cache, code = self.layouts.layout(kernel), self._open_cache(), kernel.spirv()
-        folded = specialized(code, constants)
+        workgroup = self._workgroup(kernel, constants)
+        flags, chain = self._subgroups(kernel, workgroup)
+        layout, cache = self.layouts.layout(kernel), self._open_cache()
+        if self.checker:
+            folded = self.checker.module(kernel, constants, workgroup)
+        else:
+            folded = specialized(kernel.spirv(), constants)
         if "SwiftShader" in context.capabilities.name:
             # Its optimizer can take minutes, and gigabytes, over nested loops that it has unrolled.
             drop_unroll_hints(folded)

@@ -12,7 +12,7 @@ from shaderloom.runtime.binder import Launch
 from shaderloom.runtime.bundle import Bundle
 from shaderloom.runtime.encoder import Encoder, checked_copy_size
 from shaderloom.runtime.engine import Engine
-from shaderloom.runtime.faults import Records, error_of
+from shaderloom.runtime.faults import Records
 from shaderloom.runtime.memory import Allocation, Memory
 from shaderloom.runtime.ranges import Hazards
 from shaderloom.runtime.stream import MAX_PARTS
@@ -56,7 +56,7 @@ class Recording:
         """Add a launch, with one memory for each of `launch.binding_names`."""
         with self._context.lock:
             self._expect(_OPEN)
-            reports = launch.binder.fault_index is not None
+            reports = launch.binder.reports
             record = self._records.window(self._faulting) if reports else None
             bound = launch.binder.complete(memories, record)
             self._held += launch, *bound
@@ -130,7 +130,7 @@ class Recording:
             self._start()
             faults.wait()
             if records.dirty and (report := records.first()):
-                raise error_of(report)
+                raise faults.error_of(report)
             records.dirty = False
 
     def profile(self) -> list[tuple[Kernel, float, float]]:

@@ -18,7 +18,10 @@ from shaderloom.core.specs import Shape
 from shaderloom.registry.launch import LEADING
 
 _REFERENCE_ONLY = ("arguments", "sizes", "shapes", "special")
-_KEYS = ("reference", "cases", *_REFERENCE_ONLY, "per_invocation", "ulp", "rtol", "atol", "options")
+_KEYS = (
+    *("reference", "cases", *_REFERENCE_ONLY, "per_invocation"),
+    *("ulp", "rtol", "atol", "checked", "options"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,7 @@ class Block:
     ulp: float | None = None
     rtol: float = 0
     atol: float = 0
+    checked: bool = True
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def error(self, key: str, message: str) -> SourceError:
@@ -200,6 +204,7 @@ def _product(value: Any) -> Any:
 
 
 _FUNCTION = (_function_name, "'file.py:function' or 'package.module:function'")
+_BOOLEAN = (lambda value: _require(isinstance(value, bool), value), "true or false")
 _TOLERANCE = (_tolerance, "a number, 0 or more")
 _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "reference": _FUNCTION,
@@ -210,10 +215,11 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     ),
     "sizes": (_sizes, "a mapping such as {rows: 3, columns: [64, 100]}, or a list of them"),
     "shapes": (_shapes, "a list of shapes, such as [7, [3, 5]]"),
-    "special": (lambda value: _require(isinstance(value, bool), value), "true or false"),
+    "special": _BOOLEAN,
     "per_invocation": (_product, "a positive integer, or a product such as `4 * unroll`"),
     "ulp": _TOLERANCE,
     "rtol": _TOLERANCE,
     "atol": _TOLERANCE,
+    "checked": _BOOLEAN,
     "options": (_mapping, "a mapping"),
 }

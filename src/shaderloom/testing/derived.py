@@ -26,6 +26,7 @@ from shaderloom.testing.block import Block
 from shaderloom.testing.calls import LAST, Call, CallFinder, input_spec, scope_of
 from shaderloom.testing.compare import Array
 from shaderloom.testing.launch import launch_by_block
+from shaderloom.testing.shrinking import Resizable, Sizes
 from shaderloom.testing.trial import Case, Trial
 from shaderloom.testing.values import float_argument, with_sparse_specials
 from shaderloom.testing.views import positions
@@ -44,7 +45,9 @@ class DerivedCases:
         self._arguments = list(dict.fromkeys([*scalars, *block.arguments]))
         others = [*launcher.sizes, *launcher.definitions, *launcher.members]
         inputs = list(launcher.block.inputs)
+        self._first_input = inputs[:1]
         self._reference = Reference(trial, block, inputs, self._arguments, others)
+        self.latest: Resizable | None = None
 
     def __iter__(self) -> Iterator[Case]:
         found = False
@@ -125,8 +128,27 @@ class DerivedCases:
         self._reference.study(lambda: self._question(scope, self._arrays(scope, False)), draws)
 
     def case(self, call: Call, special: bool = False) -> Case:
+        self.latest = self._resizable(call, special)
         arrays, answer = self.solve(call, special)
         return self.posed(call, arrays, answer, special)
+
+    def _resizable(self, call: Call, special: bool) -> Resizable | None:
+        """The named sizes and then the leading dimensions, where 0 leaves one out."""
+        launcher, names = self._launcher, [name for name in call.sizes if name != LEADING]
+        if any(launcher.shapes[name] is None for name in call.shapes.keys() - self._first_input):
+            return None  # No size describes that shape.
+
+        def resized(sizes: Sizes) -> Call:
+            named: dict[str, Any] = dict(zip(names, sizes, strict=False))
+            if LEADING in call.sizes:
+                named[LEADING] = tuple(filter(None, sizes[len(names) :]))
+            return replace(call, sizes=named, pinned=(), shapes={})
+
+        return Resizable(
+            (*(call.sizes[name] for name in names), *call.sizes.get(LEADING, ())),
+            lambda sizes: [self.case(resized(sizes), special)],
+            lambda sizes: all(sizes[: len(names)]) and self._finder.serves(resized(sizes)),
+        )
 
     def solve(self, call: Call, special: bool = False) -> tuple[dict[str, Array], Answer]:
         """Draw the inputs of a call, and find what is right for them."""

@@ -123,7 +123,8 @@ class Guards:
         name: str,
         exact: bool,
     ) -> Tensor:
-        raw = _raw_dtype(spec)
+        # A checked kernel must meet the bounds that it will have in an application.
+        raw, exact = _raw_dtype(spec), exact or self._device.checked
         shape = self._whole_shape(spec, exact)
         before = np.full(math.prod(shape), filler, raw.numpy)
         if array is not None:
@@ -136,7 +137,8 @@ class Guards:
         whole.write(before.reshape(shape))
         tensor = whole.with_spec(spec)
         if exact and spec.storage == "buffer":
-            tensor = type(whole)(self._device, spec, whole.memory.window(0, spec.nbytes))
+            window = whole.memory.window(0, _reach(spec) * spec.physical.itemsize)
+            tensor = type(whole)(self._device, spec, window)
         self._allocations.append(_Allocation(tensor, whole, before, is_input, name))
         return tensor
 

@@ -5,18 +5,23 @@ from __future__ import annotations
 import os
 import shlex
 import traceback
+import weakref
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
-from shaderloom.core.errors import DeviceLostError, Error
+from shaderloom.core.environment import switch
+from shaderloom.core.errors import CheckError, DeviceLostError, Error
+from shaderloom.ops.planning import current
 from shaderloom.registry.kernel import Kernel
 from shaderloom.testing.block import Block, read_block
+from shaderloom.testing.plugin import PRINTS
 from shaderloom.testing.runner import Failure, Runner, declined, lacking
 from shaderloom.testing.session import Session, Subject
-from shaderloom.testing.trial import Trial
+from shaderloom.testing.trial import Case, Trial
 from shaderloom.testing.validation import take_messages
 from shaderloom.variants import Variant
 
@@ -24,6 +29,7 @@ if TYPE_CHECKING:
     from shaderloom.runtime import Device
 
 _HERE = Path(__file__).parent
+_LINES_SHOWN = 50
 
 
 class VariantFile(pytest.File):
@@ -97,8 +103,19 @@ class VariantTest(pytest.Item):
             self._skip(f"`{condition}` is false on {device.capabilities.name}")
 
         session.record(self.variant, "failed")
-        runner = Runner(Trial(kernel, device, self.block.options, session.seed), self.block)
+        # Checked first, since a stray access of the plain module may crash a software driver.
+        if self.block.checked and switch("SHADERLOOM_CHECKED", default=True):
+            with self._gathering_prints(session.checked_device) as printed:
+                self._run(kernel, self.block, session.checked_device, printed)
+        booleans = self._run(kernel, self.block, device, [])
+        session.record(self.variant, "passed", booleans={k: sorted(v) for k, v in booleans.items()})
+
+    def _run(
+        self, kernel: Kernel, block: Block, device: Device, printed: list[str]
+    ) -> dict[str, set[bool]]:
+        runner = Runner(Trial(kernel, device, block.options, self.shared.seed), block)
         problems = []
+        current.entered.devices.append(weakref.ref(device))
         try:
             runner.run()
         except pytest.skip.Exception as skip:
@@ -106,13 +123,43 @@ class VariantTest(pytest.Item):
         except Exception as error:
             if self.config.getoption("usepdb", False):
                 raise
-            problems.append(_explain(error))
-            if isinstance(error, DeviceLostError):
-                session.close()
+            problems = self._problems(runner, error, printed)
+        finally:
+            current.entered.devices.pop()
         problems += [f"The validation layer says: {text}" for text in take_messages()]
         if problems:
             raise Failure(self._account(device, runner.place, problems))
-        session.record(self.variant, "passed")
+        return runner.booleans
+
+    def _problems(self, runner: Runner, error: Exception, printed: list[str]) -> list[str]:
+        before = len(printed)
+        try:
+            smallest = runner.shrunk(error)
+        except DeviceLostError as lost:
+            smallest, error = None, lost
+        del printed[before:]
+        if isinstance(error, DeviceLostError):
+            self.shared.close()
+        if not smallest:
+            return [_explain(error)]
+        case, error = smallest
+        return [f"The smallest case that still fails: {_label(case)}.", "", _explain(error)]
+
+    @contextmanager
+    def _gathering_prints(self, device: Device) -> Iterator[list[str]]:
+        """pytest would hide what a kernel prints in a test that passes."""
+        checker, printed = device._engine.checker, list[str]()
+        assert checker
+        previous = checker.write
+        if self.config.getoption("capture") != "no":
+            checker.write = printed.append
+        try:
+            yield printed
+        finally:
+            checker.write = previous
+            if (hidden := len(printed) - 2 * _LINES_SHOWN) > 1:
+                printed[_LINES_SHOWN:-_LINES_SHOWN] = [f"({hidden} more lines; -s shows all)\n"]
+            self.add_report_section("call", PRINTS, "".join(printed))
 
     def _kernel(self) -> Kernel:
         subject = self.subject
@@ -138,7 +185,7 @@ class VariantTest(pytest.Item):
             raise Failure(str(error)) from None
 
     def _skip(self, reason: str, outcome: str = "skipped") -> NoReturn:
-        self.shared.record(self.variant, outcome, reason)
+        self.shared.record(self.variant, outcome, reason=reason)
         # The flag makes pytest's summary name the variant file, and not this one.
         raise pytest.skip.Exception(reason, _use_item_location=True)
 
@@ -148,6 +195,7 @@ class VariantTest(pytest.Item):
         if not self.subject.is_standard:
             command.append(str(self.subject.root))
         command += ["--variant", self.name, "--variant-seed", str(seed)]
+        command += ["--variant-device-kind", self.shared.kind] if self.shared.kind else []
         chosen = os.environ.get("SHADERLOOM_DEVICE")
         prefix = f"SHADERLOOM_DEVICE={shlex.quote(chosen)} " if chosen else ""
         return "\n".join(
@@ -157,11 +205,16 @@ class VariantTest(pytest.Item):
                 *problems,
                 "",
                 f"variant: {self.path}:{self.variant.line}",
-                f"device:  {device.capabilities.name}",
+                f"device:  {device.capabilities.name}" + ", checked" * device.checked,
                 f"seed:    {seed}",
                 f"repeat:  {prefix}{shlex.join(command)}",
             ]
         )
+
+
+def _label(case: Case) -> str:
+    arrays = {name: each for name, each in case.inputs.items() if getattr(each, "shape", ())}
+    return case.label or ", ".join(f"{name} of shape {each.shape}" for name, each in arrays.items())
 
 
 def _explain(error: Exception) -> str:
@@ -169,7 +222,7 @@ def _explain(error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if Path(frame.filename).parent != _HERE]
     from_cases = any(Path(frame.filename).parent.name != "runtime" for frame in theirs)
-    if isinstance(error, Failure) or (isinstance(error, Error) and not from_cases):
+    if isinstance(error, Failure | CheckError) or (isinstance(error, Error) and not from_cases):
         return str(error)
     lines = [*traceback.format_list(theirs or frames), *traceback.format_exception_only(error)]
     return "".join(lines).rstrip()

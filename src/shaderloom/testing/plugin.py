@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 
 _SESSION = pytest.StashKey["Session"]()
 _WORKER_OUTPUT = "shaderloom"
-_OURS = re.compile(rb"""extends["']?\s*:\s*["']?standard\b|template["']?\s*:\s*\S+\.glsl""")
+_OURS = re.compile(
+    rb"""extends["']?\s*:\s*["']?standard\b|template["']?\s*:\s*\S+\.glsl"""
+    rb"""|\b(?:glsl|spirv)["']?\s*:.*\.\w"""
+)
+PRINTS = "debugPrintfEXT"
+"""The section of a test's report that holds what its kernel printed."""
 
 
 def session_of(config: pytest.Config) -> Session:
@@ -26,7 +31,8 @@ def session_of(config: pytest.Config) -> Session:
     if _SESSION not in config.stash:
         from shaderloom.testing.session import Session
 
-        config.stash[_SESSION] = session = Session(config.option.variant_seed)
+        session = Session(config.option.variant_seed, config.option.variant_device_kind)
+        config.stash[_SESSION] = session
         config.add_cleanup(session.close)
     return config.stash[_SESSION]
 
@@ -42,6 +48,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption(
         "--variant-seed", type=int, default=0, metavar="N", help="seed of the inputs (default: 0)"
+    )
+    group.addoption(
+        "--variant-device-kind",
+        choices=("discrete", "integrated", "virtual", "cpu", "other"),
+        help="what launch blocks read as device.kind, to run a GPU's branches on a software driver",
     )
     group.addoption(
         "--variant-report",
@@ -107,6 +118,14 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
     except OSError as error:
         reason = f"The variant report {path} cannot be written ({error.strerror})."
         pytest.exit(reason, pytest.ExitCode.USAGE_ERROR)
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """A failure shows its sections by itself."""
+    for report in terminalreporter.stats.get("passed", ()):
+        for _, text in report.get_sections(f"Captured {PRINTS}"):
+            terminalreporter.write_sep("-", f"{report.head_line} printed")
+            terminalreporter.write(text)
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -25,6 +25,7 @@ from shaderloom.testing.launch import (
     queries_image_size,
     stated_tile,
 )
+from shaderloom.testing.shrinking import Resizable
 from shaderloom.testing.trial import Case, Trial
 from shaderloom.testing.values import float_argument, round_once
 
@@ -49,12 +50,28 @@ class ReferenceCases:
             raise block.error("sizes", "`sizes` needs a `launch` block, whose shapes name them.")
         self._elements_per_count = 1
         self.tile = 1
+        self._multiple = 1
+        """What the kernel's sizes must be a multiple of."""
+        self.latest: Resizable | None = None
 
     def __iter__(self) -> Iterator[Case]:
         shapes = self.plan()
         for arguments in self._argument_sets():
             for shape in shapes:
+                self.latest = self._resizable(shape, arguments)
                 yield self._case(shape, arguments)
+
+    def _resizable(
+        self, shape: Shape | Mapping[str, Shape], arguments: Mapping[str, Any]
+    ) -> Resizable | None:
+        # Stated arguments may describe the stated shapes.
+        if isinstance(shape, Mapping) or (self._block.shapes and arguments):
+            return None
+        return Resizable(
+            shape,
+            lambda sizes: [self._case(sizes, arguments)],
+            lambda sizes: all(sizes) and math.prod(sizes) % self._multiple == 0,
+        )
 
     def _find_counts(self) -> list[Member]:
         names = [member.name for member in self._members]
@@ -168,14 +185,18 @@ class ReferenceCases:
             else:
                 self.tile = width * (lanes if output.dimensions or not bounded else 1)
 
+        if not bounded:
+            self._multiple = self.tile
+        elif not self._counts and not output.dimensions:
+            # length() does not count a vector that is only partly there.
+            self._multiple = lanes
+
         if self._block.shapes:
             return list(self._block.shapes)
         if bounded:
             # Only whole vectors that end inside a tile show a bound that is off by one vector.
             sizes = [*self._trial.sizes(self.tile), self.tile + 4]
-            if not self._counts and not output.dimensions:
-                # length() does not count a vector that is only partly there.
-                sizes = [lanes * ceil_div(size, lanes) for size in sizes]
+            sizes = [self._multiple * ceil_div(size, self._multiple) for size in sizes]
         else:
             # A shader that cannot tell where its operands end can only be given whole tiles.
             sizes = [self.tile, 3 * self.tile]

@@ -14,39 +14,60 @@ from shaderloom.ops.families import rows
 from shaderloom.testing.answers import Question, Reference, as_pushed
 from shaderloom.testing.block import Block
 from shaderloom.testing.derived import SPECIAL
+from shaderloom.testing.shrinking import Resizable, Sizes
 from shaderloom.testing.standard.harness import Harness
 from shaderloom.testing.trial import Case, Trial
 
 _TILE = 512
 
+Shapes = Mapping[str, Shape]
 
-def row_cases(trial: Trial, block: Block) -> Iterator[Case]:
+
+class RowCases:
     """A row is run by its operator, which works out the template's strided arguments."""
-    kernel = trial.kernel
-    operands, defaults = kernel.parameters["operands"], kernel.parameters["scalars"]
-    fixed = {**kernel.parameters, **kernel.axes, **kernel.constants}
-    reference = Reference(trial, block, operands, defaults, fixed)
-    operator = partial(getattr(rows, kernel.family), kernel.axes["op"])
-    result_dtype = find_dtype(kernel.parameters["result_dtype"]) or trial.dtype
 
-    def question(
-        shapes: Mapping[str, Shape], scalars: Mapping[str, Any], special: bool
-    ) -> Question:
+    def __init__(self, trial: Trial, block: Block) -> None:
+        self._trial, self._block, kernel = trial, block, trial.kernel
+        self._operands, defaults = kernel.parameters["operands"], kernel.parameters["scalars"]
+        self._fixed = {**kernel.parameters, **kernel.axes, **kernel.constants}
+        self._reference = Reference(trial, block, self._operands, defaults, self._fixed)
+        self.latest: Resizable | None = None
+
+    def __iter__(self) -> Iterator[Case]:
+        trial, block, operands = self._trial, self._block, self._operands
+        for scalars in _scalar_sets(trial, block, self._reference):
+            flat = dict.fromkeys(operands, (_TILE,))
+            self._reference.study(partial(self._question, scalars, False, flat))
+            specials = (False, True) if block.special is not False else (False,)
+            for special, shapes in itertools.product(specials, _shapes(trial, block, operands)):
+                self.latest = self._resizable(scalars, special, shapes)
+                yield self._case(scalars, special, shapes)
+
+    def _resizable(self, scalars: Mapping[str, Any], special: bool, shapes: Shapes) -> Resizable:
+        """The sizes of the result, which cap those of each operand."""
+
+        def cases(sizes: Sizes) -> list[Case]:
+            cut = {k: tuple(map(min, v, sizes[len(sizes) - len(v) :])) for k, v in shapes.items()}
+            return [self._case(scalars, special, cut)]
+
+        return Resizable(np.broadcast_shapes(*shapes.values()), cases)
+
+    def _question(self, scalars: Mapping[str, Any], special: bool, shapes: Shapes) -> Question:
+        trial, operands = self._trial, self._operands
         arrays = {name: trial.values(shapes[name], special=special) for name in operands}
-        known = {**fixed, **{name: _as_seen(trial, each) for name, each in scalars.items()}}
+        known = {**self._fixed, **{name: _as_seen(trial, each) for name, each in scalars.items()}}
         shape = np.broadcast_shapes(*(shapes[name] for name in operands))
-        return Question(arrays, known.__getitem__, {"out": (shape, result_dtype)})
+        dtype = find_dtype(trial.kernel.parameters["result_dtype"]) or trial.dtype
+        return Question(arrays, known.__getitem__, {"out": (shape, dtype)})
 
-    for scalars in _scalar_sets(trial, block, reference):
-        reference.study(partial(question, dict.fromkeys(operands, (_TILE,)), scalars, False))
-        specials = (False, True) if block.special is not False else (False,)
-        for special, shapes in itertools.product(specials, _shapes(trial, block, operands)):
-            asked = question(shapes, scalars, special)
-            run = Harness(trial).runner(partial(operator, **scalars), *asked.arrays.values())
-            label = [f"{name} of shape {shapes[name]}" for name in operands] + [SPECIAL] * special
-            yield reference.answer(asked, special).case(
-                {**asked.arrays, **scalars}, partial(_named, run), ", ".join(label)
-            )
+    def _case(self, scalars: Mapping[str, Any], special: bool, shapes: Shapes) -> Case:
+        kernel, asked = self._trial.kernel, self._question(scalars, special, shapes)
+        operator = partial(getattr(rows, kernel.family), kernel.axes["op"], **scalars)
+        run = Harness(self._trial).runner(operator, *asked.arrays.values())
+        label = [f"{name} of shape {shapes[name]}" for name in self._operands] + [SPECIAL] * special
+        return self._reference.answer(asked, special).case(
+            {**asked.arrays, **scalars}, partial(_named, run), ", ".join(label)
+        )
 
 
 def _named(run: Any) -> dict[str, Any]:
@@ -79,7 +100,7 @@ def _scalar_sets(trial: Trial, block: Block, reference: Reference) -> list[dict[
     return sets
 
 
-def _shapes(trial: Trial, block: Block, operands: list[str]) -> list[Mapping[str, Shape]]:
+def _shapes(trial: Trial, block: Block, operands: list[str]) -> list[Shapes]:
     if block.sizes:
         raise block.error("sizes", "An elementwise row names no sizes. Give `shapes` instead.")
     flat = [(size,) for size in (*trial.sizes(_TILE), _TILE + 4, 8 * _TILE)]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from shaderloom.core.dtypes import find_dtype
+from shaderloom.core.errors import CheckError, DeviceLostError, SourceError
 from shaderloom.registry.kernel import Kernel
 from shaderloom.registry.launcher import Launcher
 from shaderloom.testing.block import Block
@@ -18,12 +21,14 @@ from shaderloom.testing.guards import poison
 from shaderloom.testing.launch import launch, launch_case, stated_tile
 from shaderloom.testing.operands import tensor_bindings
 from shaderloom.testing.reference import ReferenceCases
-from shaderloom.testing.rows import row_cases
+from shaderloom.testing.rows import RowCases
+from shaderloom.testing.shrinking import Resizable, Sizes, shrink
 from shaderloom.testing.standard.harness import is_row
 from shaderloom.testing.trial import Case, Trial
 
 if TYPE_CHECKING:
     from shaderloom.runtime import Device
+    from shaderloom.runtime.engine import Launched
 
 
 class Failure(AssertionError):
@@ -33,24 +38,71 @@ class Failure(AssertionError):
 class Runner:
     def __init__(self, trial: Trial, block: Block) -> None:
         self._trial, self._block, self._guards = trial, block, trial._guards
-        self._reference: ReferenceCases | None = None
+        self._source: RowCases | DerivedCases | ReferenceCases | None = None
         self._launcher = launcher_of(trial.kernel)
         self.place = "while preparing its cases"
         """What was going on, for the report of a failure."""
+        self.case: Case | None = None
+        """The one that is being checked."""
+        self.booleans: dict[str, set[bool]] = {}
+        """The values that each boolean specialization constant has had."""
 
     def _cases(self) -> Any:
         trial, block = self._trial, self._block
         if not block.reference:
             return block.function(trial)
         if is_row(trial.kernel):
-            return row_cases(trial, block)
-        if self._launcher:
-            return DerivedCases(trial, block, self._launcher)
-        self._reference = ReferenceCases(trial, block)
-        return self._reference
+            self._source = RowCases(trial, block)
+        elif self._launcher:
+            self._source = DerivedCases(trial, block, self._launcher)
+        else:
+            self._source = ReferenceCases(trial, block)
+        return self._source
+
+    def shrunk(self, error: Exception) -> tuple[Case, Exception] | None:
+        """After `run` has raised, find the smallest case that fails in the same way, if smaller."""
+        first, start = self.case, self._source.latest if self._source else self._by_trial_sizes()
+        if not (first and start and isinstance(error, Failure | CheckError)):
+            return None
+        found: list[tuple[Case, Exception]] = []
+
+        def fails(cases: Iterable[Case]) -> bool:
+            self._guards.take()
+            try:
+                self.run(cases)
+            except DeviceLostError:
+                raise
+            except Exception as again:
+                if is_alike := bool(self.case) and _symptom(again) == _symptom(error):
+                    found.append((self.case or first, again))
+                return is_alike
+            return False
+
+        place = self.place
+        # A reference may have no answer at some size. The failure so far is then reported.
+        with suppress(SourceError):
+            shrink(start, fails)
+        self.place = place
+        return found[-1] if found and _extent(found[-1][0]) < _extent(first) else None
+
+    def _by_trial_sizes(self) -> Resizable | None:
+        """A `cases` function is called again, with one size from `trial.sizes`."""
+        trial = self._trial
+
+        def cases(sizes: Sizes) -> Iterator[Case]:
+            (trial._only_size,) = sizes
+            yield from self._block.function(trial)
+
+        return Resizable((trial._largest_size,), cases) if trial._largest_size else None
 
     def run(self, given: Iterable[Case] | None = None) -> None:
         """Check the block's cases, or those given."""
+        device, self.case = self._trial.device, None
+        # A finding of this run must not be raised in the next.
+        with device.own_faults() if device.checked else nullcontext():
+            self._run(given)
+
+    def _run(self, given: Iterable[Case] | None) -> None:
         trial, block, guards = self._trial, self._block, self._guards
         cases = self._cases() if given is None else given
         if not isinstance(cases, Iterable):
@@ -58,23 +110,27 @@ class Runner:
 
         shared = []
         launches = 0
-        with trial.device.watch_kernels() as launched:
+        with trial.device.watch_kernels() as launched, trial.device.watch_launches() as seen:
             for number, case in enumerate(cases, 1):
                 if not isinstance(case, Case):
                     raise block.error("cases", f"{block.cases} yielded {case!r}, not a Case.")
                 self.place = f"in case {number}" + (f" ({case.label})" if case.label else "")
+                self.case = case
                 # What was made outside `run` may serve later cases too.
                 made_before = guards.take()
                 guards.restore(made_before)
                 shared += made_before
                 before = len(launched)
                 outputs = self.outputs(case)
+                self._note_booleans(seen)
+                if trial.device.checked:
+                    trial.device.wait()
                 problems = self._check_launches(case, launched[before:] or launched[launches:])
                 problems = problems or self._compare(case, outputs) + guards.violations()
                 if problems:
                     raise Failure("\n".join(problems))
                 guards.take()
-                launches = len(launched)
+                launches, self.case = len(launched), None
                 self.place = f"while preparing case {number + 1}"
 
         self.place = "after its last case"
@@ -99,9 +155,20 @@ class Runner:
         keys = {key or tensor_bindings(kernel)[-1].name: key for key in by_key(case.expected)}
         arrays = map(as_array, by_key(case.expected).values())
         wanted = {name: (a.shape, a.dtype) for name, a in zip(keys, arrays, strict=True)}
-        tile = self._reference.tile if self._reference else stated_tile(kernel, self._block)
+        source = self._source
+        tile = source.tile if type(source) is ReferenceCases else stated_tile(kernel, self._block)
         tensors = launch(self._trial, case.inputs, wanted, case.groups, tile)
         return {keys[name]: tensor for name, tensor in tensors.items()}
+
+    def _note_booleans(self, seen: list[Launched]) -> None:
+        while seen:
+            each, _ = seen.pop()
+            if each.pipeline and self._is_same(each.kernel):
+                for constant in each.kernel.interface.constants:
+                    if constant.scalar == "bool":
+                        given = each.pipeline.constants.get(constant.id)
+                        value = bool(constant.default) if given is None else any(given)
+                        self.booleans.setdefault(constant.name, set()).add(value)
 
     def _is_same(self, kernel: Any) -> bool:
         ours = self._trial.kernel
@@ -151,6 +218,20 @@ class Runner:
             inputs=case.inputs,
             unwritten=unwritten,
         )
+
+
+def _symptom(error: Exception) -> tuple[type, str]:
+    """What stays the same when one mistake shows at another size."""
+    is_finding = isinstance(error, CheckError)
+    return type(error), str(error).partition(":")[0] if is_finding else ""
+
+
+def _extent(case: Case) -> tuple[int, int]:
+    """The elements of its operands, and then their dimensions."""
+    shapes = [
+        getattr(x, "shape", ()) for x in (*case.inputs.values(), *by_key(case.expected).values())
+    ]
+    return sum(map(math.prod, shapes)), sum(map(len, shapes))
 
 
 def launcher_of(kernel: Kernel) -> Launcher | None:

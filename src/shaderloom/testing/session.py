@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from shaderloom import standard
 from shaderloom.build import build_project
 from shaderloom.core.cache import cache_root
+from shaderloom.ops.planning import current
 from shaderloom.registry import Registry
 from shaderloom.registry.kernel import Kernel
 from shaderloom.testing.report import write_report
@@ -56,13 +58,14 @@ class Subject:
 
 
 class Session:
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
-        self.outcomes: dict[str, dict[str, str]] = {}
+    def __init__(self, seed: int, kind: str | None = None) -> None:
+        self.seed, self.kind = seed, kind
+        self.outcomes: dict[str, dict[str, Any]] = {}
         self.lacks_device = False
         """Whether a test has already reported that no device opens."""
         self._subjects: dict[Path, Subject] = {}
         self._device: Device | None = None
+        self._checked_device: Device | None = None
         self._description: dict[str, Any] | None = None
 
     def subject(self, root: Path) -> Subject:
@@ -72,9 +75,7 @@ class Session:
     @property
     def device(self) -> Device:
         if self._device is None:
-            from shaderloom.testing.validation import open_device
-
-            self._device = open_device()
+            self._device = self._open(checked=False)
             capabilities = self._device.capabilities
             self._description = {
                 "name": capabilities.name,
@@ -83,21 +84,40 @@ class Session:
             }
         return self._device
 
+    @property
+    def checked_device(self) -> Device:
+        if self._checked_device is None:
+            self._checked_device = self._open(checked=True)
+            # A user's own tests must not find it as the device that was opened last.
+            current.note_opened(self.device)
+        return self._checked_device
+
+    def _open(self, checked: bool) -> Device:
+        from shaderloom.testing.validation import open_device
+
+        device = open_device(checked=checked)
+        if self.kind:
+            device.capabilities = replace(device.capabilities, kind=self.kind)
+        return device
+
     def close(self) -> None:
-        """Close the device. A later test opens another."""
-        device, self._device = self._device, None
-        if device is not None:
+        """Close the devices. A later test opens others."""
+        devices, self._device, self._checked_device = (
+            (self._device, self._checked_device),
+            None,
+            None,
+        )
+        for device in filter(None, devices):
             device.close()
 
-    def record(self, variant: Variant, outcome: str, reason: str = "") -> None:
-        entry = self.outcomes[variant.name] = {"family": variant.family, "outcome": outcome}
-        if reason:
-            entry["reason"] = reason
+    def record(self, variant: Variant, outcome: str, **details: Any) -> None:
+        kept = {key: value for key, value in details.items() if value}
+        self.outcomes[variant.name] = {"family": variant.family, "outcome": outcome, **kept}
 
-    def results(self) -> tuple[dict[str, Any] | None, dict[str, dict[str, str]]]:
+    def results(self) -> tuple[dict[str, Any] | None, dict[str, dict[str, Any]]]:
         return self._description, self.outcomes
 
-    def merge(self, device: dict[str, Any] | None, outcomes: dict[str, dict[str, str]]) -> None:
+    def merge(self, device: dict[str, Any] | None, outcomes: dict[str, dict[str, Any]]) -> None:
         """Add another process's `results`."""
         self._description = self._description or device
         for name, entry in outcomes.items():

@@ -59,6 +59,9 @@ class Trial:
         self.options = options or {}
         self._seed = seed
         self._guards = Guards(device, kernel)
+        self._largest_size = 0
+        """Of those that `sizes` has given."""
+        self._only_size: int | None = None
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -93,7 +96,9 @@ class Trial:
 
     def sizes(self, tile: int) -> list[int]:
         """Return 1, tile - 1, tile, tile + 1 and 2 * tile + 1."""
-        return edge_sizes(tile)
+        sizes = edge_sizes(tile)
+        self._largest_size = max(self._largest_size, *sizes)
+        return [self._only_size] if self._only_size else sizes
 
     def tensor(self, array: Any, *, storage: str | None = None, physical: object = None) -> Tensor:
         """Upload an input. Its padding is poisoned, and the case fails if the kernel changes it.
