@@ -230,7 +230,7 @@ def test_uniform_blocks_and_push_constants_take_structured_values(device, shader
     )
     scene["gain"], scene["lights"]["power"] = 3, (0, 5)
     # On the host, values go by name. On the device, their layout counts.
-    device.dispatch(kernel, 1, scene=scene, own=own[()], y=y)
+    device.dispatch(kernel, 1, scene=scene[None], own=own[()], y=y)
     assert y.item() == 16
     fitting = suggested(
         lambda: device.dispatch(kernel, 1, scene=device.tensor(scene), own=own, y=y)

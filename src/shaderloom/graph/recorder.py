@@ -26,6 +26,7 @@ from shaderloom.ops.planning import current
 from shaderloom.ops.planning.arguments import leaves, map_leaves, normalized
 from shaderloom.ops.planning.operand import Operand
 from shaderloom.ops.planning.operator import Operator, Trait
+from shaderloom.ops.planning.plan import refuse_indirect
 from shaderloom.registry import Kernel, Registry, bindings
 from shaderloom.runtime.host import choose_dtype, read_host
 
@@ -173,6 +174,7 @@ class Graph:
     def dispatch(self, kernel: Kernel, /, groups: Sizes, **arguments: Any) -> None:
         """Record a kernel, as `Device.dispatch` runs it."""
         given = bindings.by_own_names(kernel, arguments, GraphTensor)
+        refuse_indirect(groups)
         named = map_leaves({"groups": self._sizes(groups), **given}, _listed)
         self._call(variant_operator(kernel), named)
 

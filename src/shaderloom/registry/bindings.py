@@ -4,14 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from shaderloom.core.dtypes import DTYPES, DType, find_dtype
-from shaderloom.core.errors import ArgumentError
+from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.formats import FORMATS
-from shaderloom.registry.interface import Binding, Member
+from shaderloom.registry.interface import Binding, Member, Reach
 from shaderloom.registry.kernel import Kernel
 
 FAULT_BINDING = "sl_fault"
 FIRST_GROUP = "first_group"
 """The runtime fills these two."""
+NO_ADDRESSES = (
+    "uses buffer device addresses, which launch blocks and graphs do not pass. "
+    "Run it with Device.dispatch, or with Device.prepare and a recording."
+)
 
 _PLAIN_DTYPES = (
     *("float32", "int32", "uint32", "float16", "int64"),
@@ -35,6 +39,16 @@ def scalar_members(kernel: Kernel) -> list[Member]:
     return [member for member in members if member.name != FIRST_GROUP]
 
 
+def reach_of(kernel: Kernel) -> Reach | None:
+    """What it reaches by address. A library of manifest version 1 does not say, so it is all."""
+    is_unknown = "bufferDeviceAddress" in kernel.needs.features and not has_layouts(kernel)
+    return "writes_any" if is_unknown else kernel.interface.reach
+
+
+def has_layouts(kernel: Kernel) -> bool:
+    return getattr(kernel.library, "version", None) != 1
+
+
 def written_names(kernel: Kernel) -> list[str]:
     return [binding.name for binding in tensor_bindings(kernel) if binding.writes]
 
@@ -43,6 +57,8 @@ def by_own_names(kernel: Kernel, arguments: Mapping[str, Any], tensor: type) -> 
     """Spell each tensor by its binding's own name, and refuse a dispatch that lacks one."""
     if not isinstance(kernel, Kernel):
         raise ArgumentError(f"{kernel!r} is not a kernel. Get one from registry.lookup().")
+    if reach_of(kernel):
+        raise UnsupportedError(f"{kernel.name} {NO_ADDRESSES}")
     named, needed = dict(arguments), tensor_bindings(kernel)
     for binding in kernel.interface.bindings:
         names = (binding.name, *binding.aliases)
@@ -83,4 +99,7 @@ def holds(binding: Binding, dtype: DType) -> bool:
         return FORMATS[dtype.image_format].sampled in scalars
     # The macros reach bytes through the words that hold them.
     in_words = dtype.itemsize == 1 and scalars == {"uint32"}
-    return not scalars or dtype.scalar in scalars or dtype.name in scalars or in_words
+    # A list of addresses becomes int64.
+    as_addresses = dtype.name == "int64" and "uint64" in scalars
+    is_declared = dtype.scalar in scalars or dtype.name in scalars
+    return not scalars or is_declared or in_words or as_addresses

@@ -35,6 +35,8 @@ class Launcher:
 
     def __init__(self, kernel: Kernel, block: LaunchBlock) -> None:
         self.kernel, self.block, self.operands = kernel, block, block.operands
+        if bindings.reach_of(kernel):
+            raise LaunchError((), f"the shader {bindings.NO_ADDRESSES}")
         self.members = {member.name: member for member in bindings.scalar_members(kernel)}
         self.constants = {each.name: each for each in kernel.interface.constants}
         self.fixed: dict[str, Any] = {**kernel.parameters, **kernel.axes, **kernel.constants}

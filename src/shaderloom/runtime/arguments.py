@@ -1,32 +1,33 @@
 """Matches named arguments to a kernel's interface, and refuses those that do not fit."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from shaderloom.core.dtypes import DTYPES, DType, find_dtype
-from shaderloom.core.errors import ArgumentError, LibraryError, UnsupportedError, did_you_mean
-from shaderloom.core.formats import FORMATS
+from shaderloom.core.dtypes import DTYPES, find_dtype
+from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.core.specs import TensorSpec
-from shaderloom.registry.bindings import FAULT_BINDING, FIRST_GROUP, holds
-from shaderloom.registry.interface import Binding
+from shaderloom.registry.bindings import FAULT_BINDING, FIRST_GROUP, has_layouts, reach_of
 from shaderloom.registry.kernel import Kernel
+from shaderloom.runtime.addresses import Addresses, counts_in
 from shaderloom.runtime.allocator import Allocator
 from shaderloom.runtime.binder import Binder, Launch, Overrides
 from shaderloom.runtime.layouts import BindingPoint
 from shaderloom.runtime.memory import Image, Memory
 from shaderloom.runtime.packing import Packer
-from shaderloom.runtime.struct_layouts import check_struct
 from shaderloom.runtime.tensor import Tensor
+from shaderloom.runtime.tensor_checks import check_image, check_size, check_tensor
+from shaderloom.runtime.unbound import Unbound
 
 _LOGICAL_DTYPE = "logical_dtype"
 _REMEMBERED_SPECS = 256
+_ON_DEVICE = (Tensor, Memory)
 _BY_CODE = {dtype.code: dtype for dtype in DTYPES.values()}
 
-_Source = tuple[BindingPoint, str | None, frozenset[DType], set[TensorSpec]]
-"""A slot, its argument (None for a uniform block given by members), the dtypes that it can hold,
-and specs that have passed every check."""
+_Source = tuple[BindingPoint, str | None, set[TensorSpec]]
+"""A slot, its argument (None for a uniform block given by members), and specs that have passed
+every check."""
 _Plan = tuple[list[_Source], Overrides]
 """Where each input is found, for calls that pass one list of names."""
 
@@ -48,7 +49,8 @@ class Signature:
         self._structs = {
             name.partition(".")[0] for name in (*binder.push_names, *members) if "." in name
         }
-        self._has_layouts = getattr(kernel.library, "version", None) != 1
+        self._has_layouts = has_layouts(kernel)
+        self._addresses = Addresses(kernel, binder.context) if reach_of(kernel) else None
         self._held = find_dtype(kernel.axes["dtype"]) if "dtype" in kernel.axes else None
         declared = binder.constants.get(_LOGICAL_DTYPE)
         self._logical = kernel.constants.get(_LOGICAL_DTYPE, declared.default if declared else None)
@@ -61,6 +63,9 @@ class Signature:
         if overrides is None:
             self._check_names(names, [*binder.push_names, *self._constant_names], binder.push_names)
             overrides = self._overrides[names] = binder.overrides(names)
+        if self._addresses or isinstance(groups, _ON_DEVICE):
+            groups, values, unbound = self._unbound(groups, values)
+            return binder.prepare(kernel, groups, values, overrides, unbound)
         return binder.prepare(kernel, groups, values, overrides)
 
     def bind(
@@ -71,12 +76,14 @@ class Signature:
             arguments = _flattened(arguments, self._structs)
         names = tuple(arguments)
         bindings, overrides = self._plans.get(names) or self._plan(names)
-        memories = []
-        for slot, name, dtypes, passed in bindings:
+        memories, unbound = [], None
+        if self._addresses or isinstance(groups, _ON_DEVICE):
+            groups, arguments, unbound = self._unbound(groups, arguments)
+        for slot, name, passed in bindings:
             value = arguments if name is None else arguments[name]
             if isinstance(value, Tensor):
                 if value.spec not in passed:
-                    self._check_tensor(slot, value.spec, dtypes)
+                    check_tensor(slot.label, slot.binding, value.spec, self._has_layouts)
                     self._check_rounding(slot, value.spec, arguments)
                     if len(passed) >= _REMEMBERED_SPECS:
                         passed.clear()
@@ -84,11 +91,24 @@ class Signature:
                         passed.add(value.spec)
                 memory = value.memory
             else:
-                memory = self._other(slot, value, dtypes, whole=name is not None)
+                memory = self._other(slot, value, name is not None, unbound)
             if memory.nbytes <= slot.binding.size:
-                _check_size(slot, memory)
+                check_size(slot.label, slot.binding, memory)
             memories.append(memory)
-        return self._binder.prepare(kernel, groups, arguments, overrides), memories
+        return self._binder.prepare(kernel, groups, arguments, overrides, unbound), memories
+
+    def _unbound(
+        self, groups: Any, values: Mapping[str, Any]
+    ) -> tuple[Any, Mapping[str, Any], Unbound]:
+        """Take the tensors out of `groups` and out of the values that are addresses."""
+        unbound, binder = Unbound(), self._binder
+        if addresses := self._addresses:
+            unbound.reach = addresses.reach
+            values = addresses.resolved(addresses.members, values, unbound)
+        if isinstance(groups, _ON_DEVICE):
+            unbound.counts, unbound.counts_offset = counts_in(groups, binder.name, binder.context)
+            groups = 1
+        return groups, values, unbound
 
     def _plan(self, names: tuple[str, ...]) -> _Plan:
         binder = self._binder
@@ -108,7 +128,7 @@ class Signature:
                 raise ArgumentError(f"{slot.label} is given twice: as {twice}.")
             known.update(aliases, members)
             required += given or (members if parts else [binding.name])
-            bindings.append((slot, given[0] if given else None, _dtypes_for(binding), set()))
+            bindings.append((slot, given[0] if given else None, set()))
         self._check_names(names, known, [*required, *binder.push_names])
         plan = self._plans[names] = bindings, binder.overrides(names)
         return plan
@@ -125,31 +145,6 @@ class Signature:
                 raise ArgumentError(f"{kernel} does not take '{name}'.{hint} It needs {takes}.")
         if missing := [f"'{name}'" for name in required if name not in given]:
             raise ArgumentError(f"{kernel} is missing {', '.join(missing)}. It needs {takes}.")
-
-    def _check_tensor(self, slot: BindingPoint, spec: TensorSpec, dtypes: frozenset[DType]) -> None:
-        binding, label = slot.binding, slot.label
-        made = f" Make one with device.image(data, '{binding.image_format}')."
-        hint = made * (binding.image_format in FORMATS)
-        if spec.storage != slot.fit.storage:
-            raise ArgumentError(f"{label} takes a {slot.fit.storage}, not a {spec.storage}.{hint}")
-        if spec.dtype.kind == "struct" and binding.layouts:
-            check_struct(label, binding, spec)
-        elif spec.dtype.kind == "struct" and not self._has_layouts:
-            raise LibraryError(
-                f"{label} cannot take a structured tensor: its library is from a release that "
-                "did not record layouts. Build it again."
-            )
-        elif spec.physical not in dtypes:
-            held = f", held as {spec.physical}" if spec.physical is not spec.dtype else ""
-            raise ArgumentError(
-                f"{label} is declared with {_declared(binding)}, "
-                f"and the tensor is {spec.dtype}{held}.{hint}"
-            )
-        if not spec.is_dense:
-            raise ArgumentError(
-                f"{label} takes a dense tensor, and this is a view with strides "
-                f"{spec.strides} and offset {spec.offset}. Copy it first."
-            )
 
     def _check_rounding(
         self, slot: BindingPoint, spec: TensorSpec, arguments: Mapping[str, Any]
@@ -170,14 +165,11 @@ class Signature:
             )
 
     def _other(
-        self, slot: BindingPoint, value: Any, dtypes: frozenset[DType], whole: bool
+        self, slot: BindingPoint, value: Any, whole: bool, unbound: Unbound | None
     ) -> Memory:
         if isinstance(value, Memory):
-            if isinstance(value, Image) and all(d.image_format != value.format for d in dtypes):
-                declared = _declared(slot.binding)
-                raise ArgumentError(
-                    f"{slot.label} is declared with {declared}, not {value.format}."
-                )
+            if isinstance(value, Image):
+                check_image(slot.label, slot.binding, value)
             return value
         packer = self._uniforms.get(slot.label)
         if packer is None:
@@ -186,9 +178,13 @@ class Signature:
                 "Make one with device.tensor()."
             )
         names = [member.name for member in packer.members]
+        if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
+            value = value.reshape(())
         if whole and (named := _by_name(value)) is not None:
             value = _flattened(named, self._structs)
             self._check_names(value, names, names)
+            if self._addresses and unbound:
+                value = self._addresses.resolved(packer.members, value, unbound)
         elif whole and len(names) == 1:
             value = {names[0]: value}
         elif whole:
@@ -215,27 +211,3 @@ def _by_name(value: Any) -> Mapping[str, Any] | None:
     if isinstance(value, np.ndarray | np.void) and value.dtype.names:
         return {name: value[name] for name in value.dtype.names}
     return value if isinstance(value, Mapping) else None
-
-
-def _check_size(slot: BindingPoint, memory: Memory) -> None:
-    binding = slot.binding
-    if memory.nbytes < binding.size:
-        raise ArgumentError(
-            f"{slot.label} takes {binding.size} bytes or more, not {memory.nbytes}."
-        )
-    if binding.measured and binding.stride == 1 and not memory.nbytes:
-        raise UnsupportedError(f"{slot.label} is empty, and Vulkan would give it a length() of 1.")
-
-
-def _declared(binding: Binding) -> str:
-    return binding.image_format or " and ".join(_scalars(binding))
-
-
-def _scalars(binding: Binding) -> Iterable[str]:
-    return binding.scalars or dict.fromkeys(member.scalar for member in binding.members)
-
-
-def _dtypes_for(binding: Binding) -> frozenset[DType]:
-    """Return the physical dtypes that can be bound."""
-    dtypes = [*DTYPES.values(), *(FORMATS.values() if binding.dimensions else ())]
-    return frozenset(dtype for dtype in dtypes if holds(binding, dtype))

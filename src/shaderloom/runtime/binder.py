@@ -12,9 +12,10 @@ from shaderloom.registry.interface import Member
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.layouts import BindingPoint
-from shaderloom.runtime.memory import Memory
+from shaderloom.runtime.memory import Buffer, Memory
 from shaderloom.runtime.packing import Packer, pack_scalar
 from shaderloom.runtime.pipelines import Pipeline, Pipelines, require
+from shaderloom.runtime.unbound import Unbound
 
 _MAX_PATTERNS = 256
 
@@ -31,6 +32,12 @@ class Launch:
     pipeline: Pipeline | None
     """None when there are no workgroups."""
     pieces: Sequence[Piece]
+    unbound: Unbound | None = None
+
+    @property
+    def addressed(self) -> Sequence[Buffer]:
+        """The memories that its arguments give by their addresses."""
+        return (*self.unbound.reads, *self.unbound.writes) if self.unbound else ()
 
     @property
     def binding_names(self) -> tuple[str, ...]:
@@ -99,7 +106,12 @@ class Binder:
         return Overrides(used, Packer(members, 0, self.name))
 
     def prepare(
-        self, kernel: Kernel, groups: Any, values: Mapping[str, Any], overrides: Overrides
+        self,
+        kernel: Kernel,
+        groups: Any,
+        values: Mapping[str, Any],
+        overrides: Overrides,
+        unbound: Unbound | None = None,
     ) -> Launch:
         """Take values that include `push_names` and `overrides.names`."""
         x, y, z = (groups, 1, 1) if type(groups) is int and groups > 0 else self._counts(groups)
@@ -120,7 +132,7 @@ class Binder:
                 pipelines.clear()
             pipeline = overrides.latest = self._pipelines.get(kernel, bits)
             pipelines[key] = weakref.ref(pipeline)
-        return Launch(kernel, self, pipeline, pieces)
+        return Launch(kernel, self, pipeline, pieces, unbound)
 
     def _bits(self, constants: Mapping[str, Any]) -> dict[int, bytes]:
         return {
@@ -134,6 +146,11 @@ class Binder:
             x, y, z = groups
             if type(x) is type(y) is type(z) is int and x | y | z >= 0:
                 return x, y, z
+        if isinstance(groups, list | tuple) and any(hasattr(each, "spec") for each in groups):
+            raise ArgumentError(
+                f"groups of {self.name} takes one tensor of all three counts, not a tensor among "
+                "them. To wait for a tensor and use its value on the host, pass its item()."
+            )
         try:
             counts = list(map(operator.index, groups if hasattr(groups, "__len__") else [groups]))
         except TypeError:

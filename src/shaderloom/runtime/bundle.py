@@ -28,6 +28,7 @@ class Bundle:
 
     def add(self, index: int, launch: Launch, memories: Sequence[Memory]) -> None:
         engine, barriers = self._engine, list[bool]()
+        assert not launch.unbound, "Graphs refuse addresses and indirect dispatches."
         with engine.context.lock:
             # Bundles take fault records in the same order, so that they can share sets.
             reports = launch.binder.reports

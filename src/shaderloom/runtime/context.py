@@ -51,7 +51,9 @@ class Context:
         self.inherited = False
         """Whether it belongs to the process that this one was forked from."""
         self._dropped: deque[weakref.ref[Any]] = deque()
-        self._releases: dict[int, tuple[weakref.ref[Any], Callable[[Any], None], Any]] = {}
+        self._releases: dict[int, tuple[weakref.ref[Any], Callable[[Any], object], Any]] = {}
+        self.exposed: dict[tuple[int, int], tuple[Any, weakref.ref[Any]]] = {}
+        """By start and size, the block and the allocation of buffers whose address was taken."""
         self.dispatches = self.barriers = self.submits = 0
         self._refusal: tuple[type[DeviceError], str] | None = None
         self._objects: dict[int, tuple[str, CData]] = {}
@@ -105,7 +107,7 @@ class Context:
 
         self.call(name, *arguments, function=once)
 
-    def on_drop(self, owner: object, release: Callable[[Any], None], what: Any) -> None:
+    def on_drop(self, owner: object, release: Callable[[Any], object], what: Any) -> None:
         """Have `collect` call `release(what)` once `owner` is gone; again, if that is interrupted.
 
         A finalizer in Python would run at any moment, and would swallow a Ctrl-C that came then.

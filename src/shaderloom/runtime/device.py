@@ -23,11 +23,11 @@ from shaderloom.runtime.host import check_fits, choose_dtype, read_host
 from shaderloom.runtime.images import spec_of_image
 from shaderloom.runtime.memory import Allocation, Buffer, HostMemory, Memory
 from shaderloom.runtime.recording import Recording
-from shaderloom.runtime.structs import find_struct
+from shaderloom.runtime.structs import find_raw
 from shaderloom.runtime.tensor import Tensor
 from shaderloom.runtime.timing import Timestamps, Timing
 
-Groups = int | Sequence[int]
+Groups = int | Sequence[int] | Tensor | Memory
 
 _MAX_SPECS = 1024
 
@@ -83,9 +83,9 @@ class Device:
 
     def tensor(self, data: Any, storage: str = "buffer", dtype: object = None) -> Tensor:
         """Copy a NumPy array, a DLPack tensor on the CPU, a list or a scalar to the device."""
-        if struct := find_struct(getattr(data, "dtype", None) if dtype is None else dtype):
-            array = struct.read(data)
-            tensor = self.empty(array.shape, struct, storage)
+        if raw := find_raw(getattr(data, "dtype", None) if dtype is None else dtype):
+            array = raw.read(data)
+            tensor = self.empty(array.shape, raw, storage)
             tensor.write(array)
             return tensor
         array, own_dtype = read_host(data)
@@ -104,9 +104,9 @@ class Device:
             sizes = tuple(map(operator.index, shape if hasattr(shape, "__iter__") else [shape]))
         except TypeError:
             raise ArgumentError(f"A shape is made of integers, and this is {shape!r}.") from None
-        if (struct := find_struct(dtype)) and storage != "buffer":
-            raise ArgumentError(f"The storage of a structured dtype is buffer, not '{storage}'.")
-        logical = struct or choose_dtype(dtype, self.float64_as_float32)
+        if (raw := find_raw(dtype)) and storage != "buffer":
+            raise ArgumentError(f"The storage of {raw} is buffer, not '{storage}'.")
+        logical = raw or choose_dtype(dtype, self.float64_as_float32)
         return self.allocate(self._dense_spec(sizes, logical, str(storage)))
 
     def image(
@@ -153,7 +153,10 @@ class Device:
             return self._engine.allocator.host(_byte_count(nbytes), readback)
 
     def dispatch(self, kernel: Kernel, /, groups: Groups, **arguments: Any) -> None:
-        """Run a kernel on `groups` workgroups, with its arguments by their GLSL names."""
+        """Run a kernel on `groups` workgroups, with its arguments by their GLSL names.
+
+        A tensor of three counts as `groups` is read by the device, when the kernel's turn comes.
+        """
         with self._lock:
             self._context.check()
             launch, memories = self._signature(kernel).bind(kernel, groups, arguments)

@@ -22,8 +22,8 @@ _COLOR_LAYER = (1, 0, 0, 1)
 
 
 class Encoder:
-    def __init__(self, context: Context, hazards: Hazards) -> None:
-        self._context, self._hazards = context, hazards
+    def __init__(self, context: Context, hazards: Hazards, replays: bool = False) -> None:
+        self._context, self._hazards, self._replays = context, hazards, replays
         api, vk = context.api, context.api.vk
         self._api, self._lib, self._null = api, api.lib, api.null
         self._sets: list[TakenSet] = []
@@ -36,9 +36,10 @@ class Encoder:
         writes = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
         reads = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT
         self._accesses = writes | reads | vk.VK_ACCESS_UNIFORM_READ_BIT
-        self._to_device, self._to_host = (
+        with_counts = self._accesses | vk.VK_ACCESS_INDIRECT_COMMAND_READ_BIT
+        self._to_device, self._to_counts, self._to_host = (
             api.struct("VkMemoryBarrier", srcAccessMask=writes, dstAccessMask=accesses)
-            for accesses in (self._accesses, vk.VK_ACCESS_HOST_READ_BIT)
+            for accesses in (self._accesses, with_counts, vk.VK_ACCESS_HOST_READ_BIT)
         )
 
         self._beginning = api.struct("VkCommandBufferBeginInfo")
@@ -57,7 +58,7 @@ class Encoder:
         created = api.ffi.new("VkCommandBuffer *")
         context.call("vkAllocateCommandBuffers", context.handle, info, created)
         self.handle = created[0]
-        self._device_barrier = self._barrier_to(self._stages, self._to_device)
+        self._device_barrier = self._plain_barrier = self._barrier_to(self._stages, self._to_device)
 
     def _barrier_to(self, stages: int, barrier: CData) -> Callable[[], None]:
         arguments = self.handle, self._stages, stages, 0, 1, barrier, 0, self._null, 0, self._null
@@ -68,7 +69,7 @@ class Encoder:
         context.call("vkResetCommandPool", context.handle, self._pool, 0)
         self._beginning.flags = usage
         context.call("vkBeginCommandBuffer", self.handle, self._beginning)
-        self._bound, self._ended = None, []
+        self._bound, self._ended, self._device_barrier = None, [], self._plain_barrier
         self.dispatches = self.barriers = 0
 
     def begin_another(self) -> None:
@@ -106,8 +107,25 @@ class Encoder:
         descriptors, reads, writes = describe(self._context, launch, memories)
         if launch.pipeline:
             sets = write_sets(self._context, launch.pipeline.layout, descriptors, self._sets)
+            if unbound := launch.unbound:
+                # An address may be taken between the recording and a replay.
+                unbound.add_spans(reads, writes, self._replays or bool(self._context.exposed))
+                if unbound.counts and self._device_barrier is self._plain_barrier:
+                    self._widen_barriers()
             self._hazards.admit(reads, writes, self.barrier)
             self._dispatch((launch,), ((0, sets, False),), stamp)
+
+    def _widen_barriers(self) -> None:
+        """Make this command buffer's barriers, from one now on, hold for indirect dispatches too.
+
+        They then stall a GPU's command processor, so the others do without.
+        """
+        stages = self._stages | self._api.vk.VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT
+        wide = self._barrier_to(stages, self._to_counts)
+        wide()
+        self._device_barrier = wide
+        self._hazards.clear()
+        self.barriers += 1
 
     def bundle(
         self,
@@ -157,7 +175,11 @@ class Encoder:
                         commands, layout.handle, _SHADER_STAGE_COMPUTE, 0, len(push), push
                     )
                     self._pushed = push
-                lib.vkCmdDispatch(commands, x, y, z)
+                if (unbound := launch.unbound) and (counts := unbound.counts):
+                    offset = counts.offset + unbound.counts_offset
+                    lib.vkCmdDispatchIndirect(commands, counts.block.buffer, offset)
+                else:
+                    lib.vkCmdDispatch(commands, x, y, z)
                 self.dispatches += 1
                 # The pieces of one launch write the same bindings.
                 waits = True

@@ -77,7 +77,12 @@ class Engine:
             binder.complete(memories, None)
         self.stream.encoder().launch(launch, bound)
         if faults.spreading:
-            faults.spread(memories, binder.written, fault)
+            written: Sequence[int] = binder.written
+            if launch.unbound:
+                reads, writes = launch.unbound.memories(self.context)
+                written = [*written, *range(len(memories), len(memories) + len(writes))]
+                memories = [*memories, *writes, *reads]
+            faults.spread(memories, written, fault)
         self.stream.recorded()
         if self.watchers and launch.pieces:
             self.announce([launch.kernel])

@@ -73,6 +73,9 @@ _GROUPS = (
         (1, 2),
         "shaderSubgroupExtendedTypes",
     ),
+    _Group(
+        "BufferDeviceAddressFeatures", "VK_KHR_buffer_device_address", (1, 2), "bufferDeviceAddress"
+    ),
     _Group("Vulkan12Features", "no extension has it", (1, 2), "subgroupBroadcastDynamicId"),
     _Group(
         "SubgroupSizeControlFeatures",

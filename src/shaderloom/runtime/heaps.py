@@ -36,6 +36,8 @@ class Block:
     buffer: CData
     """Spans the block. None in a heap of images."""
     buffer_number: int
+    address: int
+    """Where shaders see it, on a device with bufferDeviceAddress. Otherwise 0."""
     pointer: int
     """Where the host sees it, if it is mapped."""
     array: Array
@@ -185,6 +187,7 @@ class Heap:
         context, api, vk = self._context, self._context.api, self._context.api.vk
         needs = api.struct("VkMemoryRequirements", size=size, memoryTypeBits=0xFFFFFFFF)
         buffer, pointer = None, api.ffi.new("void **")
+        addressed = self._buffers and "bufferDeviceAddress" in context.capabilities.features
         with ExitStack() as undo:
             if self._buffers:
                 buffer = context.create(
@@ -192,6 +195,8 @@ class Heap:
                     size=size,
                     usage=vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
                     | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+                    | vk.VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT
+                    | vk.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT * addressed
                     | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
                     | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT,
                 )
@@ -200,8 +205,13 @@ class Heap:
             memory_type, capacity = self._choose_type(needs.memoryTypeBits)
             if needs.size > capacity:
                 raise OutOfMemoryError(f"{size} bytes were asked for, of {capacity} in all.")
+            flags = vk.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT
+            chain = api.struct("VkMemoryAllocateFlagsInfo", flags=flags) if addressed else api.null
             info = api.struct(
-                "VkMemoryAllocateInfo", allocationSize=needs.size, memoryTypeIndex=memory_type
+                "VkMemoryAllocateInfo",
+                pNext=chain,
+                allocationSize=needs.size,
+                memoryTypeIndex=memory_type,
             )
             memory = context.create_with("vkAllocateMemory", "DeviceMemory", info)
             undo.callback(context.destroy, memory)
@@ -211,9 +221,16 @@ class Heap:
                 context.call("vkMapMemory", context.handle, memory, 0, size, 0, pointer)
             else:
                 self._idle_budget = max(_LEAST_IDLE_BYTES, capacity // 8)
+            address = self._address_of(buffer) if addressed else 0
             undo.pop_all()
         base = next(_block_numbers) << _BLOCK_BITS
         number = api.number(buffer) if self._buffers else 0
-        address = api.number(pointer[0])
-        array = foreign_array(address, "u1", (size,), None, None) if self.mapped else np.empty(0)
-        return Block(base, size, memory, buffer, number, address, array)
+        host = api.number(pointer[0])
+        array = foreign_array(host, "u1", (size,), None, None) if self.mapped else np.empty(0)
+        return Block(base, size, memory, buffer, number, address, host, array)
+
+    def _address_of(self, buffer: CData) -> int:
+        context, adapter = self._context, self._context.adapter
+        name = "vkGetBufferDeviceAddress" + "KHR" * (adapter.version < (1, 2))
+        info = context.api.struct("VkBufferDeviceAddressInfo", buffer=buffer)
+        return int(adapter.instance.function(name)(context.handle, info))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import struct
+import weakref
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,6 +67,11 @@ class Memory:
     extent: Extent | None = None
     is_window = False
 
+    @property
+    def address(self) -> int:
+        """Its buffer device address, which is valid for as long as it lives."""
+        raise ArgumentError("Only a buffer has an address, and this is a texture.")
+
     def window(self, offset_bytes: int, size_bytes: int) -> Buffer:
         """Return a part of a buffer, which binds and copies like a whole one."""
         raise ArgumentError("Only a buffer has windows, and this is a texture.")
@@ -104,6 +111,18 @@ class Buffer(Memory):
         self.block, self.offset, self.nbytes = block, start - block.base, nbytes
         self.span, self.fit = (start, start + (nbytes + -nbytes % PADDING or PADDING)), None
 
+    @property
+    def address(self) -> int:
+        context, key = self.context, (self.span[0], self.nbytes)
+        with context.lock:
+            context.check()
+            if "bufferDeviceAddress" not in context.capabilities.features:
+                raise UnsupportedError(f"{context.capabilities.name} lacks bufferDeviceAddress.")
+            if key not in context.exposed:
+                context.on_drop(self.allocation, partial(context.exposed.pop, key), None)
+                context.exposed[key] = self.block, weakref.ref(self.allocation)
+        return self.block.address + self.offset
+
     def window(self, offset_bytes: int, size_bytes: int) -> Buffer:
         if offset_bytes % ALIGNMENT:
             raise ArgumentError(
@@ -129,6 +148,15 @@ class Buffer(Memory):
             start, end = self.span
             size = min(size + (head - size) % stride or least, end - start, largest)
         return _buffer_info(self.block.buffer_number, self.offset, size)
+
+
+def exposed_buffers(context: Context) -> list[Buffer]:
+    """Those that are alive, and whose address has been taken."""
+    return [
+        Buffer(context, block, start, nbytes, allocation, True)
+        for (start, nbytes), (block, reference) in context.exposed.items()
+        if (allocation := reference())
+    ]
 
 
 class HostMemory(Buffer):

@@ -10,6 +10,7 @@ Box = tuple[tuple[int, ...], tuple[int, ...]]
 """A corner and a size."""
 
 _BEYOND = 1 << 128
+EVERYWHERE = 0, _BEYOND - 1
 
 
 def round_up(value: int, multiple: int) -> int:

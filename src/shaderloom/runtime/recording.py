@@ -17,6 +17,7 @@ from shaderloom.runtime.memory import Allocation, Memory
 from shaderloom.runtime.ranges import Hazards
 from shaderloom.runtime.stream import MAX_PARTS
 from shaderloom.runtime.timing import Timestamps
+from shaderloom.runtime.unbound import Unbound
 
 _OPEN, _FINISHED, _CLOSED = "not finished", "already finished", "closed"
 # From this many launches on, recording takes long enough that the device should not wait for it.
@@ -32,6 +33,7 @@ class Recording:
         self._held: list[object] = [Allocation()]
         self._records, self._faulting = records, 0
         self._used, self._written = set[Memory](), set[Memory]()
+        self._unbound: list[Unbound] = []
         self._kernels: list[Kernel] = []
         self._state, self._has_run = _OPEN, False
         self._timestamps = timestamps = Timestamps(engine.context) if profile else None
@@ -40,7 +42,7 @@ class Recording:
         self._deferred: list[list[Callable[[], None]]] = []
         """The commands of each one after the first, which the first run records."""
         self._stamp = timestamps.write if timestamps else None
-        self._encoder = encoder = Encoder(engine.context, Hazards())
+        self._encoder = encoder = Encoder(engine.context, Hazards(), replays=True)
 
         def destroy() -> None:
             encoder.destroy()
@@ -64,6 +66,8 @@ class Recording:
             self._faulting += reports
             self._used.update(memories)
             self._written.update(memories[index] for index in launch.binder.written)
+            if launch.unbound:
+                self._unbound.append(launch.unbound)
             if launch.pieces:
                 self._kernels.append(launch.kernel)
 
@@ -116,7 +120,8 @@ class Recording:
             faults = self._engine.faults
             fault = faults.of_run(self._records) if self._records.windows else None
             if faults.spreading:
-                faults.spread([*self._written, *self._used], range(len(self._written)), fault)
+                used, written = self._memories()
+                faults.spread([*written, *used], range(len(written)), fault)
             self._start()
 
     def run_and_wait(self) -> None:
@@ -140,7 +145,7 @@ class Recording:
             if not (self._timestamps and self._has_run):
                 raise ArgumentError("A profile needs device.recording(profile=True), and a run.")
             self._engine.faults.wait()
-            for memory in self._written:
+            for memory in self._memories()[1]:
                 self._engine.faults.raise_carried(memory.allocation)
             times = self._timestamps.read()
         return [
@@ -152,7 +157,7 @@ class Recording:
         """Let go of the commands and their memories. A run in flight finishes first."""
         with self._context.lock:
             self._state = _CLOSED
-            for kept in (self._held, self._deferred, self._used, self._written):
+            for kept in (self._held, self._deferred, self._used, self._written, self._unbound):
                 kept.clear()
 
     def __enter__(self) -> Self:
@@ -160,6 +165,15 @@ class Recording:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _memories(self) -> tuple[list[Memory], list[Memory]]:
+        """What a run may read, and what it may write."""
+        used, written = [*self._used], [*self._written]
+        for each in self._unbound:
+            reads, writes = each.memories(self._context)
+            used += reads
+            written += writes
+        return used, written
 
     def _start(self) -> None:
         engine = self._engine

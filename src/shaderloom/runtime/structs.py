@@ -1,4 +1,4 @@
-"""NumPy's structured dtypes as the dtypes of tensors, and reading their host data."""
+"""Dtypes that only users' shaders take: NumPy's structured ones, and uint64 for addresses."""
 
 from typing import Any
 
@@ -6,11 +6,35 @@ import numpy as np
 
 from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import ArgumentError
-from shaderloom.runtime.host import Array
+from shaderloom.runtime.host import Array, check_fits
 
 
-class StructType(DType):
-    """A device holds such elements byte for byte as NumPy does."""
+class RawType(DType):
+    """Every device holds such elements byte for byte as NumPy does."""
+
+    image_format, features = "", ()
+
+    def read(self, data: Any) -> Array:
+        """Return host data in this dtype."""
+        raise NotImplementedError
+
+
+class _Uint64(RawType):
+    kind, itemsize, scalar = "uint", 8, "uint64"
+
+    def read(self, data: Any) -> Array:
+        try:
+            if not hasattr(data, "dtype"):
+                # Left to itself, NumPy makes floats of large and small integers together.
+                return np.array(data, np.uint64)
+            check_fits(array := np.asarray(data), self, self)
+            return array.astype(np.uint64, copy=False)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise ArgumentError(f"The data does not fit in uint64: {error}") from None
+
+
+class _Struct(RawType):
+    kind, scalar = "struct", ""
 
     def read(self, data: Any) -> Array:
         """Take tuples, or a structured array with these fields at any offsets."""
@@ -38,21 +62,27 @@ class StructType(DType):
         return array
 
 
-def find_struct(dtype: Any) -> StructType | None:
-    """Return the structured dtype that `dtype` is or spells, if it does."""
+_UINT64 = _Uint64("uint64")
+_SPELLINGS = ("uint64", np.uint64)
+
+
+def find_raw(dtype: Any) -> RawType | None:
+    """Return the dtype that `dtype` is or spells, if it is one of these."""
+    if isinstance(dtype, RawType):
+        return dtype
     if isinstance(dtype, list | dict):
         try:
             dtype = np.dtype(dtype)  # type: ignore[arg-type]
         except (TypeError, ValueError, KeyError) as error:
             raise ArgumentError(f"{dtype!r} is not a structured dtype: {error}") from None
     if not isinstance(dtype, np.dtype) or dtype.names is None:
-        return dtype if isinstance(dtype, StructType) else None
+        is_uint64 = dtype.str[1:] == "u8" if isinstance(dtype, np.dtype) else dtype in _SPELLINGS
+        return _UINT64 if is_uint64 else None
     if dtype.hasobject or not dtype.itemsize:
         problem = "holds Python objects" if dtype.hasobject else "is empty"
         raise ArgumentError(f"The dtype {dtype} {problem}, so a device cannot hold it.")
-    struct = StructType(dtype)
-    struct.numpy, struct.kind, struct.itemsize = dtype, "struct", dtype.itemsize
-    struct.scalar, struct.image_format, struct.features = "", "", ()
+    struct = _Struct(dtype)
+    struct.numpy, struct.itemsize = dtype, dtype.itemsize
     return struct
 
 

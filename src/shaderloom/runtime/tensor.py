@@ -13,7 +13,7 @@ from shaderloom.core.specs import Described, Extent, TensorSpec
 from shaderloom.runtime.host import Array, check_fits, element_span, read_host
 from shaderloom.runtime.images import check_texels
 from shaderloom.runtime.memory import Image, Memory
-from shaderloom.runtime.structs import StructType, as_bytes
+from shaderloom.runtime.structs import RawType, as_bytes
 
 if TYPE_CHECKING:
     from shaderloom.runtime.device import Device
@@ -47,6 +47,11 @@ class Tensor(Described):
         """A texture's format, as GLSL spells it. None for a buffer."""
         return self.memory.format if isinstance(self.memory, Image) else None
 
+    @property
+    def address(self) -> int:
+        """The buffer device address of its first element. Keep the tensor while that is in use."""
+        return self.memory.address + self.spec.offset * self.spec.physical.itemsize
+
     def with_spec(self, spec: TensorSpec) -> Self:
         """Return another view of the same memory."""
         memory = self.memory
@@ -69,7 +74,7 @@ class Tensor(Described):
     def write(self, data: Any) -> None:
         """Replace the elements with host data of the same shape, converted to `dtype`."""
         spec, dtype = self.spec, self.spec.physical
-        array = dtype.read(data) if isinstance(dtype, StructType) else read_host(data)[0]
+        array = dtype.read(data) if isinstance(dtype, RawType) else read_host(data)[0]
         if array.shape != spec.shape:
             raise ArgumentError(f"The tensor has shape {spec.shape}, and the data {array.shape}.")
         # Part of a texel cannot be written.
@@ -77,7 +82,7 @@ class Tensor(Described):
             spec.storage != "buffer" and self.nbytes < self.memory.nbytes
         ):
             raise ArgumentError("Only a contiguous buffer or a whole texture can be written.")
-        if isinstance(dtype, StructType):
+        if isinstance(dtype, RawType):
             array, spec = as_bytes(array), _of_bytes(spec)
         elif isinstance(dtype, ImageFormat):
             check_texels(array, dtype)
@@ -91,7 +96,7 @@ class Tensor(Described):
         if spec.storage != "buffer":
             first -= first % 4
         download = self.device._engine.download
-        if isinstance(spec.dtype, StructType):
+        if isinstance(spec.dtype, RawType):
             width = spec.dtype.itemsize
             flat = download(_of_bytes(spec), self.memory, first * width, stop * width)
             flat = flat.view(spec.dtype.numpy)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import NO_STRUCTS, DType, as_dtype, float32
 from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.core.formats import ImageFormat
 from shaderloom.core.specs import Described, TensorSpec, contiguous_strides, dense_spec
 from shaderloom.ops.planning.arguments import leaves, normalized
 from shaderloom.ops.planning.operand import Operand
@@ -37,6 +38,14 @@ class UncountedMaskError(UnsupportedError):
             "values. Use where or masked_fill."
         )
         self.slot = slot
+
+
+def refuse_indirect(groups: Any) -> None:
+    if any(isinstance(each, Operand) for each in leaves(groups)):
+        raise UnsupportedError(
+            "In a graph or an operator, groups takes integers and symbols. A tensor of counts is "
+            "for Device.dispatch, and for Device.prepare with a recording."
+        )
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -149,8 +158,9 @@ class Plan:
 
     def input(self, spec: TensorSpec, memory_bytes: int) -> Value:
         if type(spec.physical) is not DType:
-            if spec.dtype.kind == "struct":
-                raise UnsupportedError(NO_STRUCTS)
+            if not isinstance(spec.physical, ImageFormat):
+                is_struct = spec.dtype.kind == "struct"
+                raise UnsupportedError(NO_STRUCTS if is_struct else "Operators take no uint64.")
             self.images.add(len(self.slot_bytes))
         self.slot_bytes.append(memory_bytes)
         return Value(self, len(self.slot_bytes) - 1, spec)
@@ -213,6 +223,7 @@ class Plan:
     def dispatch(self, kernel: Kernel, /, groups: Any, **arguments: Any) -> None:
         """Add a kernel with its grid and all of its arguments, as `Device.dispatch` takes them."""
         named = bindings.by_own_names(kernel, arguments, Value)
+        refuse_indirect(groups)
         tensors = {name: each for name, each in named.items() if type(each) is Value}
         values = {name: each for name, each in named.items() if name not in tensors}
         self.dispatches.append(Dispatch(kernel, groups, tensors, values, checks_tensors=True))
