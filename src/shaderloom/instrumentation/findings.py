@@ -24,10 +24,11 @@ class Site(NamedTuple):
     describe: Callable[[Sequence[int]], str]
     """Takes the words that the shader wrote."""
     words: int = _DETAILS
+    is_race: bool = False
 
 
 NewSite = Callable[..., Value]
-"""Takes `describe` and perhaps `words` for the current instruction, and gives the site's number."""
+"""Takes all of a `Site` but its positions, for the current instruction, and gives its number."""
 
 
 class Finding(NamedTuple):
@@ -58,6 +59,10 @@ class Notes:
             (self._site, *self._details), (site + 1, *details), strict=False
         ):
             writer.store(variable, first.select(value, writer.load(variable)))
+
+    def replace(self, writer: Writer, wrong: Value, site: Value) -> None:
+        """Note something that may have caused an earlier finding."""
+        writer.store(self._site, wrong.select(site + 1, writer.load(self._site)))
 
     def report(self, writer: Writer, record: int, tag: int) -> None:
         site = writer.load(self._site)

@@ -3,10 +3,11 @@
 import math
 from array import array
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shaderloom.instrumentation.bounds import Bounds
 from shaderloom.instrumentation.findings import Finding, NewSite, Notes, Site
+from shaderloom.instrumentation.loops import CUT_SHORT, Loops, probe
 from shaderloom.instrumentation.matrices import footprint_of
 from shaderloom.instrumentation.module import Instruction, Line, Module
 from shaderloom.instrumentation.opcodes import ACCESS_CHAINS, Op
@@ -50,7 +51,7 @@ class Instrumented:
         # Sites are numbered as if every call were inlined, so that a number tells the callers too.
         self._first_site = module.private()
         self._sites_of: dict[int, list[Site]] = {}
-        self.sites = self._rewrite(module.main)
+        self.sites = [*self._rewrite(module.main), CUT_SHORT]
         self.words = module.assemble(define(module, self._entry))
 
     def _entry(self, writer: Writer) -> None:
@@ -58,6 +59,7 @@ class Instrumented:
         if self._races:
             self._races.start(writer, math.prod(options.workgroup_size), options.shadow_words)
         writer.call(module.main)
+        probe(writer, self._notes, writer.number(len(self.sites) - 1))
         self._notes.report(writer, module.word_buffer(*options.record), options.tag)
 
     def _rewrite(self, function: int) -> list[Site]:
@@ -65,9 +67,10 @@ class Instrumented:
             return self._sites_of[function]
         module, writer = self._module, Writer(self._module)
         sites = self._sites_of[function] = []
+        loops = Loops(sites)
 
-        def new_site(describe: Callable[[Sequence[int]], str], *words: int) -> Value:
-            sites.append(Site((position,), describe, *words))
+        def new_site(describe: Callable[[Sequence[int]], str], **details: Any) -> Value:
+            sites.append(Site((position,), describe, **details))
             return writer.load(self._first_site) + (len(sites) - 1)
 
         for position in module.functions[function]:
@@ -80,6 +83,7 @@ class Instrumented:
                 sites += [site._replace(positions=(*site.positions, position)) for site in inner]
             elif kept := self._check(writer, new_site, each):
                 writer.code.append(kept)
+                loops.follow(kept)
         module.added += writer.code
         return sites
 

@@ -32,7 +32,7 @@ class Printing:
             ]
             layouts.append("<" + "".join(code for code, _ in encoded))
             words += [word for _, parts in encoded for word in parts]
-        site = new_site(partial(formatted, text, layouts), len(words))
+        site = new_site(partial(formatted, text, layouts), words=len(words))
         writer.call(self._append(2 + len(words)), self._tag, site, *words)
 
     def _encode(self, writer: Writer, scalar: Value) -> tuple[str, list[Value]]:

@@ -77,7 +77,7 @@ class Races:
     def access(self, writer: Writer, new_site: NewSite, address: int, verb: str) -> None:
         pointer = self._pointers[address]
         if pointer.root in self._starts:
-            site = new_site(partial(self._describe, verb, pointer.root))
+            site = new_site(partial(self._describe, verb, pointer.root), is_race=True)
             valid = writer.existing(pointer.valid) if pointer.valid else writer.true
             count = self._size(pointer.root, self._module.pointee(address))
             writer.call(self._touch(verb, count), site, self._cell(writer, pointer), valid)
@@ -85,7 +85,7 @@ class Races:
     def matrix(self, writer: Writer, new_site: NewSite, footprint: Footprint, valid: Value) -> None:
         verb, pointer, lines, width, stride, *_ = footprint
         if pointer.root in self._starts:
-            site = new_site(partial(self._describe, verb, pointer.root))
+            site = new_site(partial(self._describe, verb, pointer.root), is_race=True)
             element = self._size(pointer.root, self._module.part(*pointer.steps[-1]))
             touch = self._touch(verb, width * element, lines)
             writer.call(touch, site, self._cell(writer, pointer), valid, stride * element)

@@ -98,7 +98,7 @@ class Checker:
             else:
                 lines.append(f"  {word} {place}()")
         lines.append(f"  in {module.invocation(finding)}")
-        if not isinstance(trace[0], Line):
+        if trace and not isinstance(trace[0], Line):
             lines.append(source_lines.ADVICE)
         return CheckError("\n".join(lines))
 
