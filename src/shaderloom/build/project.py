@@ -18,6 +18,7 @@ from shaderloom.build.embedding.c_source import emit_c
 from shaderloom.build.embedding.depfile import write_depfile
 from shaderloom.build.progress import Report, reporter
 from shaderloom.build.publishing import holds, intact_library, publish
+from shaderloom.build.shipping import WINNERS_FILE, current_winners
 from shaderloom.build.sources import Sources
 from shaderloom.build.targets import for_targets
 from shaderloom.core.capabilities import Capabilities
@@ -52,6 +53,8 @@ class BuildResult:
     """How many sources went to the compiler. The cache had the rest."""
     sizes: Mapping[str, FamilySize]
     """By family. A module that two families share counts in both."""
+    notices: Sequence[str] = ()
+    """About shipped winners that no longer hold."""
 
     @property
     def variants(self) -> int:
@@ -117,14 +120,17 @@ def build_project(
             if (found := up_to_date()) is None:
                 with reporter(progress) as report:
                     records, compiled = _build(sources, globs, tool, cache, jobs, report, debug)
-                content = write_manifest(for_targets(records, devices))
+                # Read as a named file, so that the cache and the depfile follow it.
+                sources.named.read(WINNERS_FILE)
+                winners, notices = current_winners(sources.root, records, is_whole=not globs)
+                content = write_manifest(for_targets(records, devices), winners)
                 manifest = Manifest(place, content)
                 if validate:
                     validation.validate(manifest, cache, jobs)
                 emitted = emit_c(manifest, prefix, cache.require_module) if emit else {}
                 publish(place, content, cache, emitted)
                 found = manifest, _summary(manifest, content, emitted, cache)
-                found[1]["named"] = sources.named.digests
+                found[1].update(named=sources.named.digests, notices=notices)
                 cache.put("built", key, found[1])
     manifest, summary = found
     if depfile is not None:
@@ -132,7 +138,8 @@ def build_project(
         profiles = [Path(each) for each in targets if not isinstance(each, Capabilities)]
         write_depfile(Path(depfile), product, sources, [tool.path, *profiles], started_ns)
     sizes = {family: FamilySize(*size) for family, size in summary["sizes"].items()}
-    return BuildResult(place, Registry([manifest]), len(manifest.digests), compiled, sizes)
+    registry, modules = Registry([manifest]), len(manifest.digests)
+    return BuildResult(place, registry, modules, compiled, sizes, summary["notices"])
 
 
 def _summary(

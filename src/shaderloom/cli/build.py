@@ -89,6 +89,8 @@ def _build(args: argparse.Namespace) -> None:
     _print_sizes(result)
     for reason, count in Counter(result.skipped.values()).items():
         print(f"Skipped {counted(count, 'variant')}: {reason}")
+    for notice in result.notices:
+        print(f"warning: {notice}", file=sys.stderr)
     print(
         f"Built {counted(result.variants, 'variant')} from {counted(result.modules, 'module')} "
         f"({result.compiled} compiled) in {time.perf_counter() - started:.2f} s: {result.out}"

@@ -2,7 +2,8 @@
 
 import argparse
 import textwrap
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from shaderloom.cli._text import counted
 from shaderloom.registry import Registry, winners
@@ -25,23 +26,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--library", metavar="OUT", help="tune this build of DIR (default: build it in the cache)")
     add("--forget", action="store_true", help="remove the stored winners, and time nothing")
+    add("--ship", action="store_true", help="also write the winners into DIR, for builds to carry")
+    add(
+        "--target",
+        metavar="PROFILE",
+        help="ship them for the device in this file from `shaderloom devices --json`",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     # Imported late, so that help needs nothing installed.
     from shaderloom import tuning
+    from shaderloom.build.shipping import WINNERS_FILE
     from shaderloom.eager import Device
+    from shaderloom.tuning.store import shipping_target
 
     registry = Registry.load(args.library) if args.library else None
     with Device(checked=False) as device:
         print(f"{device.name}, {device.capabilities.driver}", flush=True)
+        ship = args.ship if args.target is None else args.target
+        target = shipping_target(device.capabilities, ship)
+        options: dict[str, Any] = {"only": args.only, "registry": registry, "ship": ship}
         if args.forget:
-            tuning.forget(args.project, only=args.only, device=device, registry=registry)
-            print("Lookups take the first declared constants again.")
+            tuning.forget(args.project, device=device, **options)
+            print("Lookups take the shipped winners again, or else the first declared constants.")
+            if target:
+                print(f"The next build ships none of these for {target.name}.")
             return 0
-        contests = tuning.tune(
-            args.project, only=args.only, device=device, registry=registry, progress=_show
-        )
+        contests = tuning.tune(args.project, device=device, progress=_show, **options)
         path = winners.path_for(device.capabilities)
     if not contests:
         print("Nothing to tune: no variants that it can run differ only in tunable constants.")
@@ -52,6 +64,9 @@ def run(args: argparse.Namespace) -> int:
     print(f"\n{counted(len(won), 'winner')}, {changed} not the default; {rejected} rejected.")
     if won:
         print(f"Stored in {path}")
+    if won and target:
+        print(f"Stored for {target.name} in {Path(args.project, WINNERS_FILE)}")
+        print("The next build puts them into the library.")
     return int(bool(rejected))
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import lzma
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 from shaderloom.core.errors import LibraryError
 from shaderloom.registry import Kernel, Registry
-from shaderloom.registry.manifest import Manifest, Record, write_manifest
+from shaderloom.registry.manifest import Manifest, Record, winners_of, write_manifest
 
 _MAX_BYTES = 1 << 29
 _OPERATORS_AND_KERNELS = ("ops", "graph/fusion", "variants", "shader_templates")
@@ -64,7 +64,7 @@ class EmbeddedLibrary(Manifest):
         return _EmbeddedKernel(**own, code=self.code.get(kernel.digest))
 
 
-def pack(kernels: Iterable[Kernel], registry: Registry, families: Collection[str]) -> bytes:
+def pack(kernels: Sequence[Kernel], registry: Registry, families: Collection[str]) -> bytes:
     """An xz stream: a line that locates the modules, a line of manifest, and the modules.
 
     Only `families` get their modules. A kernel keeps the launch block that it inherits.
@@ -79,7 +79,8 @@ def pack(kernels: Iterable[Kernel], registry: Registry, families: Collection[str
             code = kernel.spirv()
             index[kernel.digest] = len(modules), len(modules) + len(code)
             modules += code
-    content = b"%s\n%s%s" % (json.dumps(index).encode(), write_manifest(records), modules)
+    manifest = write_manifest(records, winners_of(kernels))
+    content = b"%s\n%s%s" % (json.dumps(index).encode(), manifest, modules)
     return _compress(content)
 
 

@@ -11,6 +11,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from shaderloom.registry.encoding import decode, decode_interface, decode_needs,
 from shaderloom.registry.interface import Interface
 from shaderloom.registry.kernel import AxisValue, Kernel
 from shaderloom.registry.launch import LaunchBlock
+from shaderloom.registry.winners import Key, Ranking, Winners, by_variant, checked_ranking
 
 FORMAT = "shaderloom"
 VERSION = 2
@@ -67,7 +69,7 @@ def _serialize(data: Any) -> bytes:
     return json.dumps(data, separators=(",", ":"), allow_nan=False).encode()
 
 
-def write_manifest(records: Iterable[Record]) -> bytes:
+def write_manifest(records: Iterable[Record], winners: Winners | None = None) -> bytes:
     """Return the manifest of these variants. Equal records give equal bytes."""
     library: dict[str, Any] = {"families": {}, "skipped": [], **{name: [] for name in _TABLES}}
     indices: dict[tuple[str, object], int] = {}
@@ -83,7 +85,8 @@ def write_manifest(records: Iterable[Record]) -> bytes:
         return found
 
     # The list keeps every interface and launch block alive, so that its id stays its own.
-    for record in list(records):
+    records = list(records)
+    for record in records:
         head = [record.name, index("values", record.axes), index("values", record.constants)]
         if record.skipped is not None:
             library["skipped"].append([*head, record.family, record.skipped])
@@ -100,9 +103,32 @@ def write_manifest(records: Iterable[Record]) -> bytes:
         ]
         library["families"].setdefault(record.family, []).append(row)
 
+    if winners and (kept := _among(winners, records)):
+        library["winners"] = kept
     body = _serialize(library)
     header = {"format": FORMAT, "version": VERSION, "checksum": hashlib.sha256(body).hexdigest()}
     return b"%s,%s%s}\n" % (_serialize(header)[:-1], _BODY, body)
+
+
+def _among(winners: Winners, records: Iterable[Record]) -> Winners:
+    """Cut the rankings down to the variants that a library has."""
+    built = {(record.digest, record.name) for record in records}
+    kept: dict[str, list[Ranking]] = {}
+    for device, rankings in sorted(winners.items()):
+        for module, *lists in rankings:
+            best_first, rejected = (tuple(n for n in x if (module, n) in built) for x in lists)
+            if best_first:
+                kept.setdefault(device, []).append(Ranking(module, best_first, rejected))
+    return kept
+
+
+def winners_of(kernels: Iterable[Kernel]) -> Winners:
+    """What the libraries of these kernels ship. A later library's ranking comes later, and wins."""
+    merged: dict[str, list[Ranking]] = {}
+    for library in dict.fromkeys(kernel.library for kernel in kernels):
+        for device, rankings in library.winners.items() if library else ():
+            merged.setdefault(device, []).extend(rankings)
+    return merged
 
 
 class Entry(NamedTuple):
@@ -130,6 +156,7 @@ class Manifest:
         self._mappings: dict[int, dict[str, Any]] = {}
         self._entries: dict[str, list[Entry]] = {}
         self._kernels: dict[str, Kernel] = {}
+        self._preferences: dict[str, Mapping[Key, Sequence[str]]] = {}
         with self._reading():
             self._library = self._verified(content)
             self.names: dict[str, str] = {
@@ -217,6 +244,18 @@ class Manifest:
             self._mappings[index] = values
         return values
 
+    @cached_property
+    def winners(self) -> Winners:
+        with self._reading():
+            stored = self._library.get("winners", {}).items()
+            return {device: [checked_ranking(*row) for row in rows] for device, rows in stored}
+
+    def preferences(self, device: str) -> Mapping[Key, Sequence[str]]:
+        """The shipped ranking of each variant that was tuned for devices of this name."""
+        if device not in self._preferences:
+            self._preferences[device] = by_variant(self.winners.get(device, ()))
+        return self._preferences[device]
+
     def entries(self, family: str) -> list[Entry]:
         """The family's variants in declared order; none if this library lacks it."""
         if family not in self._entries:
@@ -276,7 +315,7 @@ class Excerpt(Manifest):
 
     def __init__(self, kernels: Sequence[Kernel]) -> None:
         self._originals, source = {each.name: each for each in kernels}, kernels[0].library
-        super().__init__(source.folder, write_manifest(map(Record.of, kernels)))
+        super().__init__(source.folder, write_manifest(map(Record.of, kernels), source.winners))
         self.version = source.version
 
     def _located(self, kernel: Kernel) -> Kernel:

@@ -100,7 +100,8 @@ class Registry:
 
         An omitted constant takes its first value. With `device`, axes may be omitted too, and
         the best variant that it can run wins: by priority, then narrowest dtype, then order.
-        Omitted constants are then those that `shaderloom tune` found best, if it has run.
+        Omitted constants are then those that `shaderloom tune` found best: here, or else for
+        a device of this name, if the library ships its winners.
         """
         values = selectors.values()
         key = (name, *selectors, *values, *map(type, values))
@@ -287,7 +288,8 @@ def _tuned(
     if len(matching) > 1:
         if (known := _preferences.get(device)) is None:
             known = _preferences[device] = winners.preferences(device)
-        for name in known.get((kernel.digest, kernel.name), ()):
+        key = kernel.digest, kernel.name
+        for name in known.get(key) or manifest.preferences(device.name).get(key, ()):
             for other in (manifest.kernel(entry) for entry in matching if entry.name == name):
                 is_alike = (other.digest, other.axes) == (kernel.digest, kernel.axes)
                 if is_alike and not device.lacks(other.needs):

@@ -29,8 +29,16 @@ class Ranking(NamedTuple):
     rejected: tuple[str, ...]
 
     @property
+    def names(self) -> tuple[str, ...]:
+        return *self.best_first, *self.rejected
+
+    @property
     def keys(self) -> list[Key]:
-        return [(self.module, name) for name in (*self.best_first, *self.rejected)]
+        return [(self.module, name) for name in self.names]
+
+
+Winners = Mapping[str, Sequence[Ranking]]
+"""Those that a library ships, by the name of the device."""
 
 
 def path_for(device: Capabilities) -> Path:
@@ -40,7 +48,11 @@ def path_for(device: Capabilities) -> Path:
 
 def preferences(device: Capabilities) -> Mapping[Key, Sequence[str]]:
     """For each variant that was tuned, the right ones among it and its candidates, best first."""
-    return {key: ranking.best_first for ranking in _read(device) for key in ranking.keys}
+    return by_variant(_read(device))
+
+
+def by_variant(rankings: Iterable[Ranking]) -> Mapping[Key, Sequence[str]]:
+    return {key: ranking.best_first for ranking in rankings for key in ranking.keys}
 
 
 def replace(device: Capabilities, stale: Iterable[Key], fresh: Sequence[Ranking] = ()) -> None:
@@ -77,7 +89,7 @@ def _read(device: Capabilities) -> list[Ranking]:
         elif (document["device"], document["driver"]) != (device.name, device.driver):
             problem = "is for another device or driver"
         else:
-            return [_ranking(**each) for each in document["rankings"]]
+            return [checked_ranking(**each) for each in document["rankings"]]
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
@@ -92,7 +104,7 @@ def _read(device: Capabilities) -> list[Ranking]:
     return []
 
 
-def _ranking(module: Any, best_first: Any, rejected: Any) -> Ranking:
+def checked_ranking(module: Any, best_first: Any, rejected: Any) -> Ranking:
     if any(type(text) is not str for text in [module] + best_first + rejected):  # noqa: RUF005
         raise TypeError
     return Ranking(module, tuple(best_first), tuple(rejected))

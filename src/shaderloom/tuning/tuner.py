@@ -9,14 +9,14 @@ from pathlib import Path
 from shaderloom import standard
 from shaderloom.core.errors import ArgumentError, DeviceLostError, Error, SourceError
 from shaderloom.eager import Device
-from shaderloom.registry import Kernel, Registry, winners
-from shaderloom.registry.registry import forget_device_lookups
+from shaderloom.registry import Kernel, Registry
 from shaderloom.testing.runner import Failure, Runner, declined, lacking
 from shaderloom.testing.session import Subject
 from shaderloom.testing.trial import Trial
 from shaderloom.tuning import stopwatch
 from shaderloom.tuning.candidates import CandidateGroup, chosen, find_candidates
 from shaderloom.tuning.derived import workload_for
+from shaderloom.tuning.store import Ship, Store
 from shaderloom.variants import load_project
 
 MARGIN = 0.02
@@ -60,24 +60,28 @@ def tune(
     device: Device | None = None,
     registry: Registry | None = None,
     progress: Callable[[Contest], object] | None = None,
+    ship: Ship = False,
 ) -> list[Contest]:
     """Time the candidates of a kernel project (default: the standard library); store the winners.
 
     `only` takes globs of families or variants. `registry` is the project's library, if it was
     built with other than the default options. `progress` hears of each contest as it ends.
+    `ship` also writes the winners into the project, for its builds to carry: for devices like this
+    one, or else for the device of a profile.
     """
     contests = []
     with _opened(device) as device:
         stopwatch.require_unchecked(device)
+        store = Store(device.capabilities, project, ship)
         groups = _groups(project, only, registry)
         runnable = [[k for k in each.kernels if _runs(device, each, k)] for each in groups]
         # A constant may have been tunable the last time.
         alone = [kernels[0] for kernels in runnable if len(kernels) == 1]
-        _store(device, alone)
+        store.replace(alone)
         for group, kernels in zip(groups, runnable, strict=True):
             if len(kernels) > 1:
                 contest = Contest(tuple(_candidates(device, group, kernels)))
-                _store(device, group.kernels, contest)
+                store.replace(group.kernels, contest.ranking, _rejected(contest))
                 contests.append(contest)
                 if progress:
                     progress(contest)
@@ -90,10 +94,12 @@ def forget(
     only: str | Sequence[str] = (),
     device: Device | None = None,
     registry: Registry | None = None,
+    ship: Ship = False,
 ) -> None:
-    """Undo `tune`, so that lookups take the first declared constants again."""
+    """Undo `tune`. With `ship`, the project's own winners for the device go too."""
     with _opened(device) as device:
-        _store(device, [k for each in _groups(project, only, registry) for k in each.kernels])
+        store = Store(device.capabilities, project, ship)
+        store.replace([k for each in _groups(project, only, registry) for k in each.kernels])
 
 
 @contextmanager
@@ -155,11 +161,5 @@ def _candidates(
             yield Candidate(kernel, problem=f"It failed {stage}. {kind}{error}")
 
 
-def _store(device: Device, stale: list[Kernel], contest: Contest | None = None) -> None:
-    fresh = []
-    if contest and contest.winner:
-        best_first = tuple(kernel.name for kernel in contest.ranking)
-        rejected = tuple(each.kernel.name for each in contest.candidates if each.problem)
-        fresh.append(winners.Ranking(contest.winner.digest, best_first, rejected))
-    winners.replace(device.capabilities, [(each.digest, each.name) for each in stale], fresh)
-    forget_device_lookups()
+def _rejected(contest: Contest) -> list[Kernel]:
+    return [each.kernel for each in contest.candidates if each.problem]

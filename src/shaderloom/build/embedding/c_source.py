@@ -20,17 +20,26 @@ _DESCRIPTOR_TYPES = {"sampler": 1, "storage_image": 3, "uniform_buffer": 6, "sto
 _FLOAT_FORMATS = {"float16": "<e", "float32": "<f", "float64": "<d"}
 _UNSAFE_BYTE = re.compile(rb"[^\w .=+-]")
 _WORDS_IN_A_LINE = 16
+_RANKINGS = """\
+static const struct {
+    const char *device_name;
+    size_t ranked; /* the first of them are best first, and the rest were rejected */
+    size_t count;
+    const uint32_t *kernels;
+} rankings[] = {"""
 
 
 def emit_c(manifest: Manifest, prefix: str, read: Callable[[str], bytes]) -> dict[str, bytes]:
     """Return both files by name. `read` gives the module that has a digest."""
     writer = _Writer()
     modules = {digest: writer.module(read(digest)) for digest in manifest.digests}
-    rows = [
-        writer.kernel(kernel, entry.priority, modules[kernel.digest])
-        for family in manifest.families
-        for entry in manifest.entries(family)
-        for kernel in [manifest.kernel(entry)]
+    kernels = [kernel for family in manifest.families for kernel in manifest.kernels(family)]
+    rows = [writer.kernel(kernel, modules[kernel.digest]) for kernel in kernels]
+    places = {kernel.name: place for place, kernel in enumerate(kernels)}
+    rankings = [
+        writer.ranking(device, [places[name] for name in each.names], len(each.best_first))
+        for device, own in manifest.winners.items()
+        for each in own
     ]
     source = [
         f'#include "{prefix}.h"\n\n#include <string.h>\n',
@@ -38,6 +47,9 @@ def emit_c(manifest: Manifest, prefix: str, read: Callable[[str], bytes]) -> dic
         "\nstatic const shaderloom_kernel table[] = {",
         *(f"    {row}," for row in rows),
         "    {.name = NULL},\n};\n",
+        _RANKINGS,
+        *(f"    {row}," for row in rankings),
+        "    {NULL, 0, 0, NULL},\n};\n",
         _fixed_text("lookup.c", prefix),
     ]
     texts = {f"{prefix}.h": _fixed_text("header.h", prefix), f"{prefix}.c": "\n".join(source)}
@@ -154,7 +166,10 @@ class _Writer:
             self._interfaces[id(interface)] = self._array("shaderloom_interface", [row])
         return self._interfaces[id(interface)]
 
-    def kernel(self, kernel: Kernel, priority: int, module: str) -> str:
+    def ranking(self, device: str, places: Sequence[int], ranked: int) -> str:
+        return _braced(_string(device), ranked, self._counted("uint32_t", [*map(str, places)]))
+
+    def kernel(self, kernel: Kernel, module: str) -> str:
         needs, values = kernel.needs, kernel.constants
         constants = [
             _constant(constant, values[constant.name])
@@ -165,7 +180,7 @@ class _Writer:
             _string(kernel.name),
             _string(kernel.family),
             self._strings(_selector(*item) for item in {**kernel.axes, **values}.items()),
-            priority,
+            kernel.priority,
             module,
             self._interface(kernel.interface),
             self._counted("shaderloom_constant", constants),

@@ -93,6 +93,13 @@ const shaderloom_kernel *PREFIX_at(size_t index);
  */
 const shaderloom_kernel *PREFIX_lookup(const char *name, const char *const *selectors);
 
+/*
+ * The same, but constants that the selectors leave open take the values that were tuned for
+ * this VkPhysicalDeviceProperties::deviceName, if the library ships any. It may be NULL.
+ */
+const shaderloom_kernel *PREFIX_lookup_for_device(const char *device_name, const char *name,
+                                                  const char *const *selectors);
+
 #ifdef __cplusplus
 }
 #endif
