@@ -1,11 +1,11 @@
 """`sl.load`: a library of kernels as operators."""
 
-from importlib import util
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from shaderloom.core.errors import ArgumentError, LibraryError, did_you_mean
+from shaderloom.core.packages import PREBUILT, editable_project, package_folders
 from shaderloom.ops.catalog import library_rows
 from shaderloom.ops.families.rows import ROW_FAMILIES, rows_of
 from shaderloom.ops.kernels import FamilyOperator
@@ -69,7 +69,8 @@ class Library:
 def load(source: str | PathLike[str] | Registry) -> Library:
     """Open a kernel project, a built library, or the name of an installed package that is either.
 
-    A project is built first, which is quick when nothing has changed.
+    A project is built first, which is quick when nothing has changed. A package may also be named
+    as pip knows it, such as `my-kernels`.
     """
     if isinstance(source, Registry):
         return Library(source)
@@ -80,9 +81,11 @@ def load(source: str | PathLike[str] | Registry) -> Library:
         return Library(Registry.load(path))
     if (path / "variants").is_dir():
         return Library(_built(path))
-    for folder in (path, *_package_folders(source)):
+    if isinstance(source, str) and (project := editable_project(source)):
+        return Library(_built(project))
+    for folder in (path, *(package_folders(source) if isinstance(source, str) else ())):
         # A package may be read-only, and its user may have no compiler.
-        for built in (folder, folder / "prebuilt", folder / "build"):
+        for built in (folder, folder / PREBUILT, folder / "build"):
             if (built / MANIFEST_NAME).is_file():
                 return Library(Registry.load(built))
         if (folder / "variants").is_dir():
@@ -91,16 +94,6 @@ def load(source: str | PathLike[str] | Registry) -> Library:
         f"'{source}' is not a kernel project (with variants/), a built library (with "
         f"{MANIFEST_NAME}) or an installed package that is one. As a path it is {path.absolute()}."
     )
-
-
-def _package_folders(name: object) -> list[Path]:
-    if not isinstance(name, str) or not all(map(str.isidentifier, name.split("."))):
-        return []
-    try:
-        spec = util.find_spec(name)
-    except ModuleNotFoundError:
-        return []
-    return [Path(each) for each in (spec and spec.submodule_search_locations) or ()]
 
 
 def _built(project: Path, cached: bool = False) -> Registry:

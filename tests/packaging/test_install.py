@@ -58,6 +58,21 @@ def check_demo_and_user_project(shaderloom, folder):
     assert "warning" not in report
 
 
+def check_kernel_package(shaderloom, folder):
+    """The isolated build takes shaderloom from where it was installed, and not from an index."""
+    env, pip = user_environment(folder, compiler=True), shaderloom.with_name("pip")
+    run(shaderloom, "new", "--package", "work/My-Kernels", cwd=folder, env=env)
+    assert '"shaderloom @ file:' in (folder / "work/My-Kernels/pyproject.toml").read_text()
+    run(pip, "install", "--no-deps", "./work/My-Kernels", cwd=folder, env=env)
+    program = (
+        "import shaderloom as sl\n"
+        "x = sl.Device().tensor([1.0, 2.0])\n"
+        "print(sl.load('My-Kernels').axpy(x, x, alpha=2.0).tolist())"
+    )
+    env = user_environment(folder, compiler=False)
+    assert run(shaderloom.with_name("python"), "-c", program, cwd=folder, env=env) == "[3.0, 6.0]\n"
+
+
 def check_standard_library(shaderloom, folder, *, compiler):
     program = (
         "import numpy as np, shaderloom as sl\n"
@@ -107,6 +122,7 @@ def test_a_wheel_made_from_the_sdist_is_complete_and_needs_no_compiler(repositor
     shaderloom = install(wheel, tmp_path, compiler=False)
     assert not list(tmp_path.glob("venv/lib/*/site-packages/torch"))
     check_standard_library(shaderloom, tmp_path, compiler=False)
+    check_kernel_package(shaderloom, tmp_path)
     check_demo_and_user_project(shaderloom, tmp_path)
 
 
