@@ -9,6 +9,7 @@ from bootstrap.steps import ROOT, SetupError
 
 LINTERS = ("ruff", "mypy", "lint-imports")
 HELP_OPTIONS = {"-h", "--help", "--version"}
+BENCH_SWITCHES = ("--small", "--list", "--no-reference")
 SUITES = ROOT / "src" / "shaderloom" / "bench" / "suites"
 # Options that xdist's workers cannot honour.
 SERIAL_PYTEST_OPTIONS = {"-s", "--capture=no", "no:xdist", "-pno:xdist"}
@@ -63,7 +64,7 @@ def _bench_extras(words: list[str]) -> list[str]:
         word
         for before, word in zip(["", *words], words, strict=False)
         if not word.startswith("-")
-        and (not before.startswith("--") or "=" in before or before in ("--small", "--list"))
+        and (not before.startswith("--") or "=" in before or before in BENCH_SWITCHES)
     ]
     suites = [path.stem for path in SUITES.glob("*.py")]
     names_suite = any(fnmatch.filter(suites, name.partition("/")[0]) for name in names)

@@ -230,6 +230,42 @@ def test_the_tuning_workload_is_the_default_and_is_checked(bench, tmp_path):
     assert (wrong["status"], wrong["seconds"]) == ("wrong", None)
 
 
+def test_the_reference_can_be_skipped(bench, starter, tmp_path):
+    project = shutil.copytree(starter, tmp_path / "axpy")
+    edit(project / "reference.py", "x + y", "x - y")
+    options = "--only *32_buffer*32 --shape 8"
+    assert [each["status"] for each in bench(project, options, 1).values()] == ["wrong"]
+    (result,) = bench(project, f"{options} --no-reference").values()
+    assert (result["status"], result["checked"]) == ("ok", False)
+
+
+def test_cases_that_launch_by_themselves_get_their_bytes_and_distinct_names(bench, tmp_path):
+    cases = """\
+        from shaderloom.testing import Case
+
+        def cases(trial):
+            values = trial.values(100, special=False)
+            def run():
+                x = trial.tensor(values)
+                result = trial.allocate(x.spec)
+                trial.device.dispatch(trial.kernel, groups=2, x=x, result=result, n=100)
+                return result
+            return [Case({}, -values, run=run)] * 2
+        """
+    project = write_project(tmp_path / "plain", PLAIN | {"cases.py": cases})
+    edit(
+        project / "variants/plain.yaml",
+        'reference: "reference.py:plain"',
+        'cases: "cases.py:cases"',
+    )
+    results = bench(project, "--only *1")
+    assert {name: each["nbytes"] for name, each in results.items()} == {
+        "plain_unused1/100#1": 800,
+        "plain_unused1/100#2": 800,
+    }
+    assert "has `cases`" in bench(project, "--only *1 --shape 8", 1)["plain_unused1"]["note"]
+
+
 def test_a_launch_block_is_enough(bench, capsys):
     sizes = "--only matmul --size m=2,3 --size k=5 --size n=7"
     results = bench(LAUNCHED, sizes)

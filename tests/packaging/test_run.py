@@ -152,6 +152,7 @@ def test_help_that_needs_python_packages_gets_no_toolchain(checkout):
         ("kernels --against=torch.add", ["torch"]),
         ("kernels --only * --json core", []),
         ("./core", []),
+        ("--no-reference kernels", []),
         ("--list", []),
         ("--from results.json", []),
     ],

@@ -17,6 +17,7 @@ from shaderloom.bench.runner import Bench
 from shaderloom.bench.session import Session
 from shaderloom.bench.sides import Replay, sample_tensor
 from shaderloom.bench.table import duration, gigabytes
+from shaderloom.bench.traffic import bytes_moved, traffic
 from shaderloom.core.errors import ArgumentError, Error
 from shaderloom.eager import Device, Tensor
 from shaderloom.eager.device import current_device
@@ -24,8 +25,7 @@ from shaderloom.ops.kernels import FamilyOperator
 from shaderloom.ops.planning.arguments import leaves, map_leaves
 from shaderloom.ops.planning.operator import Operator
 from shaderloom.registry import Kernel
-from shaderloom.runtime.engine import Launched
-from shaderloom.runtime.memory import PADDING, Memory
+from shaderloom.runtime.memory import Memory
 from shaderloom.testing.operands import find_binding, tensor_bindings
 from shaderloom.tuning.stopwatch import require_unchecked
 
@@ -95,7 +95,7 @@ def benchmark(
     call = partial(device.dispatch, function) if isinstance(function, Kernel) else function
     with device.own_faults(), capture(device) as launches:
         returned = call(*args, **kwargs)
-    read, written = _traffic(launches)
+    read, written = traffic(launches)
     changed = {memory.allocation for memory in written}
     outputs = _tensors(returned) or _written_arguments(function, args, kwargs, read, written)
 
@@ -111,13 +111,7 @@ def benchmark(
         raise Error(f"{name} was not timed, since its output is wrong: {result.note}.")
 
     kernels = tuple(launch.kernel for launch, _ in launches)
-    if _tensors(returned):
-        fresh = {x.memory.allocation for x in outputs} - {x.memory.allocation for x in given}
-        nbytes = _bytes_in([m for m in read if m.allocation not in fresh], given)
-        nbytes += _bytes_of(outputs)
-    else:
-        # A buffer that is declared with no qualifier may not be both read and written.
-        nbytes = _bytes_in([*read, *written], given)
+    nbytes = bytes_moved(launches, given, _tensors(returned))
     found = Benchmark(name, device.name, kernels, result.seconds, tuple(result.spread), nbytes)
     if not peer:
         return found
@@ -206,42 +200,6 @@ def _on_host(leaf: Any) -> Any:
         return leaf
     order = sorted(range(leaf.ndim), key=lambda axis: -abs(leaf.spec.strides[axis]) or -math.inf)
     return leaf.numpy().transpose(order).copy().transpose(np.argsort(order).tolist())
-
-
-def _traffic(launches: Sequence[Launched]) -> tuple[list[Memory], list[Memory]]:
-    """The memories that are read before anything writes them, and those that are written."""
-    read: dict[object, Memory] = {}
-    written: dict[Memory, None] = {}
-    for launch, memories in launches:
-        made = {memory.allocation for memory in written}
-        for slot, memory in zip(launch.binder.open_slots, memories, strict=False):
-            is_operand = slot.binding.reads and slot.binding.kind != "uniform_buffer"
-            if is_operand and memory.allocation not in made:
-                read.setdefault(memory.allocation, memory)
-            if slot.writes:
-                written[memory] = None
-    return list(read.values()), list(written)
-
-
-def _bytes_of(tensors: Sequence[Tensor]) -> int:
-    """A view counts what it covers, and a broadcast element counts once."""
-    specs = [spec for _, spec in {(each.memory, each.spec) for each in tensors}]
-    return sum(
-        spec.physical.itemsize
-        * math.prod(size for size, stride in zip(spec.shape, spec.strides, strict=True) if stride)
-        for spec in specs
-    )
-
-
-def _bytes_in(memories: Sequence[Memory], given: Sequence[Tensor]) -> int:
-    total = 0
-    for allocation, memory in {each.allocation: each for each in memories}.items():
-        if views := [each for each in given if each.memory.allocation is allocation]:
-            total += _bytes_of(views)
-        elif memory.nbytes > PADDING:
-            # The function holds this tensor itself. A tiny one is a dummy binding.
-            total += memory.nbytes
-    return total
 
 
 @contextmanager

@@ -25,7 +25,17 @@ from shaderloom.core.files import named_file, saving
 from shaderloom.eager import Device
 from shaderloom.registry import Registry
 
-_PROJECT_OPTIONS = ("only", "library", "shape", "size", "argument", "against", "rtol", "atol")
+_PROJECT_OPTIONS = (
+    "only",
+    "library",
+    "shape",
+    "size",
+    "argument",
+    "against",
+    "rtol",
+    "atol",
+    "no_reference",
+)
 _SHAPE_COLUMNS = 18
 
 
@@ -67,7 +77,7 @@ def _project(args: argparse.Namespace) -> Path | None:
         for option in _PROJECT_OPTIONS:
             if getattr(args, option) is not None:
                 raise ArgumentError(
-                    f"--{option} needs a kernel project, which is a folder with variants/."
+                    f"--{option.replace('_', '-')} needs a kernel project: a folder with variants/."
                 )
         return None
     if len(args.patterns) > 1:
@@ -104,7 +114,9 @@ def _measure_suites(args: argparse.Namespace) -> Report:
 def _measure_project(args: argparse.Namespace, root: Path) -> Report:
     against = args.against and Against(find_function(args.against, root), args.rtol, args.atol)
     registry = Registry.load(args.library) if args.library else None
-    project = ProjectBench(root, args.only or (), _workload(args), against, registry)
+    project = ProjectBench(
+        root, args.only or (), _workload(args), against, registry, not args.no_reference
+    )
     skipped: dict[str, str] = {}
     with Device(checked=False) as device:
         session = Session(device, small=False)

@@ -14,6 +14,7 @@ from shaderloom.bench.results import Result
 from shaderloom.bench.runner import Bench
 from shaderloom.bench.session import Session
 from shaderloom.bench.sides import Replay, sample_array, sample_tensor
+from shaderloom.bench.traffic import bytes_moved
 from shaderloom.core.dtypes import as_dtype
 from shaderloom.core.errors import ArgumentError, DeviceLostError, Error
 from shaderloom.eager import Device
@@ -39,9 +40,11 @@ class ProjectBench:
         stated: Mapping[str, Any],
         against: Against | None,
         registry: Registry | None,
+        use_reference: bool,
     ) -> None:
         variants = load_project(root).variants
         self._chosen, self._against = chosen(variants, only), against
+        self._use_reference = use_reference
         self._registry = Subject(root).registry if registry is None else registry
         groups = find_candidates(root, variants, self._registry, self._chosen)
         self._groups = [replace(group, overrides=stated) for group in groups]
@@ -54,16 +57,18 @@ class ProjectBench:
                 skip(name, reason)
         for group in self._groups:
             obstacles = {k: _obstacle(session.device, group, k) for k in group.kernels}
-            workloads = _Workloads(
-                session.device, group, [k for k in obstacles if not obstacles[k]]
-            )
+            runnable = [kernel for kernel in obstacles if not obstacles[kernel]]
+            workloads = _Workloads(session.device, group, runnable, self._use_reference)
             for kernel in (each for each in group.kernels if each.name in self._chosen):
                 if obstacles[kernel]:
                     skip(kernel.name, obstacles[kernel])
                     continue
                 try:
                     runs = workloads.runs(kernel)
-                    cases = [self._case(session.device, kernel, run, runs) for run in runs]
+                    cases = [
+                        self._case(session.device, kernel, run, label, workloads.is_written)
+                        for run, label in zip(runs, _labels(runs), strict=True)
+                    ]
                 except NoCallError:
                     skip(kernel.name, "its `when` does not hold for the workload.")
                 except DeviceLostError:
@@ -75,22 +80,20 @@ class ProjectBench:
                     yield Result(kernel.name, "gpu", "failed", note=f"{kind}{error}")
                 else:
                     for case in cases:
-                        yield Bench(session).run(replace(case, checked=group.test is not None))
+                        yield Bench(session).run(replace(case, checked=workloads.is_checked))
 
-    def _case(self, device: Device, kernel: Kernel, run: Run, runs: Sequence[Run]) -> Case:
+    def _case(self, device: Device, kernel: Kernel, run: Run, label: str, is_written: bool) -> Case:
         arrays, scalars = _inputs(run)
         outputs = [run.outputs[key] for key in _in_order(kernel, run.outputs)]
-        shapes = [x.shape for x in arrays.values()] or [x.shape for x in outputs]
-        name = f"{kernel.name}/" + ",".join(dict.fromkeys("x".join(map(str, s)) for s in shapes))
-        for key, value in scalars.items():
-            if any(repr(each.case.inputs.get(key)) != repr(value) for each in runs):
-                name += f",{key}={value}"
-
-        trial = Trial(kernel, device)
-        nbytes = sum(_bytes_held(trial, x) for x in (*arrays.values(), *outputs))
-        # A case that launches by itself need not list its inputs.
-        is_known = arrays or not any(each.reads for each in kernel.interface.bindings)
-        case = Case(name, Replay(run.launches), nbytes=(nbytes if is_known else 0) or None)
+        if run.case.run and is_written:
+            # The case launched by itself, and need not list all of its inputs.
+            nbytes = bytes_moved(
+                run.launches, run.uploads, [x for x in outputs if hasattr(x, "spec")]
+            )
+        else:
+            trial = Trial(kernel, device)
+            nbytes = sum(_bytes_held(trial, x) for x in (*arrays.values(), *outputs))
+        case = Case(f"{kernel.name}/{label}", Replay(run.launches), nbytes=nbytes or None)
         if not self._against:
             return case
         extras = {**kernel.parameters, **kernel.axes, **kernel.constants, **scalars}
@@ -113,8 +116,19 @@ class _NoReference(Block):
 class _Workloads:
     """Tuning candidates share one, so that their times compare."""
 
-    def __init__(self, device: Device, group: CandidateGroup, kernels: list[Kernel]) -> None:
+    def __init__(
+        self, device: Device, group: CandidateGroup, kernels: list[Kernel], use_reference: bool
+    ) -> None:
         self._device, self._group, self._kernels = device, group, kernels
+        self._use_reference = use_reference
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self._group.workload and self._group.workload.cases)
+
+    @property
+    def is_checked(self) -> bool:
+        return not isinstance(self._shared, UncheckedWorkload)
 
     @cached_property
     def _shared(self) -> Workload | DerivedWorkload:
@@ -126,9 +140,13 @@ class _Workloads:
 
     def _workload(self, kernels: list[Kernel]) -> Workload | DerivedWorkload:
         device, group, variant = self._device, self._group, self._group.variant
+        launchers = list(filter(None, map(launcher_of, kernels)))
         if block := group.workload:
-            return workload_for(device, block, kernels, group.states_sizes)
-        if not (launchers := list(filter(None, map(launcher_of, kernels)))):
+            workload = workload_for(device, block, kernels, group.states_sizes)
+            if self._use_reference or not isinstance(workload, DerivedWorkload):
+                return workload
+            return UncheckedWorkload(device, block, launchers, group.states_sizes)
+        if not launchers:
             raise ArgumentError(
                 f"{variant.family} has neither a `launch` block nor a `test` to say how it is "
                 "called. Add one, or give its kernel and its grid to sl.benchmark()."
@@ -153,6 +171,20 @@ def _inputs(run: Run) -> tuple[dict[str, Array], dict[str, Any]]:
         if hasattr(value, "shape") and not isinstance(value, np.generic)
     }
     return arrays, {name: value for name, value in given.items() if name not in arrays}
+
+
+def _labels(runs: Sequence[Run]) -> list[str]:
+    """The shapes of each case, the arguments in which they differ, and if need be a number."""
+    labels = []
+    for run in runs:
+        arrays, scalars = _inputs(run)
+        shapes = [x.shape for x in (arrays or run.outputs).values()]
+        words = list(dict.fromkeys("x".join(map(str, shape)) or "scalar" for shape in shapes))
+        for key, value in scalars.items():
+            if any(repr(each.case.inputs.get(key)) != repr(value) for each in runs):
+                words.append(f"{key}={value}")
+        labels.append(",".join(words))
+    return [x + f"#{number}" * (labels.count(x) > 1) for number, x in enumerate(labels, 1)]
 
 
 def _in_order(kernel: Kernel, outputs: Mapping[Any, Any]) -> list[Any]:

@@ -49,6 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--size", type=_size, action="append", metavar="NAME=N,...", help="of the launch block")
     add("--argument", type=_numbers, action="append", metavar="NAME=X,...", help="of the call")
+    add(
+        "--no-reference",
+        action="store_true",
+        default=None,
+        help="skip the test's reference, which is slow at large sizes",
+    )
     add("--against", metavar="FUNCTION", help="time torch too: file.py:function, or torch.add")
     add("--rtol", type=float, help="how far the outputs may differ (default: by their dtype)")
     add("--atol", type=float, help="likewise (default: rtol times a typical value)")

@@ -79,7 +79,7 @@ class DerivedWorkload:
 
 
 class UncheckedWorkload(DerivedWorkload):
-    """The same calls for a family with no test, which can be timed but not tuned."""
+    """The same calls with no reference, by which a family can be timed but not tuned."""
 
     def runs(self, kernel: Kernel) -> list[Run] | None:
         return [self._run(kernel, call) for call in self._calls] if kernel in self._served else None

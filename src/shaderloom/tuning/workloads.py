@@ -3,7 +3,7 @@
 import math
 import time
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ import numpy as np
 from shaderloom.core.errors import Error
 from shaderloom.core.specs import Shape
 from shaderloom.registry import Kernel
-from shaderloom.runtime import Device
+from shaderloom.runtime import Device, Tensor
 from shaderloom.runtime.engine import Launched
 from shaderloom.testing import operands
 from shaderloom.testing.block import Block
@@ -38,6 +38,8 @@ class Run(NamedTuple):
     case: Case
     outputs: dict[Any, Any]
     launches: list[Launched]
+    uploads: Sequence[Tensor] = ()
+    """What `trial.tensor` has made, for cases that launch by themselves."""
 
 
 def workload_elements(device: Device) -> int:
@@ -64,7 +66,8 @@ class Workload:
 
     def runs(self, kernel: Kernel) -> list[Run]:
         """Run and check a variant."""
-        runs = checked_runs(self._trial(kernel), self._block)
+        trial = self._trial(kernel)
+        runs = [run._replace(uploads=trial.uploads) for run in checked_runs(trial, self._block)]
         if self._answers is not None and not self._agrees(_answers([run.case for run in runs])):
             raise Failure(
                 f"Its cases have other answers than those of {self._first.name}. Name a constant "
@@ -80,7 +83,7 @@ class Workload:
         # Cases that are not seeded differ from one run to the next.
         return answers == self._answers or _answers(self._first_cases()) != self._answers
 
-    def _trial(self, kernel: Kernel) -> Trial:
+    def _trial(self, kernel: Kernel) -> "_LevelTrial":
         return _LevelTrial(kernel, self._device, self._block.options, self._size)
 
     def _first_cases(self) -> list[Case]:
@@ -143,6 +146,11 @@ class _LevelTrial(Trial):
     ) -> None:
         super().__init__(kernel, device, options)
         self.rng, self._size = np.random.default_rng(0), size
+        self.uploads: list[Tensor] = []
+
+    def tensor(self, array: Any, **options: Any) -> Tensor:
+        self.uploads.append(super().tensor(array, **options))
+        return self.uploads[-1]
 
     def sizes(self, tile: int) -> list[int]:
         return [self._size] if self._size else super().sizes(tile)
