@@ -57,6 +57,7 @@ def run(args: argparse.Namespace) -> int:
 
     reasons = {n: e["reason"] for r in reports for n, e in r.variants.items() if "reason" in e}
     excused = {n for n in unrun if set(args.excuse) & set(re.findall(r"\w+", reasons.get(n, "")))}
+    _list_one_sided(reports)
     _list(excused, "ran on no device, and are excused", reasons)
     _list(unrun - excused, "ran on no device", reasons)
     _list(failed, "failed", {})
@@ -76,6 +77,18 @@ def _outcomes_by_device(reports: list[Report]) -> dict[str, dict[str, str]]:
             known = outcomes.get(name, "not run")
             outcomes[name] = max(known, entry["outcome"], key=_PRECEDENCE.index)
     return devices
+
+
+def _list_one_sided(reports: list[Report]) -> None:
+    """The branch that the other value takes was compiled, and never ran."""
+    seen: dict[tuple[str, str], set[bool]] = {}
+    for entry in (entry for report in reports for entry in report.variants.values()):
+        for name, values in entry.get("booleans", {}).items():
+            seen.setdefault((entry["family"], name), set()).update(values)
+    if one_sided := {key: values for key, values in sorted(seen.items()) if len(values) == 1}:
+        print("Boolean constants that were seen with one value only:")
+    for (family, name), (value,) in one_sided.items():
+        print(f"  {family}: {name} was always {str(value).lower()}")
 
 
 def _tally(outcomes: Iterable[str]) -> Text:

@@ -124,9 +124,7 @@ class Reference:
 
     def _as_a_driver_may_read(self, arrays: Mapping[str, Array]) -> list[dict[str, Array]]:
         floats = {k: _wide(v) for k, v in arrays.items() if is_float(v.dtype)}
-        # Any fraction of the smallest normal is subnormal, and may be flushed.
-        flushed = {k: np.where(abs(v) <= _TINY, np.copysign(0, v), v) for k, v in floats.items()}
-        found = [flushed, *({name: each} for name, each in flushed.items())]
+        found = flushed_inputs(arrays)
         if self.mixes and self._block.special is None:
             # GLSL's min and max may pass over a NaN.
             for end in (-np.inf, np.inf):
@@ -287,6 +285,16 @@ def outputs_of(specs: Mapping[str, TensorSpec]) -> dict[str, tuple[Shape, DType]
 def saturated(values: Array) -> Array:
     """Vulkan lets an image store round toward zero, and so never overflow."""
     return np.where(np.isfinite(values), np.clip(values, -65504, 65504), values)
+
+
+def flushed_inputs(arrays: Mapping[str, Array]) -> list[dict[str, Array]]:
+    """The floats with their smallest normals as zeros: all of them, and then each alone.
+
+    Any fraction of the smallest normal is subnormal, and may be flushed.
+    """
+    floats = {k: _wide(v) for k, v in arrays.items() if is_float(v.dtype)}
+    flushed = {k: np.where(abs(v) <= _TINY, np.copysign(0, v), v) for k, v in floats.items()}
+    return [flushed, *({name: each} for name, each in flushed.items())]
 
 
 def flush_slack(expected: Array, dtype: DType) -> Array:

@@ -14,7 +14,7 @@ from shaderloom.core.specs import Shape, ceil_div
 from shaderloom.registry.bindings import declared_dtype, scalar_members
 from shaderloom.registry.interface import Binding, Member
 from shaderloom.testing import operands
-from shaderloom.testing.answers import flush_slack, saturated
+from shaderloom.testing.answers import flush_slack, flushed_inputs, saturated
 from shaderloom.testing.block import Block
 from shaderloom.testing.compare import Array, as_array, bits, is_float
 from shaderloom.testing.guards import poison
@@ -247,6 +247,10 @@ class ReferenceCases:
         expected = self._rounded(exact)
         # A driver may or may not fuse a multiply and an add, so float32 arithmetic is right too.
         accept = [self._rounded(self._evaluate(arrays, scalars, shape, np.dtype(np.float32)))]
+        for flushed in flushed_inputs(arrays) if self._block.special is not False else ():
+            for precision in map(np.dtype, ("float64", "float32")):
+                answer = self._evaluate({**arrays, **flushed}, scalars, shape, precision)
+                accept.append(self._rounded(answer))
         if "shaderFloat16" in self._kernel.needs.features:
             accept.append(self._rounded(self._evaluate(arrays, scalars, shape, float16.numpy)))
         if self._output.image_format == "rgba16f" and not operands.uses_macros(self._kernel):

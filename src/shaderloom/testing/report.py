@@ -18,8 +18,8 @@ OUTCOMES = ("passed", "failed", "skipped", "not run")
 @dataclass(frozen=True)
 class Report:
     device: str
-    variants: Mapping[str, Mapping[str, str]]
-    """By name: `family`, `outcome`, and for a skip its `reason`."""
+    variants: Mapping[str, Mapping[str, Any]]
+    """By name: `family` and `outcome`; for a skip its `reason`, and for a pass its `booleans`."""
 
 
 def write_report(
@@ -55,4 +55,6 @@ def _is_entry(entry: object) -> bool:
         isinstance(entry, dict)
         and isinstance(entry.get("family"), str)
         and entry.get("outcome") in OUTCOMES
+        and isinstance(booleans := entry.get("booleans", {}), dict)
+        and all(each in ([False], [True], [False, True]) for each in booleans.values())
     )
