@@ -173,6 +173,49 @@ def test_a_kernel_takes_the_arguments_of_dispatch(device, x, tmp_path):
         assert (result.name, result.nbytes) == (kernel.name, 2 * x.nbytes)
 
 
+def test_memory_that_is_given_by_address_counts_and_is_restored(device, x, tmp_path):
+    if "bufferDeviceAddress" not in device.capabilities.features:
+        pytest.skip("the device lacks bufferDeviceAddress")
+    files = {
+        "variants/add.yaml": "add: {template: add.glsl, vulkan: 1.2}",
+        "shader_templates/add.glsl": """\
+            #version 450
+            #extension GL_EXT_buffer_reference : require
+            layout(local_size_x = 64) in;
+            layout(buffer_reference) readonly buffer Terms { float at[]; };
+            layout(buffer_reference) buffer Sums { float at[]; };
+            layout(push_constant) uniform Arguments { Terms x; Sums total; };
+            void main() { total.at[gl_GlobalInvocationID.x] += x.at[gl_GlobalInvocationID.x]; }
+            """,
+    }
+    kernel = sl.load(write_project(tmp_path, files)).registry.lookup("add")
+    total = device.tensor(np.zeros(x.shape, np.float32))
+    result = sl.benchmark(kernel, groups=8, x=x, total=total, against=lambda x, total: total + x)
+    np.testing.assert_array_equal(total.numpy(), x.numpy())
+    assert result.nbytes == 2 * x.nbytes
+
+
+def test_an_image_is_compared_and_restored(device, tmp_path):
+    files = {
+        "variants/invert.yaml": "invert: {template: invert.glsl}",
+        "shader_templates/invert.glsl": """\
+            #version 450
+            layout(local_size_x = 8, local_size_y = 8) in;
+            layout(binding = 0, rgba8) uniform image2D picture;
+            void main() {
+                ivec2 at = ivec2(gl_GlobalInvocationID.xy);
+                imageStore(picture, at, 1 - imageLoad(picture, at));
+            }
+            """,
+    }
+    kernel = sl.load(write_project(tmp_path, files)).registry.lookup("invert")
+    texels = np.random.default_rng(0).integers(0, 256, (256, 512, 4), np.uint8)
+    picture = device.image(texels)
+    result = sl.benchmark(kernel, groups=(64, 32), picture=picture, against=torch.bitwise_not)
+    np.testing.assert_array_equal(picture.numpy(), 255 - texels)
+    assert result.nbytes == texels.nbytes
+
+
 def test_what_cannot_be_timed_is_refused(device, x):
     graph = sl.Graph(device)
     program = graph.compile(-graph.input("x", (8, 64), "float32"))

@@ -83,6 +83,15 @@ def test_a_machine_that_never_tuned_takes_the_shipped_winners(project, tmp_path)
         assert unroll(project, device) == 1
 
 
+def test_the_command_times_unchecked_whatever_the_environment(project, monkeypatch):
+    checked = []
+    monkeypatch.setenv("SHADERLOOM_CHECKED", "1")
+    monkeypatch.setattr(stopwatch, "seconds_of", lambda dev, _: checked.append(dev.checked) or 1.0)
+    assert main(["tune", str(project)]) == 0
+    tuning.tune(project)
+    assert checked == [False] * 6
+
+
 def test_a_device_matches_by_name_whatever_its_driver(project):
     store(project)
     assert unroll(project, replace(capabilities(), driver="2.0")) == 4

@@ -26,7 +26,7 @@ from shaderloom.ops.planning.arguments import leaves, map_leaves
 from shaderloom.ops.planning.operator import Operator
 from shaderloom.registry import Kernel
 from shaderloom.runtime.memory import Memory
-from shaderloom.testing.operands import find_binding, tensor_bindings
+from shaderloom.testing.operands import tensor_bindings
 from shaderloom.tuning.stopwatch import require_unchecked
 
 
@@ -159,10 +159,12 @@ def _device_of(function: Any, tensors: Sequence[Tensor], kwargs: Mapping[str, An
 def _arguments(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
     args, kwargs = map_leaves((args, dict(kwargs)), _on_host)
     if isinstance(function, Kernel):
-        bound = {name: find_binding(function, name) for name in kwargs}
-        read = [name for name, binding in bound.items() if binding and binding.reads]
-        output = tensor_bindings(function)[-1]
-        inputs = [name for name in read if bound[name] is not output] or read
+        bound = {b.name: b for b in function.interface.bindings}
+        bound |= {alias: b for b in function.interface.bindings for alias in b.aliases}
+        arrays = [name for name, each in kwargs.items() if isinstance(each, np.ndarray)]
+        read = [name for name in arrays if name not in bound or bound[name].reads]
+        output = _likeliest_output(function, arrays)
+        inputs = [name for name in read if name != output] or read
         return Arguments([(name, kwargs[name]) for name in inputs], {}, kwargs)
     names = [p.name for p in _parameters(function).values() if p.kind < p.VAR_POSITIONAL]
     positional = list(zip([*names, *[None] * len(args)], args, strict=False))
@@ -189,9 +191,17 @@ def _written_arguments(
     found = [x for x in _tensors((args, kwargs)) if x.memory.allocation in writes]
     likeliest = found[-1:]
     if isinstance(function, Kernel):
-        output = tensor_bindings(function)[-1]
-        likeliest = _tensors([x for k, x in kwargs.items() if find_binding(function, k) is output])
+        name = _likeliest_output(function, [k for k, x in kwargs.items() if isinstance(x, Tensor)])
+        likeliest = _tensors(kwargs.get(name)) or likeliest
     return [x for x in found if x.memory.allocation not in reads] or likeliest
+
+
+def _likeliest_output(kernel: Kernel, tensors: Sequence[str]) -> str:
+    """As a test takes it; or, where the kernel writes only by address, the last tensor."""
+    if not any(each.writes for each in kernel.interface.bindings):
+        return tensors[-1] if tensors else ""
+    output = tensor_bindings(kernel)[-1]
+    return next((name for name in tensors if name in (output.name, *output.aliases)), "")
 
 
 def _on_host(leaf: Any) -> Any:

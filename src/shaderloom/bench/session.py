@@ -12,6 +12,7 @@ import numpy as np
 import shaderloom as sl
 from shaderloom.bench.case import Array, Input, PeerMissingError
 from shaderloom.core.dtypes import DTYPES
+from shaderloom.core.errors import UnsupportedError
 
 _PACKAGES = ("shaderloom", "numpy", "torch", "wgpu", "ncnn")
 
@@ -67,6 +68,8 @@ class Session:
         torch = self.torch
         if array.dtype.name == "bfloat16":
             return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(self.torch_device)
+        if array.dtype.names:
+            raise UnsupportedError("torch has no tensors of structs, so it cannot be compared.")
         return torch.from_numpy(array).to(self.torch_device)
 
     @property

@@ -14,6 +14,7 @@ from shaderloom.bench.case import Input, Runner, Sample
 from shaderloom.bench.checking import windows
 from shaderloom.bench.method import HOST_CALLS, launch_count
 from shaderloom.bench.session import Session
+from shaderloom.core.formats import ImageFormat
 from shaderloom.ops.planning.arguments import leaves
 from shaderloom.runtime.engine import Launched
 
@@ -126,7 +127,7 @@ class Host:
 
 def sample_tensor(tensor: sl.Tensor) -> Sample:
     spec, parts = tensor.spec, windows(tensor.size)
-    if len(parts) == 1 or not spec.is_contiguous:
+    if len(parts) == 1 or not spec.is_contiguous or isinstance(spec.physical, ImageFormat):
         return sample_array(tensor.numpy())
     views = (
         spec._replace(

@@ -13,13 +13,16 @@ def traffic(launches: Sequence[Launched]) -> tuple[list[Memory], list[Memory]]:
     read: dict[object, Memory] = {}
     written: dict[Memory, None] = {}
     for launch, memories in launches:
+        slots = list(zip(launch.binder.open_slots, memories, strict=False))
+        reads = [m for s, m in slots if s.binding.reads and s.binding.kind != "uniform_buffer"]
+        writes = [memory for slot, memory in slots if slot.writes]
+        if launch.unbound:
+            by_address, changed = launch.unbound.memories(launch.binder.context)
+            # A reference that may be written may be read too.
+            reads, writes = [*reads, *by_address, *changed], [*writes, *changed]
         made = {memory.allocation for memory in written}
-        for slot, memory in zip(launch.binder.open_slots, memories, strict=False):
-            is_operand = slot.binding.reads and slot.binding.kind != "uniform_buffer"
-            if is_operand and memory.allocation not in made:
-                read.setdefault(memory.allocation, memory)
-            if slot.writes:
-                written[memory] = None
+        read = {m.allocation: m for m in reads if m.allocation not in made} | read
+        written |= dict.fromkeys(writes)
     return list(read.values()), list(written)
 
 
