@@ -232,6 +232,9 @@ def test_uniform_blocks_and_push_constants_take_structured_values(device, shader
     # On the host, values go by name. On the device, their layout counts.
     device.dispatch(kernel, 1, scene=scene[None], own=own[()], y=y)
     assert y.item() == 16
+    graph = sl.Graph(device)
+    graph.dispatch(kernel, 1, scene=scene, own=own, y=(result := graph.empty(1)))
+    assert graph.compile(result)().item() == 16
     fitting = suggested(
         lambda: device.dispatch(kernel, 1, scene=device.tensor(scene), own=own, y=y)
     )

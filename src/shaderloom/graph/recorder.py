@@ -358,4 +358,6 @@ class Graph:
 
 
 def _listed(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray | np.void) and leaf.dtype.names:
+        return {name: _listed(leaf[name]) for name in leaf.dtype.names}
     return leaf.tolist() if isinstance(leaf, np.ndarray) else leaf

@@ -63,21 +63,23 @@ class _Struct(RawType):
 
 
 _UINT64 = _Uint64("uint64")
-_SPELLINGS = ("uint64", np.uint64)
+_UINT64_SPELLINGS = {"uint64", np.uint64, np.dtype(np.uint64)}
 
 
 def find_raw(dtype: Any) -> RawType | None:
     """Return the dtype that `dtype` is or spells, if it is one of these."""
     if isinstance(dtype, RawType):
         return dtype
-    if isinstance(dtype, list | dict):
-        try:
-            dtype = np.dtype(dtype)  # type: ignore[arg-type]
-        except (TypeError, ValueError, KeyError) as error:
-            raise ArgumentError(f"{dtype!r} is not a structured dtype: {error}") from None
-    if not isinstance(dtype, np.dtype) or dtype.names is None:
-        is_uint64 = dtype.str[1:] == "u8" if isinstance(dtype, np.dtype) else dtype in _SPELLINGS
-        return _UINT64 if is_uint64 else None
+    if isinstance(dtype, (list, dict)) or getattr(dtype, "names", None) is not None:
+        return _struct_of(dtype)
+    return _UINT64 if dtype.__hash__ and dtype in _UINT64_SPELLINGS else None
+
+
+def _struct_of(spelled: Any) -> RawType:
+    try:
+        dtype = np.dtype(spelled)
+    except (TypeError, ValueError, KeyError) as error:
+        raise ArgumentError(f"{spelled!r} is not a structured dtype: {error}") from None
     if dtype.hasobject or not dtype.itemsize:
         problem = "holds Python objects" if dtype.hasobject else "is empty"
         raise ArgumentError(f"The dtype {dtype} {problem}, so a device cannot hold it.")
