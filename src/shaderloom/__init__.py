@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from shaderloom.core.errors import (
     ArgumentError,
     BuildError,
+    CheckError,
     DeviceError,
     DeviceLostError,
     DivisionByZeroError,
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ArgumentError",
     "BuildError",
+    "CheckError",
     "Device",
     "DeviceError",
     "DeviceLostError",

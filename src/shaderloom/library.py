@@ -4,7 +4,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from shaderloom import source_lines
 from shaderloom.core.errors import ArgumentError, LibraryError, did_you_mean
 from shaderloom.core.packages import PREBUILT, editable_project, package_folders
 from shaderloom.ops.catalog import library_rows
@@ -102,6 +101,4 @@ def _built(project: Path, cached: bool = False) -> Registry:
     from shaderloom.build.cache import Cache, key_of
 
     out = Cache().root / "libraries" / key_of(str(project.resolve()))[:32] if cached else None
-    registry = build_project(project, out, progress=True).registry
-    source_lines.projects[registry.manifests[0]] = project.resolve()
-    return registry
+    return build_project(project, out, progress=True).registry

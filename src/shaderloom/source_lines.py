@@ -5,7 +5,6 @@ So a library needs no debug build for a report to name the template's line.
 
 from pathlib import Path
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
 from shaderloom import standard
 from shaderloom.core.errors import Error
@@ -18,9 +17,6 @@ ADVICE = (
     "with its compiler on PATH."
 )
 _STANDARD_PREFIX = "shaderloom/"
-
-projects: WeakKeyDictionary[object, Path] = WeakKeyDictionary()
-"""The project of each manifest that this process built outside it."""
 
 
 def module_with_lines(kernel: "Kernel") -> bytes | None:
@@ -40,7 +36,7 @@ def path_of(kernel: "Kernel", file: str) -> Path:
 
 
 def _project_of(kernel: "Kernel") -> Path:
-    if kernel.library in projects:
-        return projects[kernel.library]
+    if kernel.library and kernel.library.project:
+        return Path(kernel.library.project)
     above = kernel.path.absolute().parents
     return above[2] if len(above) > 2 and (above[2] / "variants").is_dir() else standard.ROOT

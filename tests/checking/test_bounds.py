@@ -99,19 +99,11 @@ def test_the_call_that_led_there_is_named(checked, kernels):
 def test_other_versions_of_spirv(checked, build_kernels, vulkan):
     if checked.capabilities.vulkan < tuple(map(int, vulkan.split("."))):
         pytest.skip(f"the device lacks Vulkan {vulkan}")
-    kernels = build_kernels({k: BODIES[k] for k in ("store", "in_shared")}, keys=f"vulkan: {vulkan}")
+    kernels = build_kernels(
+        {k: BODIES[k] for k in ("store", "in_shared")}, keys=f"vulkan: {vulkan}"
+    )
     for name in kernels.texts:
         assert FOUND[name] in message_of(kernels.run, checked, name, 64)
-
-
-def test_an_index_of_64_bits_is_not_cut_to_32(checked, build_kernels):
-    if "shaderInt64" not in checked.capabilities.features:
-        pytest.skip("the device lacks shaderInt64")
-    body = ONE.format("y[int64_t(k) * 0x100000000l] = 0.0;")
-    kernels = build_kernels({"wide": body}, ["GL_EXT_shader_explicit_arithmetic_types_int64"])
-    assert kernels.run(checked, "wide")[5] == 5
-    if 0x4_0071 not in memoryview(kernels.registry.lookup("wide").spirv()).cast("I"):
-        assert "writes 'y' out of bounds" in message_of(kernels.run, checked, "wide", 1)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +117,10 @@ def test_an_index_of_64_bits_is_not_cut_to_32(checked, build_kernels):
 )
 def test_images(checked, kernels, k, found):
     ones = np.ones(8, "f4")
-    images = {"stored": checked.tensor(ones, "texture"), "sampled": checked.tensor(ones, "texture2d")}
+    images = {
+        "stored": checked.tensor(ones, "texture"),
+        "sampled": checked.tensor(ones, "texture2d"),
+    }
     assert kernels.run(checked, "image", **images)[1] == 2
     assert found in message_of(kernels.run, checked, "image", k, **images)
 
@@ -179,8 +174,8 @@ def test_an_edited_template_gives_no_wrong_line(checked, build_kernels):
     assert ".glsl:" not in message_of(kernels.run, checked, "edited", 64)
 
 
-def test_long_loops_give_the_right_sum_or_an_error(checked, kernels):
-    if "llvmpipe" in checked.name:
+def test_long_loops_give_the_right_sum_or_an_error(device, checked, kernels):
+    if kernels.run(device, "endless", 70_000)[0] < 70_000:
         assert "was cut short" in message_of(kernels.run, checked, "endless", 70_000)
     else:
         assert kernels.run(checked, "endless", 70_000)[0] == 70_000

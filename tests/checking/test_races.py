@@ -45,6 +45,7 @@ shared Pair p[64];
 shared uint count;
 """
 MATRIX = """
+#pragma use_vulkan_memory_model
 #define Matrix coopmat<float16_t, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
 layout(constant_id = 0) const uint M = 8;
 layout(constant_id = 1) const uint N = 8;
@@ -81,7 +82,9 @@ def test_what_needs_no_barrier_passes(checked, kernels, name):
 
 
 def test_the_report_names_the_element_and_both_invocations(checked, kernels):
-    with pytest.raises(sl.CheckError, match=r"it writes s\[7\], which invocation (3|40) ") as raised:
+    with pytest.raises(
+        sl.CheckError, match=r"it writes s\[7\], which invocation (3|40) "
+    ) as raised:
         kernels.run(checked, "same_value")
     assert all(f"invocation {each} of" in str(raised.value) for each in (3, 40))
     with pytest.raises(sl.CheckError, match=r" p\[\d+\]\.b, "):

@@ -133,6 +133,7 @@ def build_project(
                 found[1].update(named=sources.named.digests, notices=notices)
                 cache.put("built", key, found[1])
     manifest, summary = found
+    manifest.project = sources.root
     if depfile is not None:
         product = place / (f"{prefix}.c" if emit else MANIFEST_NAME)
         profiles = [Path(each) for each in targets if not isinstance(each, Capabilities)]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from shaderloom.build.cache import key_of
 from shaderloom.build.plain import FileSearch
+from shaderloom.build.shipping import WINNERS_FILE
 from shaderloom.build.sources import Sources
 from shaderloom.core.errors import Error
 from shaderloom.variants.model import ShaderFile
@@ -45,6 +46,7 @@ def _state(root: Path, others: Sequence[Path]) -> str:
                 main = search.main()
                 if not shader_file.is_spirv:
                     search.texts(main)
+        sources.named.read(WINNERS_FILE)
         named = repr(sources.named.digests)
         return key_of(sources.key, named, *(path.read_bytes() for path in others))
     except (Error, OSError) as error:

@@ -3,9 +3,18 @@
 It needs no compiler, no validation layer and no feature that the module did not need before.
 """
 
+from shaderloom.instrumentation.addresses import address_table
 from shaderloom.instrumentation.findings import RECORD_WORDS, Finding
 from shaderloom.instrumentation.instrumented import Instrumented, Options
 from shaderloom.instrumentation.module import Line
 from shaderloom.instrumentation.printing import LOG_WORDS
 
-__all__ = ["LOG_WORDS", "RECORD_WORDS", "Finding", "Instrumented", "Line", "Options"]
+__all__ = [
+    "LOG_WORDS",
+    "RECORD_WORDS",
+    "Finding",
+    "Instrumented",
+    "Line",
+    "Options",
+    "address_table",
+]

@@ -48,7 +48,7 @@ class Bounds:
             steps += (Step(composite, index),)
             composite = module.part(composite, index)
         self._pointers.known[result] = Pointer(root, steps, valid)
-        return [*each[:4], *(step.index for step in steps[len(steps) - len(indices) :])]
+        return [*each[:4], *(step.subscript for step in steps[len(steps) - len(indices) :])]
 
     def component(self, writer: Writer, new_site: NewSite, each: Instruction) -> Instruction:
         vector, index = each[3], each[-1]
@@ -74,7 +74,7 @@ class Bounds:
         reach = footprint.stride * (footprint.lines - 1) + (footprint.width - 1)
         last = writer.as_uint(writer.existing(first)) + reach
         fits &= writer.call(self._comparison(1), site, last, length)
-        safe = [*(step.index for step in steps[:-1]), self._or_zero(writer, fits, first)]
+        safe = [*(step.subscript for step in steps[:-1]), self._or_zero(writer, fits, first)]
         changed, at = list(each), footprint.pointer_word
         changed[at] = writer.value(Op.ACCESS_CHAIN, module.type_of(each[at]), root, *safe).id
         changed[footprint.stride_word] = self._or_zero(writer, fits, each[footprint.stride_word])
@@ -115,8 +115,8 @@ class Bounds:
             return None
         if op == Op.TYPE_RUNTIME_ARRAY:
             if module.storage(pointer.root) == Storage.PHYSICAL_STORAGE_BUFFER:
-                return None
-            member = module.literal(pointer.steps[0].index) or 0
+                return None  # The address is checked instead.
+            member = module.literal(pointer.steps[0].subscript) or 0
             return writer.value(Op.ARRAY_LENGTH, module.uint, pointer.root, member)
         if op == Op.TYPE_COOPERATIVE_MATRIX:
             return writer.value(Op.COOPERATIVE_MATRIX_LENGTH, module.uint, composite)

@@ -5,12 +5,13 @@ from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from shaderloom.instrumentation.addresses import Addresses
 from shaderloom.instrumentation.bounds import Bounds
 from shaderloom.instrumentation.findings import Finding, NewSite, Notes, Site
 from shaderloom.instrumentation.loops import CUT_SHORT, Loops, probe
 from shaderloom.instrumentation.matrices import footprint_of
 from shaderloom.instrumentation.module import Instruction, Line, Module
-from shaderloom.instrumentation.opcodes import ACCESS_CHAINS, Op
+from shaderloom.instrumentation.opcodes import ACCESS_CHAINS, Op, Storage
 from shaderloom.instrumentation.pointers import Pointers, accesses
 from shaderloom.instrumentation.printing import Printing
 from shaderloom.instrumentation.races import Races
@@ -32,6 +33,8 @@ class Options(NamedTuple):
     shadow: Slot | None = None
     """For a module with shared memory."""
     shadow_words: int = 0
+    address_table: Slot | None = None
+    """For a module that uses device addresses."""
 
 
 class Instrumented:
@@ -47,6 +50,9 @@ class Instrumented:
         )
         self._printing = options.log and Printing(
             module, module.word_buffer(*options.log), options.tag
+        )
+        self._addresses = options.address_table and Addresses(
+            module, self._pointers, self._notes, module.word_buffer(*options.address_table)
         )
         # Sites are numbered as if every call were inlined, so that a number tells the callers too.
         self._first_site = module.private()
@@ -107,9 +113,17 @@ class Instrumented:
                     races.matrix(writer, new_site, footprint, valid)
         elif races and op == Op.CONTROL_BARRIER:
             races.barrier(writer, each)
-        elif races:
-            for address, verb in accesses(each):
-                races.access(writer, new_site, address, verb)
+        else:
+            for pointer, verb in accesses(each):
+                if (
+                    self._addresses
+                    and self._module.storage(pointer) == Storage.PHYSICAL_STORAGE_BUFFER
+                ):
+                    safe = self._addresses.access(writer, new_site, pointer, verb)
+                    at = each.index(pointer, 1)
+                    each = [*each[:at], safe, *each[at + 1 :]]
+                elif races:
+                    races.access(writer, new_site, pointer, verb)
         return each
 
     def invocation(self, finding: Finding) -> str:

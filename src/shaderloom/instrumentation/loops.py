@@ -13,8 +13,8 @@ _PROBE_ITERATIONS = 3
 CUT_SHORT = Site(
     (),
     lambda _: (
-        "was cut short: lavapipe ends a shader's loops after 65,535 iterations in all. Loops that "
-        "touch shared memory are not unrolled under checks, so they count too"
+        "was cut short: an older lavapipe ends a shader's loops after 65,535 iterations in all. "
+        "Loops that touch shared memory are not unrolled under checks, so they count too"
     ),
 )
 

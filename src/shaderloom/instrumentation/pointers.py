@@ -20,7 +20,7 @@ class Step(NamedTuple):
     """One index of an access chain, as ids."""
 
     composite: int
-    index: int
+    subscript: int
 
 
 class Pointer(NamedTuple):

@@ -152,6 +152,8 @@ class Manifest:
 
     def __init__(self, folder: Path, content: bytes) -> None:
         self.folder = folder
+        self.project: Path | None = None
+        """Its sources, if this process built it."""
         self._decoded: dict[tuple[str, int], Any] = {}
         self._mappings: dict[int, dict[str, Any]] = {}
         self._entries: dict[str, list[Entry]] = {}

@@ -14,19 +14,21 @@ from shaderloom.core.errors import CheckError
 from shaderloom.instrumentation import LOG_WORDS, RECORD_WORDS, Finding, Instrumented, Line, Options
 from shaderloom.registry.interface import Binding
 from shaderloom.registry.kernel import Kernel
+from shaderloom.runtime.address_table import SPARE_BYTES, TABLE_BYTES, AddressTable
 from shaderloom.runtime.context import Context
-from shaderloom.runtime.memory import HostMemory, Memory
+from shaderloom.runtime.memory import Buffer, HostMemory, Memory
 from shaderloom.runtime.specializing import specialized
 
 _RECORD, _LOG, _SHADOW = "the checks' record", "the printf log", "the shadow of shared memory"
+_ADDRESSES = "the table of addresses"
 _SHADOW_BYTES = 32 << 20
 
 
 class Checker:
     def __init__(
-        self, context: Context, buffer: Callable[[int], Memory], host: Callable[..., HostMemory]
+        self, context: Context, buffer: Callable[[int], Buffer], host: Callable[..., HostMemory]
     ) -> None:
-        self._buffer, self._host = buffer, host
+        self._context, self._buffer, self._host = context, buffer, host
         limit = context.capabilities.limits["maxStorageBufferRange"]
         self._shadow_bytes = min(_SHADOW_BYTES, limit)
         self._bindings: WeakKeyDictionary[Kernel, dict[str, Binding]] = WeakKeyDictionary()
@@ -34,6 +36,7 @@ class Checker:
         """By tag. A module is instrumented again if it reports, which is rare."""
         self._instrumented = lru_cache(4)(self._instrument)
         self._log: Memory | None = None
+        self.addresses: AddressTable | None = None
         self.write: Callable[[str], object] = lambda text: sys.stdout.write(text)
         """Takes each line that kernels print."""
 
@@ -43,6 +46,7 @@ class Checker:
             names = [_RECORD]
             names += [_LOG] * (b"NonSemantic.DebugPrintf" in kernel.spirv())
             names += [_SHADOW] * bool(kernel.needs.shared_bytes)
+            names += [_ADDRESSES] * ("bufferDeviceAddress" in kernel.needs.features)
             own = [(each.set, each.binding) for each in kernel.interface.bindings]
             last_set, last = max(own, default=(0, -1))
             self._bindings[kernel] = {
@@ -61,7 +65,14 @@ class Checker:
                 self._log_words[:] = 0
                 self._log = log
             memories.append(self._log)
-        return [*memories, self._shadow] if _SHADOW in names else memories
+        if _SHADOW in names:
+            memories.append(self._shadow)
+        if _ADDRESSES in names:
+            self.addresses = self.addresses or AddressTable(
+                self._context, self._host(TABLE_BYTES), self._buffer(SPARE_BYTES)
+            )
+            memories.append(self.addresses.memory)
+        return memories
 
     @cached_property
     def _shadow(self) -> Memory:
@@ -71,11 +82,19 @@ class Checker:
         self, kernel: Kernel, constants: Mapping[int, bytes], workgroup: tuple[int, int, int]
     ) -> "array[int]":
         # A tag that follows from the content lets the driver's cache serve the next process.
-        tag = zlib.crc32(repr((kernel.digest, sorted(constants.items()))).encode()) or 1
+        tag = zlib.crc32(repr((kernel.name, kernel.path, sorted(constants.items()))).encode()) or 1
         slots = {name: (each.set, each.binding) for name, each in self.bindings(kernel).items()}
         operands = {(each.set, each.binding): each.name for each in kernel.interface.bindings}
-        added = slots[_RECORD], slots.get(_LOG), slots.get(_SHADOW)
-        options = Options(tag, workgroup, operands, *added, self._shadow_bytes // 4)
+        options = Options(
+            tag,
+            workgroup,
+            operands,
+            record=slots[_RECORD],
+            log=slots.get(_LOG),
+            shadow=slots.get(_SHADOW),
+            shadow_words=self._shadow_bytes // 4,
+            address_table=slots.get(_ADDRESSES),
+        )
         self._recipes[tag] = kernel, constants, options
         return self._instrumented(tag).words[:]
 

@@ -21,7 +21,7 @@ from shaderloom.runtime.descriptors import DescriptorCache
 from shaderloom.runtime.faults import Faults
 from shaderloom.runtime.host import Array, convert_into, storage_type
 from shaderloom.runtime.instance import Instance
-from shaderloom.runtime.memory import Memory
+from shaderloom.runtime.memory import Buffer, Memory
 from shaderloom.runtime.pipelines import Pipelines
 from shaderloom.runtime.ranges import round_up
 from shaderloom.runtime.stream import BATCH_BYTES, Stream
@@ -71,6 +71,8 @@ class Engine:
         binder, faults = launch.binder, self.faults
         bound, fault = memories, None
         if binder.reports:
+            if launch.unbound:
+                self.list_addresses(launch.addressed)
             fault, record = faults.of_launch()
             bound = binder.complete(memories, record)
         elif len(memories) != len(binder.slots):
@@ -86,6 +88,12 @@ class Engine:
         self.stream.recorded()
         if self.watchers and launch.pieces:
             self.announce([launch.kernel])
+
+    def list_addresses(self, given: Sequence[Buffer] = ()) -> None:
+        """Tell a checked device's kernels of all that they may reach by address."""
+        if self.checker and (table := self.checker.addresses):
+            table.add(given)
+            table.update(self.stream.drain)
 
     def copy(self, source: Memory, target: Memory, nbytes: int) -> None:
         self.stream.encoder().copy(source, target, nbytes)

@@ -66,7 +66,14 @@ class Pipelines:
 
     def get(self, kernel: Kernel, constants: Mapping[int, bytes]) -> Pipeline:
         """Return the pipeline for these exact bits of the specialization constants, by id."""
-        key = (kernel.digest, kernel.needs.subgroup_size, *sorted(constants.items()))
+        key: tuple[Hashable, ...] = (
+            kernel.digest,
+            kernel.needs.subgroup_size,
+            *sorted(constants.items()),
+        )
+        if self.checker:
+            # Kernels that happen to have one module must each be reported under their own name.
+            key += (kernel.name, kernel.path)
         if (known := self._live.get(key)) and (pipeline := known()):
             return pipeline
         recurs = key in self._live or hash(key) in self._released

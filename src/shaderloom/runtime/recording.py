@@ -64,6 +64,7 @@ class Recording:
             self._held += launch, *bound
             self._add(partial(self._encoder.launch, launch, bound, self._stamp))
             self._faulting += reports
+            self._engine.list_addresses(launch.addressed)
             self._used.update(memories)
             self._written.update(memories[index] for index in launch.binder.written)
             if launch.unbound:
@@ -177,6 +178,8 @@ class Recording:
 
     def _start(self) -> None:
         engine = self._engine
+        if engine.checker:
+            engine.list_addresses()
         first = engine.stream.replayed
         try:
             self._submit(first)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from shaderloom.core.dtypes import DType, bool_, uint8
+from shaderloom.core.formats import ImageFormat
 from shaderloom.core.specs import Shape, TensorSpec, ceil_div, contiguous_strides, texture_extent
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.host import check_fits
@@ -143,6 +144,8 @@ class Guards:
         return tensor
 
     def _whole_shape(self, spec: TensorSpec, exact: bool) -> Shape:
+        if isinstance(spec.physical, ImageFormat):
+            return spec.shape
         padded = 4 * max(ceil_div(_reach(spec), 4), 1)
         if spec.storage == "buffer":
             return (padded + self._buffer_guard,)

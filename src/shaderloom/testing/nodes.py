@@ -18,7 +18,6 @@ from shaderloom.core.errors import CheckError, DeviceLostError, Error
 from shaderloom.ops.planning import current
 from shaderloom.registry.kernel import Kernel
 from shaderloom.testing.block import Block, read_block
-from shaderloom.testing.plugin import PRINTS
 from shaderloom.testing.runner import Failure, Runner, declined, lacking
 from shaderloom.testing.session import Session, Subject
 from shaderloom.testing.trial import Case, Trial
@@ -159,7 +158,7 @@ class VariantTest(pytest.Item):
             checker.write = previous
             if (hidden := len(printed) - 2 * _LINES_SHOWN) > 1:
                 printed[_LINES_SHOWN:-_LINES_SHOWN] = [f"({hidden} more lines; -s shows all)\n"]
-            self.add_report_section("call", PRINTS, "".join(printed))
+            self.add_report_section("call", "debugPrintfEXT", "".join(printed))
 
     def _kernel(self) -> Kernel:
         subject = self.subject

@@ -22,8 +22,6 @@ _OURS = re.compile(
     rb"""extends["']?\s*:\s*["']?standard\b|template["']?\s*:\s*\S+\.glsl"""
     rb"""|\b(?:glsl|spirv)["']?\s*:.*\.\w"""
 )
-PRINTS = "debugPrintfEXT"
-"""The section of a test's report that holds what its kernel printed."""
 
 
 def session_of(config: pytest.Config) -> Session:
@@ -123,7 +121,7 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     """A failure shows its sections by itself."""
     for report in terminalreporter.stats.get("passed", ()):
-        for _, text in report.get_sections(f"Captured {PRINTS}"):
+        for _, text in report.get_sections("Captured debugPrintfEXT"):
             terminalreporter.write_sep("-", f"{report.head_line} printed")
             terminalreporter.write(text)
 

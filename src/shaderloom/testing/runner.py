@@ -11,6 +11,7 @@ import numpy as np
 
 from shaderloom.core.dtypes import find_dtype
 from shaderloom.core.errors import CheckError, DeviceLostError, SourceError
+from shaderloom.registry.bindings import reach_of
 from shaderloom.registry.kernel import Kernel
 from shaderloom.registry.launcher import Launcher
 from shaderloom.testing.block import Block
@@ -51,6 +52,12 @@ class Runner:
         trial, block = self._trial, self._block
         if not block.reference:
             return block.function(trial)
+        if reach_of(trial.kernel):
+            raise block.error(
+                "reference",
+                f"{trial.kernel.name} uses device addresses, which a test cannot make up. Write "
+                "`cases` whose `run` dispatches it on `trial.tensor` and `trial.allocate`.",
+            )
         if is_row(trial.kernel):
             self._source = RowCases(trial, block)
         elif self._launcher:
