@@ -62,7 +62,8 @@ def library_files(folder):
 
 
 def python_environment(**variables):
-    return {**os.environ, "PYTHONPATH": str(Path(shaderloom.__file__).parents[1]), **variables}
+    search = filter(None, [str(Path(shaderloom.__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(search), **variables}
 
 
 def run_python(*arguments, **variables):

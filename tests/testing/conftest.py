@@ -1,6 +1,5 @@
 """Writing a kernel project, and running pytest on it."""
 
-import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-import shaderloom
+from kernel_projects import python_environment
 
 
 @dataclass
@@ -37,8 +36,7 @@ def write_project(tmp_path_factory):
 @pytest.fixture(scope="session")
 def run_pytest():
     def run(root, *options, **variables):
-        source = str(Path(shaderloom.__file__).parent.parent)
-        environment = {**os.environ, "PYTHONPATH": source, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        environment = python_environment(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
         command = [sys.executable, "-m", "pytest", "-p", "shaderloom.testing.plugin"]
         done = subprocess.run(
             [*command, "--junitxml=junit.xml", *options],

@@ -154,10 +154,10 @@ def test_checks_can_be_left_out_and_a_device_can_pass_for_another_kind(run, run_
     def coverage(*names):
         return run_python("-m", "shaderloom", "coverage", *(run.root / n for n in names))
 
-    assert "  launched: fast was always false" in coverage("report.json").communicate()[0]
+    assert "  launched, always false: fast" in coverage("report.json").communicate()[0]
     both = coverage("report.json", "virtual.json").communicate()[0]
-    assert "  unlaunched: fast was always false" in both
-    assert "  launched: fast" not in both
+    assert "  unlaunched, always false: fast" in both
+    assert "  launched, always" not in both
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -85,10 +86,15 @@ def _list_one_sided(reports: list[Report]) -> None:
     for entry in (entry for report in reports for entry in report.variants.values()):
         for name, values in entry.get("booleans", {}).items():
             seen.setdefault((entry["family"], name), set()).update(values)
-    if one_sided := {key: values for key, values in sorted(seen.items()) if len(values) == 1}:
+    one_sided: dict[tuple[str, bool], list[str]] = {}
+    for (family, name), values in sorted(seen.items()):
+        if len(values) == 1:
+            one_sided.setdefault((family, *values), []).append(name)
+    if one_sided:
         print("Boolean constants that were seen with one value only:")
-    for (family, name), (value,) in one_sided.items():
-        print(f"  {family}: {name} was always {str(value).lower()}")
+    for (family, value), names in one_sided.items():
+        line = f"{family}, always {str(value).lower()}: {', '.join(names)}"
+        print(textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="    "))
 
 
 def _tally(outcomes: Iterable[str]) -> Text:
