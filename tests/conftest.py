@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from shaderloom.core.environment import switch
+from shaderloom.ops.planning import current
 from shaderloom.testing.plugin import session_of
 
 NARROW_TYPE_FEATURES = (
@@ -40,7 +42,11 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def device(pytestconfig):
     """The default device, which the per-variant tests use too. Do not close it."""
-    return session_of(pytestconfig).device
+    session = session_of(pytestconfig)
+    if not switch("SHADERLOOM_CHECKED"):
+        return session.device
+    current.note_opened(session.checked_device)
+    return session.checked_device
 
 
 @pytest.fixture(scope="session")

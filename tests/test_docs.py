@@ -114,6 +114,14 @@ def test_the_launch_block(tmp_path, monkeypatch, capsys):
     assert_examples_run("launch.md", capsys)
 
 
+def test_a_checked_device(tmp_path, monkeypatch, capsys):
+    text = write_files(ROOT / "docs/debugging.md", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    exec(blocks(text, "python")[0], {})
+    (promised,) = blocks(text, "text")
+    assert capsys.readouterr().out == promised.replace("/src/kernels", str(tmp_path))
+
+
 def test_the_macros_and_every_listed_function_compile(tmp_path):
     text = read_page("templates.md")
     family = "k: {template: k.glsl, axes: {dtype: float16, storage: [buffer, texture, texture2d]}}"

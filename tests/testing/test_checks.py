@@ -92,6 +92,38 @@ REFERENCE = """
             x = trial.values(size, special=False)
             yield Case({"x": x}, 2 * x)
 """
+SWIGLU_FAMILY = """
+    swiglu:
+      template: k.glsl
+      axes:
+        op:
+          right: {gate: a}
+          drops_nan: {gate: "sl_select(sl_isnan(a), 1.0, a)", storage: buffer}
+          drops_inf: {gate: "sl_select(sl_isinf(a), 1.0, a)", storage: buffer}
+        storage: [buffer, texture]
+      test: {reference: "reference.py:swiglu"}
+"""
+SWIGLU = """
+    {% import "lib/sl.glsl" as sl %}
+    {{ sl.header(dtypes.float32) }}
+    #include "lib/math.glsl"
+    layout(local_size_x = 64) in;
+    layout(push_constant) uniform Arguments { uint n; };
+    {{ sl.input("a", "float32", storage) }}
+    {{ sl.input("b", "float32", storage) }}
+    {{ sl.output("out", "float32", storage) }}
+    void main() {
+        uint i = gl_GlobalInvocationID.x;
+        if (4 * i >= n) return;
+        vec4 a = a_load4(i);
+        out_store4(i, sl_silu({{ gate }}) * b_load4(i));
+    }
+"""
+SWIGLU_REFERENCE = """
+    import numpy as np
+
+    def swiglu(a, b): return a / (1 + np.exp(-a)) * b
+"""
 FOUND = {
     "beyond": r"writes 'y' out of bounds: the index is \d+",
     "before": "writes 'y' out of bounds: the index is -1,",
@@ -142,6 +174,18 @@ def test_a_failure_is_shrunk(run, family):
 
 def test_prints_show_though_the_test_passes(run):
     assert re.search(r"macros_prints_buffer printed -+\nn is 7\nn is 1\n", run.output)
+
+
+def test_a_flushed_subnormal_is_no_failure(write_project, run_pytest):
+    files = {"variants/k.yaml": SWIGLU_FAMILY, "shader_templates/k.glsl": SWIGLU}
+    root = write_project({**files, "reference.py": SWIGLU_REFERENCE})
+    run = run_pytest(root)
+    assert [run.outcomes[f"swiglu_right_{each}"] for each in ("buffer", "texture")] == [
+        "passed"
+    ] * 2
+    # NaN and infinities are still tried.
+    assert re.search(r"\bnan\b", run.messages["swiglu_drops_nan_buffer"])
+    assert re.search(r"\binf\b", run.messages["swiglu_drops_inf_buffer"])
 
 
 def test_checks_can_be_left_out_and_a_device_can_pass_for_another_kind(run, run_pytest):

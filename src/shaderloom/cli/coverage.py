@@ -89,7 +89,7 @@ def _list_one_sided(reports: list[Report]) -> None:
     one_sided: dict[tuple[str, bool], list[str]] = {}
     for (family, name), values in sorted(seen.items()):
         if len(values) == 1:
-            one_sided.setdefault((family, *values), []).append(name)
+            one_sided.setdefault((family, True in values), []).append(name)
     if one_sided:
         print("Boolean constants that were seen with one value only:")
     for (family, value), names in one_sided.items():

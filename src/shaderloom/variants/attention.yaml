@@ -35,7 +35,7 @@ attention:
               else WIDE_HEADS if key_size >= 128 else MANY_QUERIES
             shared_bytes: >-
               16 * tile_keys * ((key_size + value_size) // 8 + 2)
-              + 16 * tile_queries * (tile_keys // 4 + 1)
+              + 16 * tile_queries * (tile_keys // 4 + 1) + 4 * tile_queries
             mask_vec4_aligned: mask.given and gcd(4, keys, mask_layout) == 4
             fill_mask_vec4_aligned: fill_mask.given and gcd(4, keys, fill_mask_layout) == 4
             keys_per_split: keys

@@ -24,9 +24,10 @@ const uint {{ N }}_FETCHES = ({{ N }}_TILE_CHUNKS + group_size - 1) / group_size
 shared uvec4 {{ name }}_tile[tile_keys * {{ N }}_PITCH];
 uvec4 {{ name }}_fetched[{{ N }}_FETCHES];
 {% endfor %}
-// A subgroup's scratch rows hold, in turn, its queries, scores, rescales, weights and results.
+// A subgroup's scratch rows hold, in turn, its queries, scores, weights and results.
 const uint PITCH = tile_keys / 4 + 1;
 shared uvec4 scratch[tile_queries * PITCH];
+shared float rescales[tile_queries];
 
 void fetch(uint key, uint end) {
 {% for name in ("key", "value") %}
@@ -173,28 +174,28 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
         subgroupBarrier();
 
         // Rescale only when the max has grown by more than 4, since weights up to e^4 are safe.
-        // A CPU always rescales: lavapipe treats subgroupBarrier() as barrier(), so every subgroup
-        // must take the same branch.
-        if (!unrolls || subgroupAny(new_max > row_max + 4.0)) {
+        // These branches hold no barrier, since lavapipe treats subgroupBarrier() as barrier().
+        bool grew = subgroupAny(new_max > row_max + 4.0);
+        if (grew) {
             new_max = max(new_max, row_max);
             float rescale = sl_exp(row_max - safe_max(new_max));
-            for (uint i4 = lane; i4 < matrix_n / 4; i4 += LANES) {
-                scratch[scratch_row + i4] = uvec4(floatBitsToUint(rescale));
-            }
-            subgroupBarrier();
-            MatrixC rescales[stack];
-            [[unroll]] for (uint m = 0; m < stack; m++) {
-                coopMatLoad(rescales[m], scratch, matrix_start(m), PITCH, ROW_MAJOR);
-            }
-            subgroupBarrier();
-            [[{{ hint }}]] for (uint i = 0; i < VALUE_MATRICES * stack; i++) {
-                sums[i] = sums[i] * rescales[i % stack];
-            }
+            if (lane == 0) rescales[row] = rescale;
             row_sum *= rescale;
             row_max = new_max;
         }
         row_sum += write_weights(scores, safe_max(row_max));
         subgroupBarrier();
+        if (grew) {
+            // With a stride of 0, every column is the rows' rescales.
+            MatrixC factors[stack];
+            [[unroll]] for (uint m = 0; m < stack; m++) {
+                uint first = gl_SubgroupID * SUBGROUP_ROWS + m * matrix_m;
+                coopMatLoad(factors[m], rescales, first, 0, COLUMN_MAJOR);
+            }
+            [[{{ hint }}]] for (uint i = 0; i < VALUE_MATRICES * stack; i++) {
+                sums[i] = sums[i] * factors[i % stack];
+            }
+        }
 
         [[{{ hint }}]] for (uint k = 0; k < tile_keys; k += matrix_k) {
             MatrixA weights[stack];

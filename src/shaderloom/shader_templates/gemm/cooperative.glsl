@@ -68,6 +68,9 @@ void store_tiles(uint slot) {
 {% for name, start in (("a", "0"), ("b", "A_SIZE")) %}
 {% set N = name | upper %}
     [[unroll]] for (uint i = 0; i < {{ N }}_FETCHES; i++) {
+        // Spare invocations fetched the last chunk again. Their stores of it would race.
+        uint n = gl_LocalInvocationID.x + i * group_size;
+        if ({{ N }}_TILE_CHUNKS % group_size != 0 && n >= {{ N }}_TILE_CHUNKS) continue;
         uvec2 at = {{ name }}_fetch_position(i);
         tiles[{{ start }} + at.x * {{ N }}_PITCH + slot * {{ N }}_CHUNKS + at.y] =
             {{ name }}_fetched[i];

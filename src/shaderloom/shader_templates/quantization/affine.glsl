@@ -86,7 +86,9 @@ void main() {
         codes[t] = sl_pack_bytes(result);
         return;
     }
-    [[unroll]] for (uint lane = 0; lane < 4; lane++) codes[4 * t + lane] = uint(result[lane]);
+    [[unroll]] for (uint lane = 0; lane < 4; lane++) {
+        if (4 * t + lane < count) codes[4 * t + lane] = uint(result[lane]);
+    }
 }
 
 {% elif op == "dequantize" %}

@@ -19,6 +19,7 @@ from shaderloom.testing.values import round_once
 import_module("torch.ao.quantization.fx._decomposed")
 _THEIRS: Any = torch.ops.quantized_decomposed
 _CODES = (-128, 127, torch.int8)
+_WIDE_CODES: dict[str, Any] = {"quant_min": -999, "quant_max": 999, "dtype": "int32"}
 _SHAPES = ((3, 6), (14, 78))
 
 
@@ -57,6 +58,10 @@ def _quantize(trial: Trial) -> Iterator[Case]:
             expected = getattr(_THEIRS, f"quantize_{name}")(to_torch(x), *before, *_CODES, *after)
             run = Harness(trial).runner(partial(quantization.quantize, **named), x, *arrays)
             yield Case({"x": x}, as_array(expected), run=run, ulp=0, label=name)
+        expected = _THEIRS.quantize_per_tensor(to_torch(x), 0.4, 3, -999, 999, torch.int32)
+        ours = partial(quantization.quantize, scales=0.4, zero_points=3, **_WIDE_CODES)
+        run = Harness(trial).runner(ours, x)
+        yield Case({"x": x}, as_array(expected), run=run, ulp=0, label="int32 codes")
 
 
 def _dequantize(trial: Trial) -> Iterator[Case]:
