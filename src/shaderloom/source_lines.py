@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 ADVICE = (
     "For source lines, build with --debug; or keep the library inside its project, up to date, "
-    "with its compiler on PATH."
+    "with its compiler on PATH. A ready .spv must have been compiled with -g."
 )
 _STANDARD_PREFIX = "shaderloom/"
 

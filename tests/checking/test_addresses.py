@@ -13,6 +13,9 @@ BODIES = {
         y[I] = z.v[I];
         if (I == 5) z.v[k] = z.v[5]; // here
     }""",
+    "indexed": """layout(buffer_reference, buffer_reference_align = 4) buffer One { float v; };
+    layout(binding = 2) uniform Operands { One z; One next; };
+    void main() { y[I] = z[I + k].v + next.v; }""",
     "listed": REFERENCE
     + """layout(binding = 2) readonly buffer Table { Floats table[]; };
     void main() { y[I] = table[I % table.length()].v[k]; }""",
@@ -23,7 +26,7 @@ BODIES = {
 def kernels(build_kernels, checked):
     if not {"bufferDeviceAddress", "shaderInt64"} <= checked.capabilities.features:
         pytest.skip("the device lacks bufferDeviceAddress or shaderInt64")
-    return build_kernels(BODIES, ["GL_EXT_buffer_reference"])
+    return build_kernels(BODIES, ["GL_EXT_buffer_reference2"])
 
 
 @pytest.mark.parametrize("k", [64, -1, 10**8])
@@ -37,6 +40,13 @@ def test_it_may_not_reach_a_neighbour(checked, kernels, k):
     assert found in str(raised.value)
     assert kernels.place("given") in str(raised.value)
     assert (tensors[0].tolist(), tensors[2].tolist()) == ([0] * 64, [2] * 64)
+
+
+def test_arithmetic_on_a_reference(checked, kernels):
+    z, after = (checked.tensor(np.ones(64, "f4")) for _ in range(2))
+    assert kernels.run(checked, "indexed", z=z, next=after).tolist() == [2] * 64
+    with pytest.raises(sl.CheckError, match=r"as z\) out of bounds: the offset is 256 bytes"):
+        kernels.run(checked, "indexed", 1, z=z, next=after)
 
 
 def test_a_null_reference(checked, kernels):

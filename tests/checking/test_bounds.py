@@ -1,11 +1,13 @@
 """A checked device raises an index out of bounds, and says where it was."""
 
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
 
 import shaderloom as sl
+from kernel_projects import write_project
 from shaderloom.build import build_project
 from shaderloom.testing.validation import open_device
 
@@ -42,6 +44,7 @@ BODIES = {
             if (k == 2) y[0] = imageLoad(stored, ivec3(0, 0, -1)).x;
             if (k == 3) y[0] = texelFetch(sampled, ivec2(0, 1), 0).x;
             if (k == 4) y[0] = texelFetchOffset(sampled, ivec2(1, 0), 0, ivec2(1, 0)).x;
+            if (k == 5) y[0] = texelFetch(sampled, ivec2(0, 0), k).x;
             y[1] = texture(sampled, vec2(9.0)).x + imageLoad(stored, ivec3(1, 0, 0)).x;
         }
     """,
@@ -57,7 +60,7 @@ FOUND = {
     "member": "writes 's.v' out of bounds: the index is 64,",
     "component": "out of bounds: the index is 4, and the length is 4",
     "table": "out of bounds: the index is 4, and the length is 4",
-    "atomic": "atomically accesses shared 's' out of bounds",
+    "atomic": "atomically writes shared 's' out of bounds",
     "sized": "the index is 64, and the length is 64",
 }
 
@@ -89,6 +92,30 @@ def test_negative_and_huge_indices_harm_nothing(checked, kernels):
     assert (checked.tensor([1.0]) + 1).item() == 2
 
 
+def test_an_empty_tensor_has_no_first_element(checked, kernels):
+    assert "the length is 0" in message_of(kernels.run, checked, "store", size=0)
+
+
+def test_a_saved_program_that_was_replaced(checked, build_kernels, tmp_path):
+    for factor in (2, 100):
+        kernel = build_kernels({"k": f"void main() {{ y[I] = {factor} * x[I]; }}"}).registry
+        with sl.Graph(checked) as graph:
+            x, y = graph.input("x", (64,)), graph.empty((64,))
+            graph.dispatch(kernel.lookup("k"), 1, x=x, y=y, k=0)
+            graph.compile(y).save(tmp_path / "program")
+        assert sl.Program.load(tmp_path / "program", checked)(np.ones(64, "f4"))[0] == factor
+
+
+def test_lines_of_a_module_that_was_compiled_elsewhere(checked, kernels, tmp_path):
+    source = kernels.root / "shader_templates/store.glsl"
+    command = ["glslangValidator", "-V", "-g", "-S", "comp", "-o", tmp_path / "k.spv", source]
+    subprocess.run(command, check=True, capture_output=True)
+    write_project(tmp_path, {"variants/k.yaml": "store: {spirv: k.spv}"})
+    kernel, x = build_project(tmp_path).registry.lookup("store"), checked.empty(64)
+    checked.dispatch(kernel, 1, x=x, y=x, k=64)
+    assert f"{kernels.place('store')}    if (I == 5) y[k] = 5.0;" in message_of(checked.wait)
+
+
 def test_the_call_that_led_there_is_named(checked, kernels):
     message = message_of(kernels.run, checked, "called", 64)
     assert kernels.place("called") in message
@@ -112,6 +139,7 @@ def test_other_versions_of_spirv(checked, build_kernels, vulkan):
         (1, "writes 'stored' out of bounds: the texel is (2, 0, 0), and the extent is (2, 1, 1)"),
         (2, "reads 'stored' out of bounds: the texel is (0, 0, -1)"),
         (3, "reads 'sampled' out of bounds: the texel is (0, 1), and the extent is (2, 1)"),
+        (5, "reads 'sampled' out of bounds: the level is 5"),
         (4, "reads 'sampled' out of bounds: the texel is (2, 0)"),
     ],
 )
@@ -170,7 +198,7 @@ def test_a_library_without_its_project(checked, build_kernels, tmp_path):
 def test_an_edited_template_gives_no_wrong_line(checked, build_kernels):
     kernels = build_kernels({"edited": ONE.format("y[k + 1] = 7.0;")})
     path = kernels.root / "shader_templates/edited.glsl"
-    path.write_text(path.read_text().replace("y[I] = x[I];", "y[0] = 1.0;\ny[I] = x[I];"))
+    path.write_text(path.read_text().replace("k + 1", "k + 0"))
     assert ".glsl:" not in message_of(kernels.run, checked, "edited", 64)
 
 

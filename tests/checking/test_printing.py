@@ -55,4 +55,5 @@ def test_a_full_log_says_so_and_recovers(checked, kernels, capsys):
 def test_formats_that_do_not_match_their_arguments():
     one_and_a_half = 0x3FC00000
     assert formatted("%d %f %s %u", ["<f", "<i"], [one_and_a_half, 2]) == "1.5 2.000000 %s %u"
+    assert formatted("%.0flops", ["<f"], [one_and_a_half]) == "2lops"
     assert formatted("%lu %ul %d", ["<Q", "<Q", "<I"], [0, 1, 5, 0, 2**32 - 1]) == f"{2**32} 5 -1"

@@ -17,6 +17,11 @@ RACY = {
     "atomic_after_write": f"if (I == 0) count = 0; {SYNC} atomicAdd(count, 1);",
     "read_after_atomic": f"if (I == 0) count = 0; barrier(); atomicAdd(count, 1); {SYNC} "
     "if (I == 63) y[0] = float(count);",
+    "own_atomic": "if (I == 0) count = 0; barrier(); if (I % 32 == 0) atomicAdd(count, 1); "
+    f"{SYNC} if (I == 0) y[0] = float(count);",
+    "ordering_nothing": f"s[I] = x[I]; controlBarrier(2, 2, 0, 0); {SYNC} y[I] = s[I ^ 1];",
+    "swizzle": f"if (I == 0) v[0].y = 1.0; {SYNC} if (I == 1) y[0] = length(v[0].xy);",
+    "arm_taken": f"if (I == 0) count = 1; {SYNC} y[I] = float(I == 0 ? 0 : count);",
     "component": f"v[I / 4][I % 4] = x[I]; {SYNC} y[I] = dot(v[I / 4], vec4(1.0));",
     "whole_array": f"s[I] = x[I]; {SYNC} if (I == 0) {{ float all[64] = s; y[0] = all[9]; }}",
     "member": f"p[I].b = x[I]; {SYNC} y[I] = p[I ^ 1].b;",
@@ -33,8 +38,18 @@ SOUND = {
     "own_component": "v[I / 4][I % 4] = x[I]; y[I] = v[I / 4][I % 4];",
     "own_member": "if (I < 32) p[I].a = x[I]; else p[I - 32].b = x[I]; barrier(); "
     "y[I] = I < 32 ? p[I].a : p[I - 32].b;",
+    "own_swizzle": "if (I == 0) v[0] = vec4(0.0); barrier(); if (I == 0) v[0].xy += 1.0; "
+    "if (I == 1) v[0].zw += 1.0; y[I] = x[I];",
+    "arm_not_taken": "if (I == 0) count = 0; uint c = I == 0 ? count : I; "
+    "y[I] = I == 0 && count > 0 ? 9.0 : float(c);",
+    "atomic_load": "if (I == 0) count = 0; barrier(); "
+    "y[I] = x[I] + float(count + atomicLoad(count, 2, 0, 0));",
     "atomics": "if (I == 0) count = 0; barrier(); atomicAdd(count, 1); atomicMax(count, 1); "
     "barrier(); y[I] = x[I] + float(count) - 64.0;",
+}
+OTHERS = {
+    "early_return": "if (I >= k) return; s[I] = x[I];\nbarrier();",
+    "two_lines": "if (I == 0) s[0] = 1.0;\nif (I == 63) y[0] = s[0];",
 }
 SHARED = """
 #define ID (gl_SubgroupID * gl_SubgroupSize + gl_SubgroupInvocationID)
@@ -62,8 +77,11 @@ void main() {
 
 @pytest.fixture(scope="module")
 def kernels(build_kernels):
-    bodies = {**RACY, **SOUND}
-    return build_kernels({k: f"{SHARED}void main() {{\n{v} // here\n}}" for k, v in bodies.items()})
+    bodies = {**RACY, **SOUND, **OTHERS}
+    return build_kernels(
+        {k: f"{SHARED}void main() {{\n{v} // here\n}}" for k, v in bodies.items()},
+        ["GL_KHR_memory_scope_semantics"],
+    )
 
 
 @pytest.mark.parametrize("name", RACY)
@@ -91,8 +109,24 @@ def test_the_report_names_the_element_and_both_invocations(checked, kernels):
         kernels.run(checked, "member")
 
 
+def test_a_read_is_reported_with_the_write(checked, kernels):
+    with pytest.raises(sl.CheckError) as raised:
+        kernels.run(checked, "two_lines")
+    if "it reads" in str(raised.value):
+        assert "s[0] = 1.0;" in str(raised.value).partition("The other's write is")[2]
+    else:
+        assert "s[0] = 1.0;" in str(raised.value)
+
+
+def test_a_barrier_that_some_invocations_miss(checked, kernels):
+    kernels.run(checked, "early_return", 64)
+    with pytest.raises(sl.CheckError, match="not every invocation reaches") as raised:
+        kernels.run(checked, "early_return", 37)
+    assert kernels.place("early_return") in str(raised.value)
+
+
 def test_a_grid_beyond_the_shadow_is_checked_at_both_ends(kernels):
-    with sl.Device(checked=True, limits={"maxStorageBufferRange": 4096}) as device:
+    with sl.Device(checked=True, limits={"maxStorageBufferRange": 8192}) as device:
         kernels.run(device, "last_workgroup", 1, groups=50)
         with pytest.raises(sl.CheckError, match=r"workgroup \(4\d, 0, 0\)"):
             kernels.run(device, "last_workgroup", 0, groups=50)

@@ -124,6 +124,26 @@ SWIGLU_REFERENCE = """
 
     def swiglu(a, b): return a / (1 + np.exp(-a)) * b
 """
+DIM_FAMILY = """
+    dim:
+      template: k.glsl
+      axes:
+        op:
+          half: {gain: 0.501}
+          exact: {gain: 0.501, test: {ulp: 0}}
+          more: {gain: 0.52}
+      launch: {inputs: {x: [h, w, 4]}, outputs: {y: [h, w, 4]}, threads: [w, h]}
+      test: {reference: "reference.py:dim", sizes: {h: 9, w: 20}}
+"""
+DIM = """
+    #version 450
+    layout(rgba8, binding = 0) readonly uniform image2D x;
+    layout(rgba8, binding = 1) writeonly uniform image2D y;
+    void main() {
+        ivec2 at = ivec2(gl_GlobalInvocationID.xy);
+        imageStore(y, at, {{ gain }} * imageLoad(x, at));
+    }
+"""
 FOUND = {
     "beyond": r"writes 'y' out of bounds: the index is \d+",
     "before": "writes 'y' out of bounds: the index is -1,",
@@ -170,6 +190,17 @@ def test_a_failure_is_shrunk(run, family):
     sizes = [int(size) for size in re.findall(r"\d+", shape)]
     assert sizes in ([38], [3, 13], [2, 19]), message
     assert "1 of 3" in message
+
+
+@pytest.mark.parametrize("family", ["launched", "unlaunched"])
+def test_a_finding_is_shrunk(run, family):
+    assert "the index is 2049, and the length is 1." in run.messages[f"{family}_beyond"]
+
+
+def test_a_store_to_rgba8_may_round_either_way(write_project, run_pytest):
+    files = {"variants/k.yaml": DIM_FAMILY, "shader_templates/k.glsl": DIM}
+    run = run_pytest(write_project({**files, "reference.py": "def dim(x): return x // 2"}))
+    assert run.outcomes == {"dim_half": "passed", "dim_exact": "failure", "dim_more": "failure"}
 
 
 def test_prints_show_though_the_test_passes(run):

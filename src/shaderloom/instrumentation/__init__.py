@@ -5,7 +5,7 @@ It needs no compiler, no validation layer and no feature that the module did not
 
 from shaderloom.instrumentation.addresses import address_table
 from shaderloom.instrumentation.findings import RECORD_WORDS, Finding
-from shaderloom.instrumentation.instrumented import Instrumented, Options
+from shaderloom.instrumentation.instrumented import Instrumented, Options, trace
 from shaderloom.instrumentation.module import Line
 from shaderloom.instrumentation.printing import LOG_WORDS
 
@@ -17,4 +17,5 @@ __all__ = [
     "Line",
     "Options",
     "address_table",
+    "trace",
 ]

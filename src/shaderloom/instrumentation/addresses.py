@@ -38,10 +38,21 @@ class Addresses:
     def access(self, writer: Writer, new_site: NewSite, pointer: int, verb: str) -> int:
         """Return the pointer to use in its place."""
         root = self._pointers[pointer].root
+        root = self._computed_from(root) or root
         site = new_site(partial(self._describe, verb, root))
         pairs = (writer.value(Op.BITCAST, self._pair, each) for each in (root, pointer))
         safe = writer.call(self._check, site, *pairs)
         return writer.value(Op.BITCAST, self._module.type_of(pointer), safe.id).id
+
+    def _computed_from(self, value: int) -> int | None:
+        """The reference that an expression such as `a[i]` or `a + i` starts from."""
+        op, _, _, *operands = self._module.values[value]
+        if op == Op.CONVERT_PTR_TO_U:
+            return self._computed_from(operands[0]) or operands[0]
+        if op in (Op.CONVERT_U_TO_PTR, Op.BITCAST, Op.I_ADD, Op.I_SUB):
+            terms = operands if op == Op.I_ADD else operands[:1]
+            return next(filter(None, map(self._computed_from, terms)), None)
+        return None
 
     def _checked(self, writer: Writer, site: Value, root: Value, address: Value) -> Value:
         def wide(index: Value) -> list[Value]:

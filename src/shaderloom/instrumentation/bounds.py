@@ -101,6 +101,9 @@ class Bounds:
         else:
             size = writer.value(Op.IMAGE_QUERY_SIZE, vector, image)
         verb = {Op.IMAGE_WRITE: WRITES, Op.IMAGE_TEXEL_POINTER: UPDATES}.get(Op(op), READS)
+        if op == Op.IMAGE_FETCH and rest and rest[0] & _LOD and module.literal(rest[1]) != 0:
+            site = new_site(partial(self._describe_level, origin))
+            writer.call(self._comparison(1), site, writer.as_uint(writer.existing(rest[1])), 1)
         site = new_site(partial(self._describe_texel, verb, origin, dimensions))
         writer.call(self._comparison(dimensions), site, *at, *writer.components(size))
         return each
@@ -144,6 +147,10 @@ class Bounds:
             shown = f"{given} ({shown} as an int)"
         name = self._pointers.name(array)
         return f"{verb} {name} out of bounds: the index is {shown}, and the length is {length}"
+
+    def _describe_level(self, image: Pointer, words: Sequence[int]) -> str:
+        name = self._pointers.name(image)
+        return f"reads {name} out of bounds: the level is {_signed(words[0])}, and it has only 0"
 
     def _describe_texel(self, verb: str, image: Pointer, count: int, words: Sequence[int]) -> str:
         texel, extent = tuple(map(_signed, words[:count])), tuple(words[count : 2 * count])

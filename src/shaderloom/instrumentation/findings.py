@@ -25,6 +25,7 @@ class Site(NamedTuple):
     """Takes the words that the shader wrote."""
     words: int = _DETAILS
     is_race: bool = False
+    """Its first word is then 0, or one more than the site of the write that it races with."""
 
 
 NewSite = Callable[..., Value]

@@ -65,6 +65,8 @@ class Instrumented:
         if self._races:
             self._races.start(writer, math.prod(options.workgroup_size), options.shadow_words)
         writer.call(module.main)
+        if self._races:
+            self._races.finish(writer)
         probe(writer, self._notes, writer.number(len(self.sites) - 1))
         self._notes.report(writer, module.word_buffer(*options.record), options.tag)
 
@@ -112,7 +114,7 @@ class Instrumented:
                 if races:
                     races.matrix(writer, new_site, footprint, valid)
         elif races and op == Op.CONTROL_BARRIER:
-            races.barrier(writer, each)
+            races.barrier(writer, new_site, each)
         else:
             for pointer, verb in accesses(each):
                 if (
@@ -123,7 +125,7 @@ class Instrumented:
                     at = each.index(pointer, 1)
                     each = [*each[:at], safe, *each[at + 1 :]]
                 elif races:
-                    races.access(writer, new_site, pointer, verb)
+                    races.access(writer, new_site, each, pointer, verb)
         return each
 
     def invocation(self, finding: Finding) -> str:
@@ -136,14 +138,18 @@ class Instrumented:
             f"whose gl_GlobalInvocationID is {at}"
         )
 
-    def trace(self, site: Site, with_lines: bytes | None) -> list[Line | str]:
-        """The site's line and those of its callers; or else the names of their functions.
+    def other_site(self, finding: Finding) -> Site | None:
+        """The write that an access races with, if that is known."""
+        is_known = self.sites[finding.site].is_race and finding.details[0]
+        return self.sites[finding.details[0] - 1] if is_known else None
 
-        `with_lines` may be a debug build of the same module. One of other code is passed over.
-        """
-        module = self._module
-        if with_lines:
-            twin = Module(with_lines)
-            if [each[0] for each in twin.code] == [each[0] for each in module.code]:
-                module = twin
-        return [module.line(at) or module.function_name(at) for at in site.positions]
+
+def trace(site: Site, code: bytes, with_lines: bytes | None) -> list[Line | str]:
+    """A site's line and those of its callers; or else the names of their functions.
+
+    `with_lines` may be a debug build of the same module. One of other code is passed over.
+    """
+    module = Module(code)
+    if with_lines and (twin := Module(with_lines)).outline() == module.outline():
+        module = twin
+    return [module.line(at) or module.function_name(at) for at in site.positions]

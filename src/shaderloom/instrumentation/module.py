@@ -1,10 +1,19 @@
 """A SPIR-V module as lists of instructions, which can be added to and assembled again."""
 
+import re
 from array import array
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from shaderloom.instrumentation.opcodes import BuiltIn, Capability, Decoration, Op, Scope, Storage
+from shaderloom.instrumentation.opcodes import (
+    ACCESS_CHAINS,
+    BuiltIn,
+    Capability,
+    Decoration,
+    Op,
+    Scope,
+    Storage,
+)
 
 Instruction = list[int]
 """An opcode, and then its operands."""
@@ -23,6 +32,10 @@ _SECTIONS: dict[int, int] = {
     **dict.fromkeys((Op.EXECUTION_MODE, Op.EXECUTION_MODE_ID), 5),
     **dict.fromkeys((*range(71, 76), 332, 5632, 5633), 6),
 }
+_PREAMBLE = re.compile(r"\A(// OpModuleProcessed .*\n)+#line 1\n")
+"""glslang puts this before the source that it embeds."""
+_ONLY_IDS = frozenset((Op.FUNCTION_CALL, *ACCESS_CHAINS, *range(109, 206)))
+"""Instructions that have no literal operand."""
 _TYPES = frozenset((*range(19, 39), 4456, 4472, 5288, 5341, 5358, 5370, 5371))
 
 
@@ -213,8 +226,21 @@ class Module:
         """Where an instruction came from, if the module keeps lines."""
         if not (line := self._lines[position]):
             return None
-        text = self._sources.get(line[0], "").split("\n")[line[1] - 1 : line[1]]
+        source = _PREAMBLE.sub("", self._sources.get(line[0], ""))
+        text = source.split("\n")[line[1] - 1 : line[1]]
         return Line(self.strings[line[0]], line[1], "".join(text).strip())
+
+    def outline(self) -> list[tuple[object, ...]]:
+        """Its code in a form that does not depend on ids, as far as that is simple to tell."""
+
+        def meaning(word: int) -> object:
+            each = self.values.get(word)
+            return each[3:] if each and each[0] == Op.CONSTANT else self.names.get(word)
+
+        return [
+            (each[0], *map(meaning, each[1:])) if each[0] in _ONLY_IDS else (each[0],)
+            for each in self.code
+        ]
 
     def function_name(self, position: int) -> str:
         function = next(key for key, span in self.functions.items() if position in span)

@@ -12,7 +12,7 @@ from shaderloom.instrumentation.opcodes import (
     Storage,
 )
 
-READS, WRITES, UPDATES = "reads", "writes", "atomically accesses"
+READS, WRITES, LOADS, UPDATES = "reads", "writes", "atomically reads", "atomically writes"
 _COPIES = (Op.LOAD, Op.COPY_OBJECT, Op.IMAGE, Op.SAMPLED_IMAGE)
 
 
@@ -39,7 +39,7 @@ def accesses(each: Instruction) -> list[tuple[int, str]]:
     if op in (Op.STORE, Op.COOPERATIVE_MATRIX_STORE):
         return [(each[1], WRITES)]
     if op in ATOMIC_UPDATES or op == Op.ATOMIC_LOAD:
-        return [(each[3], UPDATES)]
+        return [(each[3], LOADS if op == Op.ATOMIC_LOAD else UPDATES)]
     if op == Op.ATOMIC_STORE:
         return [(each[1], UPDATES)]
     return [(each[2], READS), (each[1], WRITES)] if op == Op.COPY_MEMORY else []

@@ -14,7 +14,7 @@ from shaderloom.instrumentation.opcodes import Op
 from shaderloom.instrumentation.writer import Value, Writer, define
 
 LOG_WORDS = 1 << 18
-_SPECIFIER = re.compile(r"%%|%([-+ #0]*\d*(?:\.\d+)?)(?:v[234])?l{0,2}([diuoxXaAeEfFgGp])l?")
+_SPECIFIER = re.compile(r"%%|%([-+ #0]*\d*(?:\.\d+)?)(?:v[234])?l{0,2}([diuoxXaAeEfFgGp])(l?)")
 
 
 class Printing:
@@ -80,7 +80,9 @@ def formatted(text: str, layouts: Sequence[str], words: Sequence[int]) -> str:
             return "%" if match[0] == "%%" else match[0]
         layout, values = arguments.pop(0)
         bits = 8 * struct.calcsize(layout[:2])
-        return ", ".join(_number(value, bits, match[1], match[2]) for value in values) or "?"
+        numbers = ", ".join(_number(value, bits, match[1], match[2]) for value in values) or "?"
+        # The validation layer also spells 64 bits `%ul`.
+        return numbers + ("" if (match[2], bits) == ("u", 64) else match[3])
 
     return _SPECIFIER.sub(fill, text)
 

@@ -3,7 +3,7 @@
 import sys
 import zlib
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from weakref import WeakKeyDictionary
 
@@ -11,7 +11,15 @@ import numpy as np
 
 from shaderloom import source_lines
 from shaderloom.core.errors import CheckError
-from shaderloom.instrumentation import LOG_WORDS, RECORD_WORDS, Finding, Instrumented, Line, Options
+from shaderloom.instrumentation import (
+    LOG_WORDS,
+    RECORD_WORDS,
+    Finding,
+    Instrumented,
+    Line,
+    Options,
+    trace,
+)
 from shaderloom.registry.interface import Binding
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.address_table import SPARE_BYTES, TABLE_BYTES, AddressTable
@@ -82,7 +90,8 @@ class Checker:
         self, kernel: Kernel, constants: Mapping[int, bytes], workgroup: tuple[int, int, int]
     ) -> "array[int]":
         # A tag that follows from the content lets the driver's cache serve the next process.
-        tag = zlib.crc32(repr((kernel.name, kernel.path, sorted(constants.items()))).encode()) or 1
+        key = kernel.name, kernel.path, kernel.digest, sorted(constants.items())
+        tag = zlib.crc32(repr(key).encode()) or 1
         slots = {name: (each.set, each.binding) for name, each in self.bindings(kernel).items()}
         operands = {(each.set, each.binding): each.name for each in kernel.interface.bindings}
         options = Options(
@@ -96,7 +105,7 @@ class Checker:
             address_table=slots.get(_ADDRESSES),
         )
         self._recipes[tag] = kernel, constants, options
-        return self._instrumented(tag).words[:]
+        return self._instrument(tag).words
 
     def _instrument(self, tag: int) -> Instrumented:
         kernel, constants, options = self._recipes[tag]
@@ -106,18 +115,16 @@ class Checker:
         if not (finding := Finding.read(record[:RECORD_WORDS])):
             return None
         kernel, module = self._recipes[finding.tag][0], self._instrumented(finding.tag)
-        site = module.sites[finding.site]
-        trace = module.trace(site, source_lines.module_with_lines(kernel))
-        lines = [f"{kernel.name} {site.describe(finding.details)}."]
-        for depth, place in enumerate(trace):
-            word = "called from" if depth else "at" if isinstance(place, Line) else "in"
-            if isinstance(place, Line):
-                lines.append(f"  {word} {source_lines.path_of(kernel, place.file)}:{place.number}")
-                lines += [f"    {place.text}"] * bool(place.text)
-            else:
-                lines.append(f"  {word} {place}()")
+        site, with_lines = module.sites[finding.site], source_lines.module_with_lines(kernel)
+        places = trace(site, kernel.spirv(), with_lines)
+        lines = [f"{kernel.name} {site.describe(finding.details)}.", *_quoted(kernel, places)]
         lines.append(f"  in {module.invocation(finding)}")
-        if trace and not isinstance(trace[0], Line):
+        if other := module.other_site(finding):
+            lines += [
+                "The other's write is",
+                *_quoted(kernel, trace(other, kernel.spirv(), with_lines)),
+            ]
+        if places and not isinstance(places[0], Line):
             lines.append(source_lines.ADVICE)
         return CheckError("\n".join(lines))
 
@@ -134,3 +141,14 @@ class Checker:
             self.write(site.describe(words[at - site.words : at]).removesuffix("\n") + "\n")
         if at < used:
             self.write("(Later prints were dropped: the log holds 1 MiB between two waits.)\n")
+
+
+def _quoted(kernel: Kernel, places: Sequence[Line | str]) -> Iterator[str]:
+    for depth, place in enumerate(places):
+        if isinstance(place, str):
+            yield f"  {'called from' if depth else 'in'} {place}()"
+            continue
+        path = source_lines.path_of(kernel, place.file)
+        yield f"  {'called from' if depth else 'at'} {path}:{place.number}"
+        if place.text:
+            yield f"    {place.text}"

@@ -150,7 +150,7 @@ class Layouts:
             fit = Fit(self._context, storage, 0, 16, 16, limits["maxUniformBufferRange"], True)
         else:
             head, stride = (binding.size, binding.stride) if binding.stride else (0, 4)
-            least = 1 if binding.measured else stride
+            least = 1 if binding.measured or self._checker else stride
             fit = Fit(self._context, storage, head, stride, least, limits["maxStorageBufferRange"])
         label = f"'{binding.name}' of {kernel.name}"
         return BindingPoint(binding, label, binding.writes, self._fits.setdefault(fit, fit))

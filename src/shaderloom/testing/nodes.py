@@ -220,7 +220,9 @@ def _explain(error: Exception) -> str:
     """Describe an error, with a traceback only through code that is not the plugin's."""
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if Path(frame.filename).parent != _HERE]
-    from_cases = any(Path(frame.filename).parent.name != "runtime" for frame in theirs)
+    from_cases = any(
+        Path(frame.filename).parent.name not in ("runtime", "registry") for frame in theirs
+    )
     if isinstance(error, Failure | CheckError) or (isinstance(error, Error) and not from_cases):
         return str(error)
     lines = [*traceback.format_list(theirs or frames), *traceback.format_exception_only(error)]

@@ -119,8 +119,9 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    """A failure shows its sections by itself."""
-    for report in terminalreporter.stats.get("passed", ()):
+    """pytest shows the sections of a failure by itself, and those of a pass with -rP."""
+    shows_passes = terminalreporter.hasopt("P")
+    for report in () if shows_passes else terminalreporter.stats.get("passed", ()):
         for _, text in report.get_sections("Captured debugPrintfEXT"):
             terminalreporter.write_sep("-", f"{report.head_line} printed")
             terminalreporter.write(text)

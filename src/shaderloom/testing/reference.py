@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shaderloom.core.dtypes import float16
-from shaderloom.core.errors import did_you_mean
+from shaderloom.core.errors import CheckError, did_you_mean
 from shaderloom.core.specs import Shape, ceil_div
 from shaderloom.registry.bindings import declared_dtype, scalar_members
 from shaderloom.registry.interface import Binding, Member
@@ -53,6 +53,8 @@ class ReferenceCases:
         self._multiple = 1
         """What the kernel's sizes must be a multiple of."""
         self.latest: Resizable | None = None
+        self._finding: CheckError | None = None
+        """One of the probes. A case is likely to meet it too, and can be shrunk."""
 
     def __iter__(self) -> Iterator[Case]:
         shapes = self.plan()
@@ -60,6 +62,8 @@ class ReferenceCases:
             for shape in shapes:
                 self.latest = self._resizable(shape, arguments)
                 yield self._case(shape, arguments)
+        if self._finding:
+            raise self._finding
 
     def _resizable(
         self, shape: Shape | Mapping[str, Shape], arguments: Mapping[str, Any]
@@ -219,7 +223,12 @@ class ReferenceCases:
             if self._is_input(binding):
                 inputs[binding.name] = np.ones(room, self._dtypes[binding.name].numpy)
         outputs = {b.name: ((room,), self._dtypes[b.name]) for b in self._bindings if b.writes}
-        after = trial._guards.read(launch(trial, inputs, outputs, 1)[output.name])
+        tensor = launch(trial, inputs, outputs, 1)[output.name]
+        try:
+            after = trial._guards.read(tensor)
+        except CheckError as finding:
+            self._finding = finding
+            after = trial._guards.read(tensor)
         trial._guards.take()
         before = np.full(1, 1 if self._is_input(output) else poison(dtype), after.dtype)
         changed = np.flatnonzero(bits(after) != bits(before))

@@ -11,6 +11,7 @@ import numpy as np
 
 from shaderloom.core.dtypes import find_dtype
 from shaderloom.core.errors import CheckError, DeviceLostError, SourceError
+from shaderloom.core.formats import ImageFormat
 from shaderloom.registry.bindings import reach_of
 from shaderloom.registry.kernel import Kernel
 from shaderloom.registry.launcher import Launcher
@@ -215,16 +216,28 @@ class Runner:
 
         block = self._block
         atol = case.atol.get(key) if isinstance(case.atol, Mapping) else case.atol
+        accept = [by_key(answer)[key] for answer in case.accept or ()]
+        if _is_normalized(output) and actual.shape == expected.shape:
+            # Vulkan lets such a store round either way.
+            wide = expected.astype(np.int64)
+            levels = np.maximum(_first(case.ulp, block.ulp, 1), _first(atol, block.atol)) // 1
+            accept.append(np.clip(actual, wide - levels, wide + levels))
         return describe_mismatch(
             actual,
             expected,
             ulp=_first(case.ulp, block.ulp, 1 if expected.itemsize == 2 else 4),
             rtol=_first(case.rtol, block.rtol),
             atol=_first(atol, block.atol),
-            accept=[by_key(answer)[key] for answer in case.accept or ()],
+            accept=accept,
             inputs=case.inputs,
             unwritten=unwritten,
         )
+
+
+def _is_normalized(output: Any) -> bool:
+    """Whether it is an image of integers that a shader sees as fractions, such as rgba8."""
+    held = getattr(output, "physical_dtype", None)
+    return isinstance(held, ImageFormat) and held.vulkan.endswith("NORM")
 
 
 def _symptom(error: Exception) -> tuple[type, str]:
