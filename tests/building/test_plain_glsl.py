@@ -103,6 +103,10 @@ MACROS = [
     ('defaults: {V: "", unused: {a: b}}', "y[0] = V 5;", [5]),
     ("defaults: {V: 1}\n  axes: {r: {a: , b: {V: ~}}}", "#ifdef V\ny[0] = 1;\n#endif", [1, 0]),
     ("defaults: {AB: 6}", "#define JOIN(a, b) a##b\ny[0] = JOIN(A, B);", [6]),
+    ("axes: {T: [8, 64]}\n  defaults: {W: (T > 32)}", "#if W\ny[0] = 1;\n#endif", [0, 1]),
+    ("defaults: {C: 5, B: [C, 1], A: vec2(B).x}", "y[0] = A;", [5]),
+    ("axes: {AB: [6]}\n  defaults: {V: 'A##B', no: [{a: b}]}", "y[0] = V;", [6]),
+    ("defaults: {A: A, B: C, C: B}", "float A = 2, B = 3;\ny[0] = A * B;", [6]),
 ]
 
 
@@ -115,6 +119,53 @@ def test_values_become_macros(tmp_path, results):
     for variant in load_project(tmp_path).variants:
         found.setdefault(variant.family, []).extend(values[variant.name])
     assert found == {f"k{n}": expected for n, (_, _, expected) in enumerate(MACROS)}
+
+
+GAIN = HEAD + "#ifndef GAIN\n#define GAIN 1\n#endif\nvoid main() { y[0] = GAIN; }\n"
+
+
+def gain_project(folder, keys, shader=GAIN):
+    files = {"variants/k.yaml": f"k:\n  glsl: k.comp\n  {keys}\n", "k.comp": shader}
+    return write_project(folder, files | {"other.comp": GAIN.replace("GAIN", "OTHER")})
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "axes: {GAINN: [3, 4]}",
+        "axes: {dtype: [f32], GAINN: {same_as: dtype}}",
+        "axes: {pair: [{GAINN: 3, label: a}]}",
+        "axes: {row: {a: {GAINN: 3}}}",
+        "defaults: {GAINN: 3}",
+    ],
+)
+@pytest.mark.parametrize("rest", ["", "#define JOIN(a, b) a##b\n"])
+def test_a_misspelt_define_is_refused(tmp_path, keys, rest):
+    message = r"k\.yaml:3: nothing uses 'GAINN'.* Did you mean 'GAIN'"
+    with pytest.raises(BuildError, match=message):
+        build_project(gain_project(tmp_path, keys, GAIN + rest))
+
+
+def test_an_axis_that_the_shader_stops_using_is_refused(tmp_path):
+    build_project(gain_project(tmp_path, "axes: {GAIN: [3, 4]}"))
+    (tmp_path / "k.comp").write_text(HEAD + "void main() { y[0] = 1; } // GAIN")
+    with pytest.raises(BuildError, match="nothing uses 'GAIN'"):
+        build_project(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "axes: {dtype: [f32], storage: [buffer], label: {a: , b: }}",
+        "axes: {size: [s], GAIN: {follows: size, values: {s: [2]}}}",
+        "axes: {pair: [{GAIN: 3, label: a}]}\n  defaults: {SHARED: 1}",
+        "axes: {step: [2]}\n  launch: {outputs: {y: [4]}, groups: 4 // step}",
+        "axes: {file: {a: , b: {glsl: other.comp}}, OTHER: [2]}",
+    ],
+)
+def test_an_axis_may_serve_something_else(tmp_path, keys):
+    first = load_project(gain_project(tmp_path, keys)).variants[0].name
+    assert build_project(tmp_path, only=first).variants == 1
 
 
 def test_line_numbers_count_in_each_file(tmp_path, results):

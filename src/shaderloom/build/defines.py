@@ -10,7 +10,7 @@ from shaderloom.core.errors import BuildError
 from shaderloom.variants.document import Switch
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_WORD = re.compile(r"[A-Za-z_]\w*")
+_WORD = re.compile(r"\w+")
 _TEST = re.compile(r"^[ \t]*#[ \t]*(?:el)?if\w*(.*)", re.MULTILINE)
 _DEFAULT = re.compile(
     r"#[ \t]*(?:ifndef[ \t]+|if[ \t]*![ \t]*defined[ \t(]+)(\w+)[\s)]*"
@@ -27,18 +27,41 @@ class Defines:
         self._words = set(_WORD.findall(code))
         self._pastes = "##" in code
         self._tested = sorted(set(_WORD.findall(" ".join(_TEST.findall(code)))) - {"defined"})
-        self._defaults = dict(_DEFAULT.findall(code))
+        self.defaults = dict(_DEFAULT.findall(code))
+        """What it defines for itself, where it is not given a value."""
+
+    @property
+    def macros(self) -> set[str]:
+        """The names that look like macros."""
+        return {*self._tested, *filter(str.isupper, self._words)}
 
     def lines(self, variables: Mapping[str, Any]) -> list[str]:
+        words, pastes = self._reached(variables)
         lines = []
         for name, value in variables.items():
-            if name not in self._words:
+            if name not in words:
                 self._check_case(name, variables)
-            # Without those that it never names, variants can share one compilation.
-            is_wanted = name in self._words or (self._pastes and not isinstance(value, dict))
+            # Without those that it cannot reach, variants can share one compilation.
+            is_wanted = name in words or (pastes and _is_flat(value))
             if is_wanted and (body := self._body(name, value)) is not None:
                 lines.append(f"#define {name} {body}".rstrip())
         return lines
+
+    def read(self, variables: Mapping[str, Any]) -> set[str]:
+        """The variables that it names, that those name, or that `##` could put together."""
+        words, pastes = self._reached(variables)
+        if pastes:
+            words = words | set(_WORD.findall(" ".join(map(_spelled, variables.values()))))
+        return {name for name in variables if name in words or (pastes and _joins(name, words))}
+
+    def _reached(self, variables: Mapping[str, Any]) -> tuple[set[str], bool]:
+        """The words that expansion can come to, and whether it can come to a `##`."""
+        words, pastes, waiting = set(self._words), self._pastes, dict(variables)
+        while named := waiting.keys() & words:
+            text = " ".join(_spelled(waiting.pop(name)) for name in named)
+            words.update(_WORD.findall(text))
+            pastes = pastes or "##" in text
+        return words, pastes
 
     def _check_case(self, name: str, variables: Mapping[str, Any]) -> None:
         for tested in self._tested:
@@ -51,10 +74,33 @@ class Defines:
     def _body(self, name: str, value: Any) -> str | None:
         if not isinstance(value, bool | Switch):
             return None if value is None else _text(name, value)
-        if self._defaults.get(name) in ("true", "false"):
+        if self.defaults.get(name) in ("true", "false"):
             return _text(name, value)
         # False is undefined, for #ifdef, unless the shader would then put its own default in.
-        return "1" if value else "0" if name in self._defaults else None
+        return "1" if value else "0" if name in self.defaults else None
+
+
+def _is_flat(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(item is not None and _is_flat(item) for item in value)
+    return not isinstance(value, dict)
+
+
+def _spelled(value: Any) -> str:
+    """For its words alone, so that a value which is no macro is no error."""
+    if isinstance(value, list):
+        return " ".join(map(_spelled, value))
+    if isinstance(value, bool | Switch):
+        return "1 0 true false"
+    return _text("", value) if isinstance(value, DType) else str(value)
+
+
+def _joins(name: str, words: set[str]) -> bool:
+    ends = [0]
+    for end in range(1, len(name) + 1):
+        if any(name[start:end] in words for start in ends):
+            ends.append(end)
+    return ends[-1] == len(name)
 
 
 def _text(name: str, value: Any) -> str:

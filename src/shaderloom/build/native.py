@@ -14,6 +14,7 @@ from shaderloom.build.plain import FileSearch, PlainRenderer
 from shaderloom.build.problems import Problems, RenderError
 from shaderloom.build.ready import least_vulkan, prepared
 from shaderloom.build.sources import normalized
+from shaderloom.build.unused import unused_defines
 from shaderloom.build.validation import Validator, check_of
 from shaderloom.build.workgroups import defaults_disagree, with_named_defaults
 from shaderloom.core.dtypes import DType
@@ -78,6 +79,7 @@ class NativeBuild:
                 records |= {r.name: r for r in self._specialize(group, outcome)}
         self._problems.raise_any()
         self._check_launches([(variant, records[variant.name]) for variant in variants])
+        self._check_defines({variant.family for variant in variants if variant.shader_file})
         self._problems.raise_any()
         return [records[variant.name] for variant in variants]
 
@@ -137,6 +139,23 @@ class NativeBuild:
                 self._problems.add(
                     unused_value(name, kernels[family]), place.path, place.line, names
                 )
+
+    def _check_defines(self, families: set[str]) -> None:
+        """A define may serve only some variants, so those that are not being built count too."""
+        project = self._dependencies.project
+        members: dict[str, list[Variant]] = {name: [] for name in families}
+        for each in project.variants:
+            if each.family in families and not (each.shader_file and each.shader_file.is_spirv):
+                members[each.family].append(each)
+        for name, variants in members.items():
+            # A template may read any variable.
+            if not all(variant.shader_file for variant in variants):
+                continue
+            # A file that cannot be read is reported when its variant is built.
+            with contextlib.suppress(RenderError):
+                shaders = [(variant, self._plain.defines(variant)) for variant in variants]
+                for message, place in unused_defines(project.families[name], shaders):
+                    self._problems.add(message, place.path, place.line, _names(variants))
 
     def _launch_block(self, variant: Variant) -> LaunchBlock | None:
         if (launch := variant.settings.launch) is None:

@@ -95,6 +95,16 @@ class FileSearch:
         return decode(content, path).removesuffix("\n") + "\n"
 
 
+def read_shader_files(files: NamedFiles, variants: Iterable[Variant]) -> None:
+    """Ask `files` for all that a build would, even the names that a failed search tries."""
+    for shader_file in dict.fromkeys(each.shader_file for each in variants if each.shader_file):
+        with contextlib.suppress(SourceError):
+            search = FileSearch(files, shader_file)
+            main = search.main()
+            if not shader_file.is_spirv:
+                search.texts(main)
+
+
 @dataclass(frozen=True)
 class _Shader:
     """A file with its includes pasted in, which all its variants share."""
@@ -153,6 +163,9 @@ class PlainRenderer:
             resolved.problems,
             {label: self._dependencies.stamp(label) for label in labels},
         )
+
+    def defines(self, variant: Variant) -> Defines:
+        return self._shader(variant).defines
 
     def _lines(self, variant: Variant) -> list[Line]:
         shader = self._shader(variant)

@@ -99,9 +99,7 @@ def expand(family: Family, room: int) -> list[Variant]:
 
 def _least_count(family: Family) -> int:
     """A lower bound on the combinations, found without making any."""
-    forms: dict[str, list[Form]] = {}
-    for axis in family.axes:
-        _collect_forms(axis.name, axis.form, forms)
+    forms = forms_by_name(family)
 
     def least(form: Form) -> int:
         if isinstance(form, Follows):
@@ -109,6 +107,14 @@ def _least_count(family: Family) -> int:
         return len(form.rows) if isinstance(form, Rows | Coupled) else 1
 
     return math.prod(min(map(least, forms[axis.name])) for axis in family.axes)
+
+
+def forms_by_name(family: Family) -> dict[str, list[Form]]:
+    """Every form that each axis or constant may take."""
+    forms: dict[str, list[Form]] = {}
+    for axis in family.axes:
+        _collect_forms(axis.name, axis.form, forms)
+    return forms
 
 
 def _collect_forms(name: str, form: Form, forms: dict[str, list[Form]]) -> None:

@@ -114,3 +114,5 @@ class Family:
     axes: tuple[Axis, ...]
     """The axes, then the constants."""
     exclude: tuple[Node, ...]
+    keys: dict[str, Node]
+    """Where each axis, constant, default and row parameter is first written."""

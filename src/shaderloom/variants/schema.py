@@ -184,6 +184,7 @@ def read_family(key: Node, node: Node) -> Family:
         ),
         axes=reader.read(),
         exclude=tuple(exclude),
+        keys=reader.keys,
     )
 
 
@@ -205,6 +206,7 @@ class _AxisReader:
 
     def __init__(self, axes: Node, constants: Node, defaults: Node) -> None:
         self._defaults = defaults.mapping("defaults")
+        self.keys: dict[str, Node] = dict(defaults.keys)
         self._declared: list[tuple[str, Node, bool]] = []
         self._positions: dict[str, int] = {}
         self._constants: set[str] = set()
@@ -231,6 +233,7 @@ class _AxisReader:
         if len(self._positions) >= MAX_AXES:
             raise key.error(f"a family is limited to {MAX_AXES} axes and constants.")
         self._positions[name] = len(self._positions)
+        self.keys[name] = key
         if is_constant:
             self._constants.add(name)
         return name
@@ -315,6 +318,7 @@ class _AxisReader:
                 row.settings[word] = _SETTINGS[word](value)
             else:
                 row.parameters.update([_read_parameter(node.keys[word], value)])
+                self.keys.setdefault(word, node.keys[word])
                 # Only the whole variant shows whether it has a template, whose variable this is.
                 if word in FILE_KEYS:
                     row.settings.setdefault("file_keys", []).append((word, value))
