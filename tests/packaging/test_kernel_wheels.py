@@ -93,8 +93,43 @@ def test_a_wheel_from_the_sdist_runs_with_no_compiler(project, pip, tmp_path, mo
     assert_examples_run("publishing.md", capsys)
     for name in ("my_kernels", "My.Kernels"):
         assert list(sl.load(name).registry.manifests[0].winners) == ["Phone"]
+    for package in ("my-kernels", str(tmp_path / "site/my_kernels")):
+        assert main(["list", package]) == 0
+        assert kernel.name in capsys.readouterr().out
+        assert main(["show", kernel.name, package, "--glsl"]) == 0
+        assert capsys.readouterr().out.startswith("#version")
     (tmp_path / "site/my_kernels-0.1.0.dist-info").rename(tmp_path / "site/other-1.dist-info")
     assert dir(sl.load("other")) == ["axpy"]
+
+
+PLAIN = {
+    "variants/k.yaml": "k: {glsl: sh/k.comp, include: variants}\nready: {spirv: sh/k.spv}",
+    "sh/k.comp": '#version 450\n#include "../inc/a.h"\n#include <b.h>\nvoid main() {}',
+    "sh/unread.comp": "",
+    "inc/a.h": "",
+    "variants/b.h": "",
+}
+
+
+def test_a_wheel_has_the_shaders_that_the_build_read(project, pip, tmp_path):
+    ready = build_project(project).registry.kernels()[0].spirv()
+    (write_project(project, PLAIN) / "sh/k.spv").write_bytes(ready)
+    done = pip("install", "--verbose", "--target", tmp_path / "site", project)
+    assert done.returncode == 0, done.stdout
+    assert "The wheel lacks" not in done.stdout
+    installed = tmp_path / "site/my_kernels"
+    assert not (installed / "sh/unread.comp").exists()
+    assert {"k", "ready"} < set(build_project(installed).registry.families)
+
+
+def test_shaders_outside_the_project_get_a_warning(project, capsys):
+    shader = "#version 450\nvoid main() {}"
+    write_project(project, {"variants/k.yaml": "k: {glsl: ../k.comp}", "../k.comp": shader})
+    hook = PrebuiltLibrary(str(project), {"package": "k"}, None, None, "dist", "wheel")
+    files = hook.files()
+    hook.finalize("standard", {}, "")
+    assert sorted(files.values()) == ["k/prebuilt", "k/shader_templates", "k/variants"]
+    assert "The wheel lacks ../k.comp" in capsys.readouterr().err
 
 
 def test_no_wheel_is_made_without_a_compiler(project, pip, tmp_path):

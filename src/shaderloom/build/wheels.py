@@ -40,13 +40,15 @@ class PrebuiltLibrary(BuildHookInterface):  # type: ignore[type-arg]
             if not (found := sorted(project.glob(pattern))):
                 raise _refusal(f"`include` has '{pattern}', which matches nothing in {project}.")
             sources += found
+        prebuilt = self.prebuilt(project)
+        sources += [x for x in _shader_files(project) if set(sources).isdisjoint(x.parents)]
         folder = package.replace(".", "/")
         files = {
             str(path): f"{folder}/{path.relative_to(project).as_posix()}"
             for path in sources
             if path.exists()
         }
-        return files | {self.prebuilt(project): f"{folder}/{PREBUILT}"}
+        return files | {prebuilt: f"{folder}/{PREBUILT}"}
 
     def prebuilt(self, project: Path) -> str:
         """Build a project, writing neither to its folder nor to the builder's own cache."""
@@ -82,6 +84,26 @@ class PrebuiltLibrary(BuildHookInterface):  # type: ignore[type-arg]
         if not isinstance(patterns, list) or not all(map(_is_inside, patterns)):
             raise _refusal(f"`include` must list globs inside the project, not {patterns!r}.")
         return package, Path(self.root, project), patterns
+
+
+def _shader_files(project: Path) -> list[Path]:
+    """The plain GLSL, headers and ready modules that the build read, as far as they can ship."""
+    # Imported late, since Hatch loads this module for any project.
+    from shaderloom.build.plain import read_shader_files
+    from shaderloom.build.sources import NamedFiles
+    from shaderloom.variants.project import load_project
+
+    files = NamedFiles(project.resolve())
+    read_shader_files(files, load_project(project).variants)
+    names = [name for name, digest in files.digests.items() if digest]
+    if outside := [name for name in names if not _is_inside(name)]:
+        print(
+            f"warning: The wheel lacks {', '.join(outside)}: it takes only files inside {project}, "
+            "named by relative paths. Its kernels will run, but `shaderloom test` and "
+            "`shaderloom tune` will fail on the installed package.",
+            file=sys.stderr,
+        )
+    return [project / name for name in names if _is_inside(name)]
 
 
 def _is_inside(glob: object) -> bool:

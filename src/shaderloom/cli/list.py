@@ -9,6 +9,7 @@ from typing import Any
 from shaderloom import standard
 from shaderloom.cli._text import counted, print_table
 from shaderloom.core.dtypes import DType
+from shaderloom.core.packages import PREBUILT, package_folders
 from shaderloom.registry import Kernel, Registry
 from shaderloom.registry.encoding import encode
 from shaderloom.registry.manifest import MANIFEST_NAME
@@ -16,18 +17,31 @@ from shaderloom.registry.manifest import MANIFEST_NAME
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("library", metavar="OUT", nargs="?", help="a built library (default: the standard one)")
+    add(
+        "library",
+        metavar="OUT",
+        nargs="?",
+        help="a built library, its project, or an installed package (default: the standard one)",
+    )
     add("--family", metavar="NAME", help="list only this family")
     add("--json", action="store_true", help="print an array, with one object for each variant")
 
 
 def open_library(folder: str | None) -> Registry:
-    """Open a library, or the one that a project was built into; by default the standard one."""
+    """Open a library, a project's or an installed package's; by default the standard one."""
     if folder is None:
         return Registry.load(standard.locate())
-    path = Path(folder)
-    is_project = (path / "variants").is_dir() and not (path / MANIFEST_NAME).exists()
-    return Registry.load(path / "build" if is_project else path)
+    path = Path(folder).expanduser()
+    for built in (path, path / "build", path / PREBUILT):
+        if (built / MANIFEST_NAME).exists():
+            return Registry.load(built)
+    if (path / "variants").is_dir():
+        return Registry.load(path / "build")
+    if not path.is_file() and package_folders(folder):
+        from shaderloom.library import load
+
+        return load(folder).registry
+    return Registry.load(path)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "library",
         metavar="OUT",
         nargs="?",
-        help="a built library or its project (default: ./build if it has VARIANT, else the "
-        "standard library)",
+        help="a built library, its project, or an installed package (default: ./build if it has "
+        "VARIANT, else the standard library)",
     )
     add("--project", metavar="DIR", help="the project of the GLSL, if OUT is not inside it")
     add = parser.add_mutually_exclusive_group().add_argument
@@ -67,7 +67,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _project_of(kernel: Kernel, library: str | None) -> Path:
-    return standard.ROOT if library is None else kernel.path.parents[2]
+    if library is None:
+        return standard.ROOT
+    return (kernel.library and kernel.library.project) or kernel.path.parents[2]
 
 
 def _print_interface(kernel: Kernel) -> None:
