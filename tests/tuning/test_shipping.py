@@ -135,6 +135,33 @@ def test_stale_winners_are_left_out_with_a_notice(project, capsys):
     assert (build_project(project).notices, unroll(project, capabilities())) == ([], 4)
 
 
+@pytest.mark.parametrize("name", ["double_unroll5", "double_unroll4 ", "double_unroll4\xa0"])
+@pytest.mark.parametrize("only", [None, "double"])
+def test_a_winner_that_is_no_variant_gets_a_notice(project, name, only):
+    store(project, STORED.replace('"double_unroll4"', json.dumps(name)))
+    (notice,) = build_project(project, only=only).notices
+    assert f"Left {name!r} out of the winners for Small GPU" in notice
+    assert "Did you mean 'double_unroll4'?" in notice
+    assert unroll(project, capabilities()) == 2
+
+
+def test_a_winner_of_another_module_gets_a_notice(project):
+    shader = "#version 450\nvoid main() {}"
+    write_project(project, {"variants/k.yaml": "k: {glsl: k.comp}", "k.comp": shader})
+    store(project, STORED.replace("double_unroll4", "k"))
+    (notice,) = build_project(project).notices
+    assert "'k' out of the winners for Small GPU: it is not a variant of the module" in notice
+
+
+def test_a_debug_build_keeps_the_winners_that_hold(project):
+    store(project)
+    result = build_project(project, debug=True)
+    assert result.registry.lookup("double", device=capabilities()).name == "double_unroll4"
+    assert not result.notices
+    edit(project / "shader_templates/double.glsl", "2 * x[i]", "x[i] + x[i]")
+    assert "not what was tuned" in build_project(project, debug=True).notices[0]
+
+
 def test_a_partial_build_keeps_the_winners_among_its_variants(project):
     store(project)
     result = build_project(project, only="*unroll[12]", emit="c")

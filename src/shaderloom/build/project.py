@@ -18,7 +18,7 @@ from shaderloom.build.embedding.c_source import emit_c
 from shaderloom.build.embedding.depfile import write_depfile
 from shaderloom.build.progress import Report, reporter
 from shaderloom.build.publishing import holds, intact_library, publish
-from shaderloom.build.shipping import WINNERS_FILE, current_winners
+from shaderloom.build.shipping import WINNERS_FILE, current_winners, read_shipped
 from shaderloom.build.sources import Sources
 from shaderloom.build.targets import for_targets
 from shaderloom.core.capabilities import Capabilities
@@ -26,6 +26,7 @@ from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.core.profiles import format_profiles, read_profiles
 from shaderloom.registry import Registry
 from shaderloom.registry.manifest import MANIFEST_NAME, Manifest, Record, write_manifest
+from shaderloom.registry.winners import Winners
 from shaderloom.variants import Variant
 from shaderloom.variants.files import STANDARD_ROOT
 from shaderloom.variants.project import parse_project, require_project
@@ -119,10 +120,8 @@ def build_project(
         with cache.lock(key):
             if (found := up_to_date()) is None:
                 with reporter(progress) as report:
-                    records, compiled = _build(sources, globs, tool, cache, jobs, report, debug)
-                # Read as a named file, so that the cache and the depfile follow it.
-                sources.named.read(WINNERS_FILE)
-                winners, notices = current_winners(sources.root, records, is_whole=not globs)
+                    fresh = _build(sources, globs, tool, cache, jobs, report, debug)
+                records, compiled, winners, notices = fresh
                 content = write_manifest(for_targets(records, devices), winners)
                 manifest = Manifest(place, content)
                 if validate:
@@ -174,6 +173,13 @@ def _devices(target: Target) -> list[Capabilities]:
     return devices
 
 
+class _Built(NamedTuple):
+    records: list[Record]
+    compiled: int
+    winners: Winners
+    notices: list[str]
+
+
 def _build(
     sources: Sources,
     globs: list[str],
@@ -182,16 +188,24 @@ def _build(
     jobs: int | None,
     report: Report,
     debug: bool,
-) -> tuple[list[Record], int]:
+) -> _Built:
     # Imported late, to keep a build with nothing to do quick.
     from shaderloom.build.modules import ModuleCompiler
     from shaderloom.build.native import NativeBuild
 
     project = parse_project(sources.root, sources.variant_files[sources.root])
     modules = ModuleCompiler(compiler, cache, jobs)
-    build = NativeBuild(Dependencies(sources, project), modules, debug=debug)
-    records = build.records(_selected(project.variants, globs), report)
-    return records, modules.compiled
+    dependencies, variants = Dependencies(sources, project), _selected(project.variants, globs)
+    records = released = NativeBuild(dependencies, modules, debug=debug).records(variants, report)
+    # Read as a named file, so that the cache and the depfile follow it.
+    sources.named.read(WINNERS_FILE)
+    shipped = read_shipped(sources.root)
+    if debug:
+        names = {name for each in shipped for name in each.ranking.names}
+        ranked = [variant for variant in variants if variant.name in names]
+        released = NativeBuild(dependencies, modules).records(ranked, lambda done, total: None)
+    declared = dict.fromkeys(variant.name for variant in project.variants)
+    return _Built(records, modules.compiled, *current_winners(shipped, records, released, declared))
 
 
 def _selected(variants: Sequence[Variant], globs: list[str]) -> Sequence[Variant]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shaderloom.core.documents import read_document
-from shaderloom.core.errors import ArgumentError
+from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.core.files import saving
 from shaderloom.registry.manifest import Record
 from shaderloom.registry.winners import Ranking, checked_ranking
@@ -68,24 +68,42 @@ def replace_shipped(
 
 
 def current_winners(
-    root: Path, records: Sequence[Record], is_whole: bool
+    shipped: Sequence[Shipped],
+    records: Sequence[Record],
+    released: Sequence[Record],
+    declared: Collection[str],
 ) -> tuple[dict[str, list[Ranking]], list[str]]:
-    """The rankings that still hold, by device, and a notice about the rest.
+    """The rankings that still hold for the records, by device, and notices about the rest.
 
-    `is_whole` says that the records are all of the project's variants.
+    `released` has the ranked variants as they are without debug information, which is how they
+    were tuned. `declared` names all of the project's variants, built or not.
     """
-    by_name = {record.name: record for record in records}
+    digests = {record.name: record.digest for record in records}
+    built = {record.name: record for record in released if record.digest}
     current: dict[str, list[Ranking]] = {}
     stale: dict[str, dict[str, None]] = {}
-    for device, _, ranking in read_shipped(root):
-        known = [by_name[name] for name in ranking.names if name in by_name]
-        if any(record.digest == ranking.module for record in known):
-            current.setdefault(device, []).append(ranking)
-        elif any(record.digest for record in known) or (is_whole and not known):
-            names = [record.family for record in known] or ranking.names[:1]
-            stale.setdefault(device, {}).update(dict.fromkeys(names))
-    return current, [
-        f"Left out the winners of {', '.join(names)} for {device}: the SPIR-V is not what was "
-        f"tuned. Run `shaderloom tune --ship` again, or remove them from {WINNERS_FILE}."
-        for device, names in stale.items()
+    notices = []
+    for device, _, ranking in shipped:
+        known = [built[name] for name in ranking.names if name in built]
+        own = [record.name for record in known if record.digest == ranking.module]
+        if known and not own:
+            stale.setdefault(device, {}).update(dict.fromkeys(each.family for each in known))
+            continue
+        if own and (digest := digests[own[0]]):
+            current.setdefault(device, []).append(ranking._replace(module=digest))
+        for name in ranking.names:
+            if name not in declared:
+                hint = did_you_mean(name, [each for each in declared if each not in ranking.names])
+                problem = f"there is no such variant.{hint}"
+            elif name in built and name not in own:
+                problem = "it is not a variant of the module that was tuned."
+            else:
+                continue
+            notices.append(f"Left {name!r} out of the winners for {device}: {problem}")
+    notices += [
+        f"Left out the winners of {', '.join(families)} for {device}: the SPIR-V is not what was "
+        "tuned."
+        for device, families in stale.items()
     ]
+    advice = f"Run `shaderloom tune --ship` again, or edit {WINNERS_FILE}."
+    return current, [f"{notice} {advice}" for notice in notices]
