@@ -132,5 +132,13 @@ class _Side:
                     f"The torch function failed as {name}({given}). {type(error).__name__}: {error}"
                 ) from error
 
-        with torch_runner(session, call) as runner:
+        def check(result: Any) -> None:
+            if not any(map(session.torch.is_tensor, leaves(result))):
+                kinds = dict.fromkeys(type(each).__name__ for each in leaves(result))
+                raise ArgumentError(
+                    "`against` must return a torch tensor, or several, and it returned "
+                    f"{', '.join(kinds) or 'nothing'}."
+                )
+
+        with torch_runner(session, call, check) as runner:
             yield runner

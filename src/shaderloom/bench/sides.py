@@ -78,7 +78,10 @@ class Torch:
 
 
 @contextmanager
-def torch_runner(session: Session, call: Callable[[], Any]) -> Iterator[Runner]:
+def torch_runner(
+    session: Session, call: Callable[[], Any], check: Callable[[Any], None] = lambda result: None
+) -> Iterator[Runner]:
+    """`check` sees the first result, before anything is timed."""
     torch = session.torch
 
     def repeat(launches: int) -> None:
@@ -101,7 +104,9 @@ def torch_runner(session: Session, call: Callable[[], Any]) -> Iterator[Runner]:
 
     clock = on_cuda if session.torch_device == "cuda" else on_cpu
     with torch.no_grad():
-        samples = [sample_torch(torch, x) for x in leaves(call()) if torch.is_tensor(x)]
+        check(result := call())
+        samples = [sample_torch(torch, x) for x in leaves(result) if torch.is_tensor(x)]
+        del result
         launches = launch_count(lambda: clock(1), session.small)
         yield Runner(lambda: clock(launches), samples)
 
