@@ -1,11 +1,11 @@
 """A SPIR-V module as a list of instructions, for the build steps that edit one."""
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 MAGIC = 0x07230203
-_HEADER_WORDS = 5
+HEADER_WORDS = 5
 BOUND = 3
 """The header's word that is one more than the largest id."""
 
@@ -17,19 +17,22 @@ class Instruction(NamedTuple):
 
 def parse(code: bytes) -> tuple[list[int], list[Instruction]]:
     """Return the header and the instructions, or raise ValueError."""
-    if len(code) % 4 or len(code) < 4 * _HEADER_WORDS:
+    if len(code) % 4 or len(code) < 4 * HEADER_WORDS:
         raise ValueError("it is cut short")
     words = struct.unpack(f"<{len(code) // 4}I", code)
-    return list(words[:_HEADER_WORDS]), list(_instructions(words))
+    instructions = [Instruction(op, words[at + 1 : end]) for op, at, end in walk(words)]
+    return list(words[:HEADER_WORDS]), instructions
 
 
-def _instructions(words: tuple[int, ...]) -> Iterator[Instruction]:
-    at = _HEADER_WORDS
-    while at < len(words):
-        end = at + (words[at] >> 16)
-        if not at < end <= len(words):
+def walk(words: Sequence[int], at: int = HEADER_WORDS) -> Iterator[tuple[int, int, int]]:
+    """Yield each instruction's opcode, where it starts and where it ends."""
+    count = len(words)
+    while at < count:
+        first = words[at]
+        end = at + (first >> 16)
+        if not at < end <= count:
             raise ValueError("an instruction has no length" if end == at else "it is cut short")
-        yield Instruction(words[at] & 0xFFFF, words[at + 1 : end])
+        yield first & 0xFFFF, at, end
         at = end
 
 

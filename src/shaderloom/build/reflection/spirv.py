@@ -5,6 +5,8 @@ from array import array
 from collections.abc import Container, Iterator
 from typing import Final
 
+from shaderloom.build.instructions import HEADER_WORDS, MAGIC, walk
+
 Words = list[int]
 
 
@@ -73,8 +75,6 @@ class Storage:
 
 
 LOCAL_SIZE, LOCAL_SIZE_ID = 17, 38
-_MAGIC = 0x07230203
-_HEADER_WORDS = 5
 _GL_COMPUTE = 5
 _BFLOAT16_ENCODING = 0
 
@@ -87,7 +87,7 @@ class Spirv:
         self._words = words = array("I", code)
         if sys.byteorder == "big":
             words.byteswap()
-        if len(words) <= _HEADER_WORDS or words[0] != _MAGIC:
+        if len(words) <= HEADER_WORDS or words[0] != MAGIC:
             raise ValueError("it lacks the magic number")
         if words[-1] != 1 << 16 | Op.FUNCTION_END:
             raise ValueError("it is cut short")
@@ -106,11 +106,10 @@ class Spirv:
         self._body = self._read_declarations()
 
     def _read_declarations(self) -> int:
-        words, at, is_compute = self._words, _HEADER_WORDS, False
-        while (op := words[at] & 0xFFFF) != Op.FUNCTION:
-            end = at + (words[at] >> 16)
-            if end == at:
-                raise ValueError("an instruction has no length")
+        words, at, is_compute = self._words, HEADER_WORDS, False
+        for op, at, end in walk(words):
+            if op == Op.FUNCTION:
+                break
             if op == Op.NAME:
                 self._names[words[at + 1]] = at + 2, end
             elif Op.CONSTANT_TRUE <= op <= Op.SPEC_CONSTANT_OP:
@@ -133,7 +132,6 @@ class Spirv:
                 self.modes.append(words[at + 2 : end].tolist())
             elif op == Op.ENTRY_POINT:
                 is_compute = words[at + 1] == _GL_COMPUTE
-            at = end
         if not is_compute:
             raise ValueError("it has no compute entry point")
         return at
@@ -172,8 +170,5 @@ class Spirv:
 
     def result_types(self, opcodes: Container[int]) -> Iterator[int]:
         """Walk the functions for the result type of each instruction among `opcodes`."""
-        words, at = self._words, self._body
-        while at < len(words):
-            if words[at] & 0xFFFF in opcodes:
-                yield words[at + 1]
-            at += words[at] >> 16 or 1
+        words = self._words
+        return (words[at + 1] for op, at, _ in walk(words, self._body) if op in opcodes)
