@@ -37,7 +37,7 @@ def unused_defines(
         if name in used or place.path.parent == STANDARD_ROOT / "variants":
             continue
         problem = f"nothing uses '{name}': not the shader, another define or the launch block."
-        if name in bare:
+        if name in bare and len({repr(each.variables.get(name)) for each, _ in shaders}) > 1:
             advice = "Remove it, or write named rows such as {a: , b: } if it is only a label."
             yield f"{problem}{did_you_mean(name, macros)} {advice}", place
         # Labels, and defaults that families share, may well be idle.
