@@ -9,6 +9,7 @@ import pytest
 import shaderloom as sl
 from kernel_projects import write_project
 from shaderloom.build import build_project
+from shaderloom.build.compiler import find_compiler
 from shaderloom.testing.validation import open_device
 
 ONE = "void main() {{\n y[I] = x[I];\n if (I == 5) {} // here\n}}"
@@ -108,12 +109,13 @@ def test_a_saved_program_that_was_replaced(checked, build_kernels, tmp_path):
 
 def test_lines_of_a_module_that_was_compiled_elsewhere(checked, kernels, tmp_path):
     source = kernels.root / "shader_templates/store.glsl"
-    command = ["glslangValidator", "-V", "-g", "-S", "comp", "-o", tmp_path / "k.spv", source]
-    subprocess.run(command, check=True, capture_output=True)
-    write_project(tmp_path, {"variants/k.yaml": "store: {spirv: k.spv}"})
+    shutil.copy(source, tmp_path / "k.comp")
+    subprocess.run(find_compiler().command(["-g"], ["k.comp"]), cwd=tmp_path, check=True)
+    write_project(tmp_path, {"variants/k.yaml": "store: {spirv: k.comp.spv}"})
     kernel, x = build_project(tmp_path).registry.lookup("store"), checked.empty(64)
     checked.dispatch(kernel, 1, x=x, y=x, k=64)
-    assert f"{kernels.place('store')}    if (I == 5) y[k] = 5.0;" in message_of(checked.wait)
+    line = kernels.place("store").rpartition(":")[2]
+    assert f"k.comp:{line}    if (I == 5) y[k] = 5.0;" in message_of(checked.wait)
 
 
 def test_the_call_that_led_there_is_named(checked, kernels):

@@ -1,12 +1,12 @@
 """`shaderloom test`."""
 
 import json
-import os
 import subprocess
 import sys
 
 import pytest
 
+from kernel_projects import python_environment
 from shaderloom import standard
 from shaderloom.cli import main
 
@@ -17,7 +17,7 @@ def shaderloom_test(tmp_path):
         return subprocess.run(
             [sys.executable, "-m", "shaderloom", "test", *words],
             cwd=tmp_path,
-            env={**os.environ, "PYTHONPATH": str(standard.ROOT.parent)},
+            env=python_environment(),
             capture_output=True,
             text=True,
         )

@@ -109,7 +109,7 @@ VARIANTS = """
         way:
           whole_vectors: &whole {index: 4 * i % columns + j}
           aligned: {<<: *whole, launch: {when: columns % 4 == 0}}
-          overrun: {stop: 4 * i > n}
+          overrun: {stop: 4 * i > n, test: {checked: false}}
           short_grid: {launch: {threads: "max(n // 4, 1)"}}
           imprecise: {result: 1.00001 * alpha * sl_gelu(x + b)}
           tanh: {result: alpha * sl_gelu_tanh(x + b)}
@@ -289,7 +289,7 @@ def test_a_right_kernel_passes(run, prefix):
         ("matmul_mixed_up", r"case 1 \(m=7, k=5, n=6,"),
         ("matmul_tail", "k=33,"),
         ("matmul_grid", "never written"),
-        ("update_unwrapped", r"(?s)hidden_size=7, y of shape \(3, 7\).*14 of 21 .* are wrong"),
+        ("update_unwrapped", r"(?s)hidden_size=7, y of shape \(3, 7\).*reads 'w' out of bounds"),
         ("update_always_reads", "without w"),
         ("update_no_gain", r"with gain = [1-3]\.\d\d"),
         ("update_spills", "wrote outside the view 'y'"),

@@ -35,7 +35,7 @@ VARIANTS = """
         way:
           right: {}
           empty: {test: {options: {sizes: []}}}
-          overrun: {test: {options: {extra: 8}}}
+          overrun: {test: {options: {extra: 8}, checked: false}}
           missed: {test: {options: {extra: -8}}}
           other_variant: {test: {options: {kernel: own_right}}}
           complaint: {test: {options: {complaint: VUID-made-up}}}

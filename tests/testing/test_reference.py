@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from kernel_projects import python_environment
 from shaderloom.core.dtypes import float16
 
 PLAIN = """
@@ -130,11 +131,14 @@ VARIANTS = """
           precision: {extra: "value *= 1.00001;"}
           precision_allowed: {extra: "value *= 1.00001;", test: {rtol: 1e-4, special: false}}
           tail: {stop: i >= arguments.n / 2 * 2}
-          overrun: {stop: i > arguments.n}
-          vector_overrun: {T: vec4, stop: i * 4 > arguments.n}
-          no_bounds: {stop: "false"}
+          # The checks would find these before the guards do.
+          overrun: {stop: i > arguments.n, test: &guards {checked: false}}
+          vector_overrun: {T: vec4, stop: i * 4 > arguments.n, test: *guards}
+          no_bounds: {stop: "false", test: *guards}
           input: {extra: "x[i] = 7.0;"}
-          padding: {extra: "if (isnan(x[arguments.n])) value = 0.0;", test: {special: false}}
+          padding:
+            extra: "if (isnan(x[arguments.n])) value = 0.0;"
+            test: {special: false, checked: false}
           tile: {test: {per_invocation: 2 * unroll}}
           integer: {count: uint n; int mode;}
           qualified: &wraps
@@ -162,11 +166,12 @@ VARIANTS = """
       axes:
         fault:
           missed: {body: "if (i * 4 + 4 <= numel) out_store4(i, alpha * x_load4(i));"}
-          overrun: {body: "if (i * 4 <= numel) out_store4(i, alpha * x_load4(i));"}
+          overrun: {body: "if (i * 4 <= numel) out_store4(i, alpha * x_load4(i));", test: *guards}
           zero:
             body: >
+              if (i * 4 >= numel) return;
               bvec4 zero = equal(floatBitsToUint(x_load4(i)) << 1, uvec4(0));
-              if (i * 4 < numel) out_store4(i, mix(alpha * x_load4(i), vec4(0), zero));
+              out_store4(i, mix(alpha * x_load4(i), vec4(0), zero));
         storage: [buffer, texture]
       test:
         reference: beside.py:scale
@@ -230,12 +235,12 @@ def test_every_way_to_write_axpy_passes(run, device):
         ("broken_nan", r"nan +0.0\n"),
         ("broken_precision", r"\d+ ULP\n"),
         ("broken_tail", r"1 of 1 float32 elements are wrong"),
-        ("broken_overrun", r"wrote past the end of the output 'out', which has 68 elements"),
+        ("broken_overrun", r"wrote past the end of the output 'out', which has 4 elements"),
         ("broken_vector_overrun", r"wrote past the end of the output 'out'"),
         ("broken_no_bounds", r"wrote past the end of the output 'out', which has 1 elements"),
         ("broken_input", r"modified the input 'x'.* to 7.0"),
         ("broken_padding", r"elements are wrong"),
-        ("broken_tile", r"\d+ of 127 float32 elements are wrong"),
+        ("broken_tile", r"(?s)shape \(127,\).*1 of 65 float32 elements are wrong"),
         ("broken_macros_missed_buffer", r"never written"),
         ("broken_macros_missed_texture", r"never written"),
         ("broken_macros_overrun_buffer", r"wrote past the end"),
@@ -267,16 +272,15 @@ def test_the_block_can_loosen_a_test(run, name):
     assert run.outcomes[name] == "passed", run.messages[name]
 
 
-def test_the_printed_command_repeats_the_failure(run, monkeypatch, pytestconfig):
+def test_the_printed_command_repeats_the_failure(run):
     message = run.messages["broken_value"]
     assert re.search(r"index +x \(input\) +out \(input\) +expected +actual", message)
     for part in ("failed in case 2 (shape (63,))", "with alpha = ", "seed:    3"):
         assert part in message
 
-    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath / "src"))
     command = shlex.split(message.rpartition("repeat:")[2])
-    command = command[command.index("shaderloom") :]
-    again = subprocess.run([sys.executable, "-m", *command], capture_output=True, text=True)
+    command = [sys.executable, "-m", *command[command.index("shaderloom") :]]
+    again = subprocess.run(command, env=python_environment(), capture_output=True, text=True)
     assert again.returncode == 1
     assert message in again.stdout
     assert re.search(r"1 failed, \d+ deselected", again.stdout)

@@ -127,7 +127,9 @@ class Pipelines:
         if self._cache is None:
             length = len(self._header(b""))
             with suppress(OSError), self._path.open("rb") as file:
-                header, data = file.read(length), file.read(_LARGEST_FILE)
+                # `read` allocates all that it is asked for.
+                size = min(self._path.stat().st_size, _LARGEST_FILE)
+                header, data = file.read(length), file.read(size)
                 self._loaded = data if header == self._header(data) else b""
             self._cache = self._context.create(
                 "PipelineCache", initialDataSize=len(self._loaded), pInitialData=self._loaded
