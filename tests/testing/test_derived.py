@@ -109,7 +109,7 @@ VARIANTS = """
         way:
           whole_vectors: &whole {index: 4 * i % columns + j}
           aligned: {<<: *whole, launch: {when: columns % 4 == 0}}
-          overrun: {stop: 4 * i > n, test: {checked: false}}
+          overrun: {stop: 4 * i > n}
           short_grid: {launch: {threads: "max(n // 4, 1)"}}
           imprecise: {result: 1.00001 * alpha * sl_gelu(x + b)}
           tanh: {result: alpha * sl_gelu_tanh(x + b)}
@@ -244,7 +244,15 @@ def run(write_project, run_pytest):
         "variants/all.yaml": VARIANTS,
         "reference.py": REFERENCE,
     }
-    return run_pytest(write_project(files))
+    # Checks would double the time, and find an overrun before the guards do.
+    return run_pytest(write_project(files), SHADERLOOM_CHECKED="0")
+
+
+@pytest.mark.exhaustive
+def test_what_passes_also_passes_checked(run, run_pytest):
+    passed = {name: each for name, each in run.outcomes.items() if each == "passed"}
+    again = run_pytest(run.root, *(f"--variant={name}" for name in passed), SHADERLOOM_CHECKED="1")
+    assert passed.items() <= again.outcomes.items(), again.output
 
 
 def variants(run, prefix):
@@ -289,7 +297,7 @@ def test_a_right_kernel_passes(run, prefix):
         ("matmul_mixed_up", r"case 1 \(m=7, k=5, n=6,"),
         ("matmul_tail", "k=33,"),
         ("matmul_grid", "never written"),
-        ("update_unwrapped", r"(?s)hidden_size=7, y of shape \(3, 7\).*reads 'w' out of bounds"),
+        ("update_unwrapped", r"(?s)hidden_size=7, y of shape \(3, 7\).*1 of 2 .* are wrong"),
         ("update_always_reads", "without w"),
         ("update_no_gain", r"with gain = [1-3]\.\d\d"),
         ("update_spills", "wrote outside the view 'y'"),
