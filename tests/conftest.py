@@ -31,7 +31,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if variant := getattr(item, "variant", None):
             row = variant.family, variant.axes.get("op"), variant.axes.get("path")
-            rows.setdefault((*row, variant.axes.get("storage")), []).append(item)
+            # Checked kernels with shared memory take seconds each to compile.
+            is_slow = variant.family in ("reduce", "normalize")
+            rows.setdefault((*row, is_slow or variant.axes.get("storage")), []).append(item)
     for row, alike in rows.items():
         taken = random.Random(repr(row)).choice(alike)
         for item in alike:
