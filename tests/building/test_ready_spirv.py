@@ -11,9 +11,9 @@ import shaderloom as sl
 from kernel_projects import write_project
 from shaderloom.build import build_project, render_variant
 from shaderloom.build.debugging import debug_module
-from shaderloom.build.instructions import assemble, parse
 from shaderloom.build.workgroups import with_named_defaults
 from shaderloom.core.errors import BuildError
+from shaderloom.core.instructions import assemble, parse
 
 BLOCK = """\
 #version 450

@@ -1,6 +1,6 @@
 """Reading the debug information of a SPIR-V module."""
 
-from shaderloom.build.instructions import parse, string_of
+from shaderloom.core.instructions import parse, string_of
 
 _SOURCE_CONTINUED, _SOURCE, _STRING, _LINE, _FUNCTION, _NO_LINE = 2, 3, 7, 8, 54, 317
 

@@ -41,7 +41,14 @@ def key_of(*parts: str | bytes) -> str:
 def code_key() -> str:
     """Stand for the code that makes a library, since a version number misses edits to it."""
     package = Path(__file__).parent.parent
-    core = ("dtypes", "capabilities", "constant_operations", "expressions")
+    core = (
+        "dtypes",
+        "capabilities",
+        "constant_operations",
+        "expressions",
+        "formats",
+        "instructions",
+    )
     files = [package / f"core/{name}.py" for name in core]
     for room in ("variants", "build", "registry"):
         files += sorted(p for p in (package / room).rglob("*") if p.suffix in (".py", ".c", ".h"))

@@ -2,7 +2,9 @@
 
 from array import array
 
-from shaderloom.build.instructions import (
+from shaderloom.build.workgroups import with_named_defaults
+from shaderloom.core.errors import BuildError
+from shaderloom.core.instructions import (
     MAGIC,
     Instruction,
     assemble,
@@ -10,8 +12,6 @@ from shaderloom.build.instructions import (
     string_of,
     string_words,
 )
-from shaderloom.build.workgroups import with_named_defaults
-from shaderloom.core.errors import BuildError
 
 _ENTRY_POINT, _GL_COMPUTE = 15, 5
 _STAGES = {

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from shaderloom.build.instructions import BOUND, Instruction, assemble, parse, string_words
+from shaderloom.core.instructions import BOUND, Instruction, assemble, parse, string_words
 
 RENDERED_NAME = "rendered.comp"
 _SOURCE_CONTINUED, _SOURCE, _STRING, _LINE = 2, 3, 7, 8

@@ -5,7 +5,7 @@
 value. Editing the module puts that right for C programs too.
 """
 
-from shaderloom.build.instructions import Instruction, assemble, parse, string_of
+from shaderloom.core.instructions import Instruction, assemble, parse, string_of
 from shaderloom.registry.interface import Interface
 
 _NAME, _TYPE_INT, _SPEC_CONSTANT, _SPEC_COMPOSITE = 5, 21, 50, 51

@@ -52,6 +52,10 @@ class ImageFormat(DType):
     def texel_bytes(self) -> int:
         return self.channels * self.itemsize
 
+    @property
+    def is_normalized(self) -> bool:
+        return self.vulkan.endswith("NORM")
+
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         return self.element.numpy

@@ -7,6 +7,7 @@ spare buffer instead.
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from shaderloom.core.constant_operations import wrapped
 from shaderloom.instrumentation.findings import NewSite, Notes
 from shaderloom.instrumentation.module import Module
 from shaderloom.instrumentation.opcodes import Op
@@ -58,11 +59,8 @@ class Addresses:
         def wide(index: Value) -> list[Value]:
             return [writer.load(writer.word(self._table, index * 2 + half)) for half in (0, 1)]
 
-        base, at, found = (
-            writer.components(root),
-            writer.components(address),
-            self._module.private(),
-        )
+        base, at = writer.components(root), writer.components(address)
+        found = self._module.private()
         steps = wide(writer.number(0))[0]
         writer.store(found, 0)
         with writer.loop(0, steps, 1) as step:
@@ -81,7 +79,7 @@ class Addresses:
         name = self._pointers.name(self._pointers.origin(root))
         if not is_in_a_tensor:
             return f"{verb} {name} out of bounds: no tensor has the address {high << 32 | low:#x}"
-        offset -= offset >> 31 << 32
+        offset = wrapped(offset, "int32")
         return f"{verb} {name} out of bounds: the offset is {offset} bytes, and the size is {size}"
 
 

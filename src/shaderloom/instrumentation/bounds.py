@@ -6,6 +6,7 @@ A bad index is replaced by 0, so that the kernel harms no memory but its own ope
 from collections.abc import Sequence
 from functools import cache, partial
 
+from shaderloom.core.constant_operations import wrapped
 from shaderloom.instrumentation.findings import NewSite, Notes
 from shaderloom.instrumentation.matrices import Footprint
 from shaderloom.instrumentation.module import Instruction, Module
@@ -159,4 +160,4 @@ class Bounds:
 
 
 def _signed(word: int) -> int:
-    return word - (word >> 31 << 32)
+    return wrapped(word, "int32")

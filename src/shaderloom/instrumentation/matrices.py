@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from shaderloom.core.specs import ceil_div
 from shaderloom.instrumentation.module import Instruction, Module
 from shaderloom.instrumentation.opcodes import Op
 from shaderloom.instrumentation.pointers import READS, WRITES, Pointer, Pointers
@@ -34,7 +35,8 @@ def footprint_of(writer: Writer, pointers: Pointers, each: Instruction) -> Footp
     if layout not in (_ROW_MAJOR, _COLUMN_MAJOR):
         return None
     lines, length = (rows, columns) if layout == _ROW_MAJOR else (columns, rows)
-    width = -(-length * _bits(module, scalar) // _bits(module, module.pointee(each[pointer_word])))
+    element = module.pointee(each[pointer_word])
+    width = ceil_div(length * _bits(module, scalar), _bits(module, element))
     stride = writer.as_uint(writer.existing(each[stride_word]))
     verb = READS if loads else WRITES
     return Footprint(verb, pointer, lines, width, stride, pointer_word, stride_word)

@@ -2,9 +2,10 @@
 
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from shaderloom.core.instructions import BOUND, HEADER_WORDS, string_of, string_words, walk
 from shaderloom.instrumentation.opcodes import (
     ACCESS_CHAINS,
     BuiltIn,
@@ -18,7 +19,7 @@ from shaderloom.instrumentation.opcodes import (
 Instruction = list[int]
 """An opcode, and then its operands."""
 
-_HEADER_WORDS, _VERSION_WORD, _BOUND_WORD = 5, 1, 3
+_VERSION_WORD = 1
 _SPIRV_1_3, _SPIRV_1_4 = 0x10300, 0x10400
 _GL_COMPUTE = 5
 _PRINTF = "NonSemantic.DebugPrintf"
@@ -50,7 +51,7 @@ class Module:
 
     def __init__(self, code: "bytes | array[int]") -> None:
         words = array("I", code)
-        self._header = words[:_HEADER_WORDS]
+        self._header = words[:HEADER_WORDS]
         self._sections: list[list[Instruction]] = [[] for _ in range(7)]
         self._declarations: list[Instruction] = []
         self._declared: dict[tuple[int, ...], int] = {}
@@ -72,7 +73,7 @@ class Module:
         self._lines: list[Sequence[int]] = []
         self._read(words)
         entries = [each for each in self._sections[4] if each[1] == _GL_COMPUTE]
-        self._entry = next((each for each in entries if _text(each[3:]) == "main"), entries[0])
+        self._entry = next((each for each in entries if string_of(each[3:]) == "main"), entries[0])
         self.main = self._entry[2]
         self.void, self.boolean = self.type(Op.TYPE_VOID), self.type(Op.TYPE_BOOL)
         self.uint = self.type(Op.TYPE_INT, 32, 0)
@@ -80,8 +81,8 @@ class Module:
     def _read(self, words: "array[int]") -> None:
         line: Sequence[int] = ()
         start = source = 0
-        for each in _instructions(words):
-            op = each[0]
+        for op, at, end in walk(words):
+            each = [op, *words[at + 1 : end]]
             if op in (Op.LINE, Op.NO_LINE):
                 line = each[1:]
             elif op == Op.EXT_INST and each[3] in self._ignored_sets:
@@ -96,18 +97,18 @@ class Module:
                 elif op == Op.FUNCTION_END:
                     self.functions[self.code[start][2]] = range(start, len(self.code))
             elif op == Op.SOURCE and len(each) > 4:
-                self._sources[source := each[3]] = _text(each[4:])
+                self._sources[source := each[3]] = string_of(each[4:])
             elif op == Op.SOURCE_CONTINUED and source:
-                self._sources[source] += _text(each[1:])
+                self._sources[source] += string_of(each[1:])
             elif op == Op.STRING:
-                self.strings[each[1]] = _text(each[2:])
+                self.strings[each[1]] = string_of(each[2:])
             elif op == Op.NAME:
-                self.names[each[1]] = _text(each[2:])
+                self.names[each[1]] = string_of(each[2:])
             elif op == Op.MEMBER_NAME:
-                self.names[each[1], each[2]] = _text(each[3:])
-            elif op == Op.EXT_INST_IMPORT and _text(each[2:]) == _PRINTF:
+                self.names[each[1], each[2]] = string_of(each[3:])
+            elif op == Op.EXT_INST_IMPORT and string_of(each[2:]) == _PRINTF:
                 self.printf_set = each[1]
-            elif op == Op.EXT_INST_IMPORT and _text(each[2:]).startswith("NonSemantic."):
+            elif op == Op.EXT_INST_IMPORT and string_of(each[2:]).startswith("NonSemantic."):
                 self._ignored_sets.add(each[1])
             elif op not in (Op.SOURCE, Op.SOURCE_EXTENSION, Op.MODULE_PROCESSED):
                 self.add(each)
@@ -129,8 +130,8 @@ class Module:
             self._declared.setdefault((op, each[1], *each[3:]), each[2])
 
     def new_id(self) -> int:
-        self._header[_BOUND_WORD] += 1
-        return self._header[_BOUND_WORD] - 1
+        self._header[BOUND] += 1
+        return self._header[BOUND] - 1
 
     def type(self, op: int, *operands: int) -> int:
         if (op, *operands) not in self._declared:
@@ -202,7 +203,7 @@ class Module:
 
     def word_buffer(self, set_number: int, binding: int) -> int:
         """Declare a storage buffer that is an unsized array of `uint`."""
-        extension = [Op.EXTENSION, *array("I", b"SPV_KHR_storage_buffer_storage_class\0\0\0\0")]
+        extension = [Op.EXTENSION, *string_words("SPV_KHR_storage_buffer_storage_class")]
         if self._header[_VERSION_WORD] < _SPIRV_1_3 and extension not in self._sections[1]:
             self.add(extension)
         self.add([Op.TYPE_RUNTIME_ARRAY, words := self.new_id(), self.uint])
@@ -217,7 +218,7 @@ class Module:
 
     def _list_in_interface(self, variable: int) -> None:
         entry = self._entry
-        interface = entry[3 + len(_text(entry[3:]).encode()) // 4 + 1 :]
+        interface = entry[3 + len(string_of(entry[3:]).encode()) // 4 + 1 :]
         lists_all = self._header[_VERSION_WORD] >= _SPIRV_1_4
         if variable not in interface and (lists_all or self.storage(variable) == Storage.INPUT):
             entry.append(variable)
@@ -262,15 +263,3 @@ class Module:
                 words.append(len(each) << 16 | each[0])
                 words.extend(each[1:])
         return words
-
-
-def _instructions(words: "array[int]") -> Iterator[Instruction]:
-    at = _HEADER_WORDS
-    while at < len(words):
-        end = at + (words[at] >> 16)
-        yield [words[at] & 0xFFFF, *words[at + 1 : end]]
-        at = end
-
-
-def _text(words: Sequence[int]) -> str:
-    return array("I", words).tobytes().partition(b"\0")[0].decode(errors="replace")

@@ -2,8 +2,8 @@
 
 A shadow word holds a clock, which counts barriers; a kind of access; and who made it. Each access
 takes the atomic maximum, so a word keeps the strongest access since the last barrier. Two accesses
-race if they have one clock and different makers, unless both read or both are atomic. So a race is
-found whichever access comes first, and whatever the values.
+race if they have one clock and different accessors, unless both read or both are atomic. So a
+race is found whichever access comes first, and whatever the values.
 
 A workgroup's shadow is a word for comparing the invocations' counts of barriers, and then planes of
 a word for each cell: the shadow words, the sites of writes, and perhaps words for whole subgroups.
@@ -29,7 +29,7 @@ _SEVERAL = 1 << _KIND_SHIFT
 """Marks a kind of access that more than one has made."""
 _WHO = _SEVERAL - 1
 _SUBGROUP = 1 << 11
-"""Marks a maker that is a whole subgroup."""
+"""Marks an accessor that is a whole subgroup."""
 _SUBGROUP_CLOCK_BITS = 8
 _UNTRACKED = 0xFFFFFFFF
 _ACQUIRE_RELEASE_BUFFERS, _SHARED_MEMORY = 0x48, 0x100
@@ -192,12 +192,12 @@ class Races:
     def _describe(self, verb: str, root: int, words: Sequence[int]) -> str:
         _, cell, earlier, who = words[:4]
         other = earlier & _WHO
-        maker = f"subgroup {other - _SUBGROUP}" if other & _SUBGROUP else f"invocation {other}"
+        accessor = f"subgroup {other - _SUBGROUP}" if other & _SUBGROUP else f"invocation {other}"
         other_verb = next(k for k, kind in _KINDS.items() if kind == earlier >> _KIND_SHIFT & 6)
         return (
             f"has a race in {self._pointers.name(Pointer(root))}: it {verb} "
             f"{self._cells.name(root, cell)}, which "
-            f"{'another invocation' if other == who else maker} of its workgroup {other_verb} "
+            f"{'another invocation' if other == who else accessor} of its workgroup {other_verb} "
             "with no barrier() between the two"
         )
 

@@ -41,7 +41,7 @@ def check_texels(array: Array, image_format: ImageFormat) -> None:
     """Refuse fractions, which would be cut to the integers that the format stores."""
     if image_format.kind != "float" and array.dtype.kind not in "biu":
         least, most = image_format.element.bounds
-        scaled = image_format.vulkan.endswith("NORM")
+        scaled = image_format.is_normalized
         hint = f" A shader sees {most} as 1.0, so multiply by that and round." * scaled
         raise ArgumentError(
             f"An image of {image_format} takes integers from {least} to {most}, "

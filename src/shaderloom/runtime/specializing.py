@@ -9,8 +9,8 @@ from array import array
 from collections.abc import Mapping
 
 from shaderloom.core.constant_operations import OPERATIONS, wrapped
+from shaderloom.core.instructions import BOUND, HEADER_WORDS, walk
 
-_BOUND_WORD, _HEADER_WORDS = 3, 5
 _TYPE_BOOL, _TYPE_INT, _TYPE_VECTOR, _FUNCTION, _DECORATE, _SPEC_ID = 20, 21, 23, 54, 71, 1
 _TRUE, _FALSE, _CONSTANT, _COMPOSITE = 41, 42, 43, 44
 _SPEC_TRUE, _SPEC_FALSE, _SPEC_CONSTANT, _SPEC_COMPOSITE, _SPEC_OPERATION = 48, 49, 50, 51, 52
@@ -20,10 +20,11 @@ _SHUFFLE, _EXTRACT, _SELECT = 79, 81, 169
 
 def specialized(code: bytes, constants: Mapping[int, bytes]) -> "array[int]":
     """Take the bits of constants by id. The others keep their defaults."""
-    words, at = array("I", code), _HEADER_WORDS
-    folder = _Folder(words[:at], constants)
-    while (op := words[at] & 0xFFFF) != _FUNCTION:
-        end = at + (words[at] >> 16)
+    words = array("I", code)
+    folder = _Folder(words[:HEADER_WORDS], constants)
+    for op, at, end in walk(words):
+        if op == _FUNCTION:
+            break
         if op == _DECORATE and words[at + 2] == _SPEC_ID:
             folder.spec_ids[words[at + 1]] = words[at + 3]
         elif op in (_TYPE_BOOL, _TYPE_INT, _TYPE_VECTOR):
@@ -32,16 +33,13 @@ def specialized(code: bytes, constants: Mapping[int, bytes]) -> "array[int]":
             folder.declare_constant(op, *words[at + 1 : end])
         else:
             folder.words += words[at:end]
-        at = end
     return folder.words + words[at:]
 
 
 def drop_unroll_hints(words: "array[int]") -> None:
-    at = _HEADER_WORDS
-    while at < len(words):
-        if words[at] & 0xFFFF == _LOOP_MERGE:
+    for op, at, _ in walk(words):
+        if op == _LOOP_MERGE:
             words[at + 3] &= ~_UNROLL
-        at += words[at] >> 16
 
 
 class _Folder:
@@ -115,8 +113,8 @@ class _Folder:
     def _fold_lanes(self, type_id: int, result: int, operation: int, *operands: int) -> bool:
         lanes = []
         for parts in zip(*map(self._parts, operands), strict=False):
-            lanes.append(self.words[_BOUND_WORD])
-            self.words[_BOUND_WORD] += 1
+            lanes.append(self.words[BOUND])
+            self.words[BOUND] += 1
             if not self._fold(self._lane_types[type_id], lanes[-1], operation, *parts):
                 return False
         if lanes:

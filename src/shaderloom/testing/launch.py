@@ -11,6 +11,7 @@ import numpy as np
 from shaderloom.core.dtypes import DType, as_dtype
 from shaderloom.core.errors import ArgumentError, UnsupportedError, did_you_mean
 from shaderloom.core.expressions import spelled
+from shaderloom.core.instructions import walk
 from shaderloom.core.specs import Shape, TensorSpec, ceil_div, dense_spec, texture_extent
 from shaderloom.registry.bindings import declared_dtype, scalar_members, storage_of
 from shaderloom.registry.interface import Binding, Member
@@ -70,12 +71,8 @@ def measures(kernel: Kernel, binding: Binding) -> bool:
 
 
 def queries_image_size(kernel: Kernel) -> bool:
-    words, position = memoryview(kernel.spirv()).cast("I"), 5
-    while position < len(words):
-        if words[position] & 0xFFFF in _IMAGE_SIZE_QUERIES:
-            return True
-        position += words[position] >> 16
-    return False
+    words = memoryview(kernel.spirv()).cast("I")
+    return any(op in _IMAGE_SIZE_QUERIES for op, _, _ in walk(words))
 
 
 def launch(

@@ -237,7 +237,7 @@ class Runner:
 def _is_normalized(output: Any) -> bool:
     """Whether it is an image of integers that a shader sees as fractions, such as rgba8."""
     held = getattr(output, "physical_dtype", None)
-    return isinstance(held, ImageFormat) and held.vulkan.endswith("NORM")
+    return isinstance(held, ImageFormat) and held.is_normalized
 
 
 def _symptom(error: Exception) -> tuple[type, str]:

@@ -102,11 +102,8 @@ class Session:
 
     def close(self) -> None:
         """Close the devices. A later test opens others."""
-        devices, self._device, self._checked_device = (
-            (self._device, self._checked_device),
-            None,
-            None,
-        )
+        devices = self._device, self._checked_device
+        self._device = self._checked_device = None
         for device in filter(None, devices):
             device.close()
 

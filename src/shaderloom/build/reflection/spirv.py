@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Container, Iterator
 from typing import Final
 
-from shaderloom.build.instructions import HEADER_WORDS, MAGIC, walk
+from shaderloom.core.instructions import HEADER_WORDS, MAGIC, walk
 
 Words = list[int]
 

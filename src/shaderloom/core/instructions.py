@@ -1,4 +1,4 @@
-"""A SPIR-V module as a list of instructions, for the build steps that edit one."""
+"""Reading and writing the instructions of a SPIR-V module."""
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
@@ -49,5 +49,5 @@ def string_words(text: str) -> tuple[int, ...]:
     return struct.unpack(f"<{count}I", content.ljust(4 * count, b"\0"))
 
 
-def string_of(words: tuple[int, ...]) -> str:
+def string_of(words: Sequence[int]) -> str:
     return struct.pack(f"<{len(words)}I", *words).partition(b"\0")[0].decode(errors="replace")
