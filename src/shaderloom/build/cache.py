@@ -46,6 +46,8 @@ def code_key() -> str:
         "capabilities",
         "constant_operations",
         "expressions",
+        "features",
+        "float_controls",
         "formats",
         "instructions",
     )

@@ -23,7 +23,7 @@ from shaderloom.build.sources import Sources
 from shaderloom.build.targets import for_targets
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import ArgumentError, did_you_mean
-from shaderloom.core.profiles import format_profiles, read_profiles
+from shaderloom.core.profiles import Profile, devices_of, format_profiles, profile_path
 from shaderloom.registry import Registry
 from shaderloom.registry.manifest import MANIFEST_NAME, Manifest, Record, write_manifest
 from shaderloom.registry.winners import Winners
@@ -32,8 +32,6 @@ from shaderloom.variants.files import STANDARD_ROOT
 from shaderloom.variants.project import parse_project, require_project
 
 DEFAULT_PREFIX = "kernels"
-Target = str | PathLike | Capabilities  # type: ignore[type-arg]
-"""A device, or a file that `shaderloom devices --json` wrote."""
 
 
 class FamilySize(NamedTuple):
@@ -75,7 +73,7 @@ def build_project(
     *,
     jobs: int | None = None,
     only: str | Sequence[str] | None = None,
-    target: Target | Sequence[Target] = (),
+    target: Profile | Sequence[Profile] = (),
     compiler: str | PathLike[str] | None = None,
     progress: bool | Report | None = None,
     validate: bool = False,
@@ -95,8 +93,8 @@ def build_project(
     _check_options(jobs, emit, prefix)
     started_ns = time.time_ns()
     globs = [only] if isinstance(only, str) else list(only or ())
-    targets = [target] if isinstance(target, Target) else list(target)
-    devices = [device for each in targets for device in _devices(each)]
+    targets = [target] if isinstance(target, Profile) else list(target)
+    devices = [device for each in targets for device in devices_of(each)]
     sources = Sources(Path(folder).expanduser().resolve())
     require_project(sources.root, sources.variant_files[sources.root])
     tool, cache = find_compiler(compiler), Cache()
@@ -122,7 +120,7 @@ def build_project(
                 with reporter(progress) as report:
                     fresh = _build(sources, globs, tool, cache, jobs, report, debug)
                 records, compiled, winners, notices = fresh
-                content = write_manifest(for_targets(records, devices), winners)
+                content = write_manifest(*for_targets(records, winners, devices, cache))
                 manifest = Manifest(place, content)
                 if validate:
                     validation.validate(manifest, cache, jobs)
@@ -135,7 +133,7 @@ def build_project(
     manifest.project = sources.root
     if depfile is not None:
         product = place / (f"{prefix}.c" if emit else MANIFEST_NAME)
-        profiles = [Path(each) for each in targets if not isinstance(each, Capabilities)]
+        profiles = [profile_path(each) for each in targets if not isinstance(each, Capabilities)]
         write_depfile(Path(depfile), product, sources, [tool.path, *profiles], started_ns)
     sizes = {family: FamilySize(*size) for family, size in summary["sizes"].items()}
     registry, modules = Registry([manifest]), len(manifest.digests)
@@ -164,13 +162,6 @@ def _check_options(jobs: int | None, emit: str | None, prefix: str) -> None:
             f"'{prefix}' cannot be the prefix of C names: use up to 64 letters, digits and "
             "underscores, and start with a letter."
         )
-
-
-def _devices(target: Target) -> list[Capabilities]:
-    devices = [target] if isinstance(target, Capabilities) else read_profiles(target)
-    if not devices:
-        raise ArgumentError(f"{target} lists no device.")
-    return devices
 
 
 class _Built(NamedTuple):

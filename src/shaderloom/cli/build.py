@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PROFILE",
         action="append",
         default=[],
-        help="keep what a device in this file from `shaderloom devices --json` can run",
+        help="keep what this can run: a name like android-2022, or a file from `devices --json`",
     )
     add("--compiler", metavar="PATH", help="glslc, glslang or glslangValidator")
     add("--validate", action="store_true", help="check every module with spirv-val")

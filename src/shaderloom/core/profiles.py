@@ -3,15 +3,19 @@
 import json
 from collections.abc import Iterable
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from shaderloom.core.capabilities import Capabilities, CooperativeMatrix
 from shaderloom.core.documents import read_document
-from shaderloom.core.errors import ArgumentError
+from shaderloom.core.errors import ArgumentError, did_you_mean
 
 FORMAT = "shaderloom device profiles"
 VERSION = 1
+Profile = str | PathLike | Capabilities  # type: ignore[type-arg]
+"""A device, the name of a profile in the package, or a file from `shaderloom devices --json`."""
 
+_PACKAGED = Path(__file__).parent.parent / "profiles"
 _NEEDED_LIMITS = {
     "maxComputeSharedMemorySize": int,
     "maxComputeWorkGroupCount": tuple,
@@ -35,14 +39,44 @@ def format_profiles(devices: Iterable[Capabilities]) -> str:
             "features": sorted(device.features),
             "cooperative_matrices": [matrix._asdict() for matrix in device.cooperative_matrices],
             "limits": dict(sorted(device.limits.items())),
+            **({} if device.extensions is None else {"extensions": sorted(device.extensions)}),
         }
         for device in devices
     ]
     return json.dumps({"format": FORMAT, "version": VERSION, "devices": records}, indent=2)
 
 
-def read_profiles(path: str | PathLike[str]) -> list[Capabilities]:
-    """Read what `shaderloom devices --json` wrote."""
+def profile_names() -> list[str]:
+    return sorted(path.stem for path in _PACKAGED.glob("*.json"))
+
+
+def profile_path(profile: str | PathLike[str]) -> Path:
+    """A file of that name comes before a profile in the package."""
+    path, names = Path(profile).expanduser(), profile_names()
+    if path.is_file() or len(path.parts) != 1:
+        return path
+    if (name := path.name.strip().lower()) in names:
+        return _PACKAGED / f"{name}.json"
+    if path.exists() or path.suffix.lower() == ".json":
+        return path
+    raise ArgumentError(
+        f"'{profile}' is neither a file nor the name of a profile.{did_you_mean(name, names)} "
+        f"The profiles are {', '.join(names)}."
+    )
+
+
+def devices_of(profile: Profile) -> list[Capabilities]:
+    if not isinstance(profile, Profile):
+        raise ArgumentError(f"A profile is a name, a path or capabilities, not {profile!r}.")
+    devices = [profile] if isinstance(profile, Capabilities) else read_profiles(profile)
+    if not devices:
+        raise ArgumentError(f"{profile} lists no device.")
+    return devices
+
+
+def read_profiles(profile: str | PathLike[str]) -> list[Capabilities]:
+    """Read a profile of the package, or what `shaderloom devices --json` wrote."""
+    path = profile_path(profile)
     document = read_document(
         path, FORMAT, VERSION, what="a device profile", writer="shaderloom devices --json"
     )
@@ -68,6 +102,7 @@ def _device(record: dict[str, Any]) -> Capabilities:
     matrices = _many(record["cooperative_matrices"], dict, "cooperative_matrices")
     kinds = CooperativeMatrix.__annotations__.items()
     sizes = _many(record["subgroup_sizes"], int, "subgroup_sizes")
+    extensions = record.get("extensions")
     if not sizes:
         raise ValueError("subgroup_sizes is empty")
     return Capabilities(
@@ -82,6 +117,7 @@ def _device(record: dict[str, Any]) -> Capabilities:
         ),
         kind=_one(record["kind"], str, "kind"),
         driver=_one(record["driver"], str, "driver"),
+        extensions=None if extensions is None else frozenset(_many(extensions, str, "extensions")),
     )
 
 

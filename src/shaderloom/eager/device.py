@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from shaderloom import runtime
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.locks import fork_safe_lock
+from shaderloom.core.profiles import Profile
 from shaderloom.eager.running import PreparedCall
 from shaderloom.eager.tensor import Tensor
 from shaderloom.ops.planning import current
@@ -30,6 +31,7 @@ class Device(runtime.Device):
 
     `selector` is an index or part of a name; without one, `SHADERLOOM_DEVICE` or else the best
     device is taken. `disable` and `limits` make a weaker device, in Vulkan's own names.
+    So does `like`, or else `SHADERLOOM_LIKE`: a profile, such as "android-2022".
     A `checked` device raises accesses out of bounds and races in shared memory, and prints.
     Operators take their kernels from `registry`, by default the standard library.
     """
@@ -46,6 +48,8 @@ class Device(runtime.Device):
         float64_as_float32: bool = False,
         validate: bool | None = None,
         checked: bool | None = None,
+        like: Profile | None = None,
+        statistics: bool = False,
     ) -> None:
         if not isinstance(registry, Registry | None):
             raise ArgumentError(f"registry must come from Registry.load(), and is {registry!r}.")
@@ -56,6 +60,8 @@ class Device(runtime.Device):
             float64_as_float32=float64_as_float32,
             validate=validate,
             checked=checked,
+            like=like,
+            statistics=statistics,
         )
         self._registry = registry
         self._calls: dict[Hashable, PreparedCall] = {}

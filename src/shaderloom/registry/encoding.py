@@ -26,7 +26,7 @@ def encode(value: Any) -> Any:
         return [encode(item) for item in value]
     if not isinstance(value, Mapping):
         # A dataclass. Its defaults are attributes of the class, and are left out.
-        fields = vars(value).items()
+        fields = ((name, getattr(value, name)) for name in value.__dataclass_fields__)
         return {k: encode(v) for k, v in fields if v != getattr(type(value), k, NotImplemented)}
     if all(isinstance(key, str) and not key.startswith("$") for key in value):
         return {key: encode(item) for key, item in value.items()}

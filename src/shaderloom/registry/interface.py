@@ -6,11 +6,14 @@ Scalar types are named like dtypes: `float16`, `float32`, `float64`, `int8` to `
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_lowercase
-from typing import Literal
+from typing import Any, Literal
 
 BindingKind = Literal["storage_buffer", "uniform_buffer", "storage_image", "sampler"]
+DESCRIPTOR_TYPES = {"sampler": 1, "storage_image": 3, "uniform_buffer": 6, "storage_buffer": 7}
+"""The VkDescriptorType of each kind."""
 Reach = Literal["arguments", "reads_any", "writes_any"]
 
 
@@ -91,3 +94,15 @@ class Interface:
     reach: Reach | None = None
     """What it reaches by address: only the references among its push constants; or any memory,
     since it loads or computes addresses."""
+
+
+def descriptor_counts(bindings: Sequence[Binding]) -> dict[str, Any]:
+    """The members of `Needs` that follow from bindings."""
+    kinds = [binding.kind for binding in bindings]
+    return {
+        "storage_buffers": kinds.count("storage_buffer"),
+        "uniform_buffers": kinds.count("uniform_buffer"),
+        "storage_images": kinds.count("storage_image"),
+        "sampled_images": kinds.count("sampler"),
+        "descriptor_sets": max((binding.set + 1 for binding in bindings), default=0),
+    }

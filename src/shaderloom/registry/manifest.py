@@ -10,15 +10,16 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from shaderloom.core.capabilities import Needs
 from shaderloom.core.errors import LibraryError
+from shaderloom.core.features import extensions_for
 from shaderloom.registry.encoding import decode, decode_interface, decode_needs, encode
-from shaderloom.registry.interface import Interface
+from shaderloom.registry.interface import Interface, descriptor_counts
 from shaderloom.registry.kernel import AxisValue, Kernel
 from shaderloom.registry.launch import LaunchBlock
 from shaderloom.registry.winners import Key, Ranking, Winners, by_variant, checked_ranking
@@ -282,7 +283,25 @@ class Manifest:
     def needs(self, entry: Entry) -> Needs:
         with self._reading():
             needs: Needs = self._item("needs", entry.row[5], decode_needs)
-        return needs
+            if needs.descriptor_sets:
+                return needs
+            # Version 1 stored neither descriptor counts nor extensions.
+            bindings = self._item("interfaces", entry.row[6], decode_interface).bindings
+            extensions = extensions_for((*needs.features, *needs.extensions), needs.vulkan)
+            return replace(needs, extensions=extensions, **descriptor_counts(bindings))
+
+    @cached_property
+    def extensions(self) -> set[str]:
+        """All that its variants need."""
+        with self._reading():
+            stored = self._library["needs"]
+            return {
+                extension
+                for names in (
+                    each.get("features", []) + each.get("extensions", []) for each in stored
+                )
+                for extension in extensions_for(names, (1, 1))
+            }
 
     def kernel(self, entry: Entry) -> Kernel:
         """Return the same object for the same variant, so that it can key a cache."""

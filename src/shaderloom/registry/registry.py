@@ -40,6 +40,12 @@ def forget_device_lookups() -> None:
         registry._found_on.clear()
 
 
+def needed_extensions() -> set[str]:
+    """Those that the libraries now loaded in this process need."""
+    manifests = {each for registry in list(_registries) for each in registry.manifests}
+    return {name for manifest in manifests for name in manifest.extensions}
+
+
 class Registry:
     """The kernels of a built library. `a | b` combines two, and `b` overrides `a`."""
 

@@ -43,6 +43,8 @@ DEVICE_LIMITS = (
 )
 DEVICE_PROPERTIES: dict[str, Callable[[Capabilities], Any]] = {
     "kind": lambda device: device.kind,
+    "registers": lambda device: device.traits.registers,
+    "fast_matrices": lambda device: device.traits.fast_matrices,
     "subgroup_size": lambda device: device.subgroup_sizes[0],
     "matrix": lambda device: {dtype: device.matrix_shape(dtype) for dtype in DTYPES.values()},
 }

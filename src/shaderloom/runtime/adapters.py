@@ -1,24 +1,17 @@
-"""Physical devices: what each offers, which one to take, and how to weaken it."""
+"""Physical devices: what each offers, and which one to take."""
 
-import dataclasses
-import operator
 import os
 import re
-from collections.abc import Iterable, Mapping
 from contextlib import closing
-from types import MappingProxyType
 from typing import Any
 
-from shaderloom.core.capabilities import KINDS, SUBGROUP_BITS, Capabilities, CooperativeMatrix
-from shaderloom.core.errors import ArgumentError, DeviceError, did_you_mean
+from shaderloom.core.capabilities import KINDS, Capabilities, CooperativeMatrix
+from shaderloom.core.errors import ArgumentError, DeviceError
+from shaderloom.core.features import FLOAT_CONTROLS, SUBGROUP_BITS
 from shaderloom.runtime.api import CData, no_driver
-from shaderloom.runtime.features import (
-    FLOAT_CONTROLS,
-    KNOWN_FEATURES,
-    FeatureChain,
-    without,
-)
-from shaderloom.runtime.instance import NEWEST_VULKAN, Instance
+from shaderloom.runtime.features import FeatureChain
+from shaderloom.runtime.instance import Instance
+from shaderloom.runtime.weakening import weaken
 
 _KINDS = dict(enumerate(KINDS))
 _PREFERENCE = ("discrete", "integrated", "virtual", "lavapipe", "cpu", "other")
@@ -29,12 +22,6 @@ _COMPONENTS = {
     **{3 + index: f"int{8 << index}" for index in range(4)},
     **{7 + index: f"uint{8 << index}" for index in range(4)},
     1000141000: "bfloat16",
-}
-_COMPONENT_FEATURES = {
-    "float16": "shaderFloat16",
-    "float64": "shaderFloat64",
-    "bfloat16": "shaderBFloat16CooperativeMatrix",
-    **{f"{sign}int{bits}": f"shaderInt{bits}" for sign in ("", "u") for bits in (8, 16, 64)},
 }
 
 
@@ -47,7 +34,9 @@ class Adapter:
         own = api.struct("VkPhysicalDeviceProperties")
         api.lib.vkGetPhysicalDeviceProperties(handle, own)
         self.properties = own
-        self.version = min((own.apiVersion >> 22 & 127, own.apiVersion >> 12 & 1023), NEWEST_VULKAN)
+        self.version = min(
+            (own.apiVersion >> 22 & 127, own.apiVersion >> 12 & 1023), instance.version
+        )
         self.queue_family, self.timestamp_bits = self._compute_queue()
         self.usable = self.version >= (1, 1) and self.queue_family is not None
         if not self.usable:
@@ -81,6 +70,7 @@ class Adapter:
             cooperative_matrices=self._matrices() if "cooperativeMatrix" in features else (),
             kind=_KINDS.get(own.deviceType, "other"),
             driver=self._driver(),
+            extensions=frozenset(self.extensions),
         )
         self.capabilities = weaken(offered, (), {})
 
@@ -192,45 +182,3 @@ def choose(devices: list[Capabilities], selector: int | str | None) -> int:
             return index
     listing = "; ".join(f"{index}: {device.name}" for index, device in enumerate(devices))
     raise DeviceError(f"No device matches {selector!r}{origin}. The devices are {listing}.")
-
-
-def weaken(full: Capabilities, disable: Iterable[str], limits: Mapping[str, Any]) -> Capabilities:
-    """Return `full` without some features, and with some limits lowered."""
-    disabled = [disable] if isinstance(disable, str) else list(disable)
-    for name in disabled:
-        if name not in KNOWN_FEATURES:
-            hint = did_you_mean(name, KNOWN_FEATURES)
-            raise ArgumentError(f"'{name}' is not a feature that can be disabled.{hint}")
-    features = without(full.features, disabled)
-    lowered = {name: _lowered(name, value, full.limits) for name, value in limits.items()}
-    matrices = tuple(
-        matrix
-        for matrix in full.cooperative_matrices
-        if {"cooperativeMatrix", *map(_COMPONENT_FEATURES.get, matrix[3:])} - {None} <= features
-    )
-    return dataclasses.replace(
-        full,
-        features=features,
-        limits=MappingProxyType({**full.limits, **lowered}),
-        subgroup_sizes=full.subgroup_sizes[: None if "subgroupSizeControl" in features else 1],
-        cooperative_matrices=matrices,
-    )
-
-
-def _lowered(name: str, value: Any, limits: Mapping[str, Any]) -> int | tuple[int, ...]:
-    maxima = [key for key in limits if key.startswith("max")]
-    if name not in maxima:
-        hint = did_you_mean(name, maxima) if name not in limits else ""
-        raise ArgumentError(f"'{name}' is not a limit that can be lowered.{hint}")
-    real = limits[name]
-    bounds = real if isinstance(real, tuple) else (real,)
-    values = value if isinstance(value, tuple | list) else [value] * len(bounds)
-    try:
-        numbers = tuple(map(operator.index, values))
-    except TypeError:
-        numbers = ()
-    if len(numbers) != len(bounds) or min(numbers) < 1:
-        raise ArgumentError(f"{name} takes positive integers, like {real}, not {value!r}.")
-    if any(map(operator.gt, numbers, bounds)):
-        raise ArgumentError(f"{name} cannot be raised to {value}: the device's own is {real}.")
-    return numbers if isinstance(real, tuple) else numbers[0]

@@ -25,7 +25,7 @@ from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.address_table import SPARE_BYTES, TABLE_BYTES, AddressTable
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.memory import Buffer, HostMemory, Memory
-from shaderloom.runtime.specializing import specialized
+from shaderloom.runtime.specializing import module_for, specialized
 
 _RECORD, _LOG, _SHADOW = "the checks' record", "the printf log", "the shadow of shared memory"
 _ADDRESSES = "the table of addresses"
@@ -109,7 +109,8 @@ class Checker:
 
     def _instrument(self, tag: int) -> Instrumented:
         kernel, constants, options = self._recipes[tag]
-        return Instrumented(specialized(kernel.spirv(), constants), options)
+        code = module_for(kernel, self._context.capabilities)
+        return Instrumented(specialized(code, constants), options)
 
     def error_of(self, record: Sequence[int]) -> CheckError | None:
         if not (finding := Finding.read(record[:RECORD_WORDS])):

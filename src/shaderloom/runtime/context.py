@@ -11,15 +11,13 @@ from typing import Any
 
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import DeviceError, DeviceLostError
+from shaderloom.core.features import is_promoted
+from shaderloom.runtime import statistics
 from shaderloom.runtime.adapters import Adapter
 from shaderloom.runtime.api import CData
 from shaderloom.runtime.features import FeatureChain
 
-_PLAIN_EXTENSIONS = (
-    "VK_KHR_portability_subset",
-    "VK_KHR_shader_float_controls",
-    "VK_KHR_shader_non_semantic_info",
-)
+_PORTABILITY = "VK_KHR_portability_subset"
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,9 @@ class Pin:
 
 
 class Context:
-    def __init__(self, adapter: Adapter, capabilities: Capabilities) -> None:
+    def __init__(
+        self, adapter: Adapter, capabilities: Capabilities, wants_statistics: bool
+    ) -> None:
         self.adapter, self.capabilities = adapter, capabilities
         self.api = api = adapter.api
         self.lock = threading.RLock()
@@ -60,7 +60,12 @@ class Context:
         self._pin: weakref.ref[Pin] | None = None
 
         chain = FeatureChain(api, adapter.version, adapter.extensions, capabilities.features)
-        extensions = chain.extensions + sorted(adapter.extensions.intersection(_PLAIN_EXTENSIONS))
+        wanted = {*(capabilities.extensions or ()), _PORTABILITY} & adapter.extensions
+        extensions = sorted(name for name in wanted if not is_promoted(name, adapter.version))
+        self.has_statistics = wants_statistics and statistics.EXTENSION in adapter.extensions
+        if self.has_statistics:
+            extensions.append(statistics.EXTENSION)
+            chain.link(statistics.feature(api))
         queue = api.struct(
             "VkDeviceQueueCreateInfo",
             queueFamilyIndex=adapter.queue_family,

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import os
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -11,6 +12,7 @@ from typing import Any, ClassVar, Self
 from shaderloom.core.environment import switch
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.formats import as_format
+from shaderloom.core.profiles import Profile, devices_of
 from shaderloom.core.specs import TensorSpec, dense_spec
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.arguments import Signature
@@ -23,6 +25,7 @@ from shaderloom.runtime.host import check_fits, choose_dtype, read_host
 from shaderloom.runtime.images import spec_of_image
 from shaderloom.runtime.memory import Allocation, Buffer, HostMemory, Memory
 from shaderloom.runtime.recording import Recording
+from shaderloom.runtime.statistics import Statistics
 from shaderloom.runtime.structs import find_raw
 from shaderloom.runtime.tensor import Tensor
 from shaderloom.runtime.timing import Timestamps, Timing
@@ -37,6 +40,7 @@ class Device:
 
     `selector` is an index or part of a name; without one, `SHADERLOOM_DEVICE` or else the best
     device is taken. `disable` and `limits` make a weaker device, in Vulkan's own names.
+    So does `like`, or else `SHADERLOOM_LIKE`: a profile, such as "android-2022".
     A `checked` device raises accesses out of bounds and races in shared memory, and prints.
     """
 
@@ -51,10 +55,16 @@ class Device:
         float64_as_float32: bool = False,
         validate: bool | None = None,
         checked: bool | None = None,
+        like: Profile | None = None,
+        statistics: bool = False,
     ) -> None:
         validate = switch("SHADERLOOM_VALIDATE") if validate is None else validate
         self.checked = switch("SHADERLOOM_CHECKED") if checked is None else bool(checked)
-        self._engine = Engine(selector, disable or (), limits or {}, validate, self.checked)
+        like = os.environ.get("SHADERLOOM_LIKE") or None if like is None else like
+        profiles = [] if like is None else devices_of(like)
+        self._engine = Engine(
+            selector, disable or (), limits or {}, validate, self.checked, profiles, statistics
+        )
         self._finalizer = weakref.finalize(self, self._engine.close)
         self._context = self._engine.context
         self._lock = self._context.lock
@@ -76,6 +86,13 @@ class Device:
     @property
     def stats(self) -> Stats:
         return self._engine.stats()
+
+    def pipeline_statistics(self) -> list[tuple[Kernel, Statistics]]:
+        """What the driver says of each pipeline made so far, in its own words, if anything."""
+        with self._lock:
+            if (gathered := self._engine.pipelines.statistics) is None:
+                raise ArgumentError("Open the device with statistics=True to gather them.")
+            return [(kernel, dict(values)) for kernel, values in gathered]
 
     def require_open(self) -> None:
         """Raise if it is closed or lost, or belongs to the parent of this forked process."""

@@ -3,16 +3,19 @@
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import DeviceError
 from shaderloom.core.locks import take_over
 from shaderloom.core.specs import TensorSpec
 from shaderloom.registry.kernel import Kernel
+from shaderloom.registry.registry import needed_extensions
 from shaderloom.runtime import forks
-from shaderloom.runtime.adapters import choose, find_adapters, weaken
+from shaderloom.runtime.adapters import choose, find_adapters
 from shaderloom.runtime.allocator import Allocator
 from shaderloom.runtime.binder import Launch
 from shaderloom.runtime.checking import Checker
@@ -20,11 +23,12 @@ from shaderloom.runtime.context import Context, Stats
 from shaderloom.runtime.descriptors import DescriptorCache
 from shaderloom.runtime.faults import Faults
 from shaderloom.runtime.host import Array, convert_into, storage_type
-from shaderloom.runtime.instance import Instance
+from shaderloom.runtime.instance import NEWEST_VULKAN, Instance
 from shaderloom.runtime.memory import Buffer, Memory
 from shaderloom.runtime.pipelines import Pipelines
 from shaderloom.runtime.ranges import round_up
 from shaderloom.runtime.stream import BATCH_BYTES, Stream
+from shaderloom.runtime.weakening import as_used, weaken, weaken_to
 
 _READBACK_BYTES = 8 << 20
 _WIDEST_TEXEL = 16
@@ -42,23 +46,26 @@ class Engine:
         limits: Mapping[str, Any],
         validate: bool,
         checked: bool,
+        like: Sequence[Capabilities],
+        statistics: bool,
     ) -> None:
-        instance = Instance(validate)
+        instance = Instance(validate, max(min([NEWEST_VULKAN, *(x.vulkan for x in like)]), (1, 1)))
         try:
             adapters = find_adapters(instance)
             adapter = adapters[choose([each.capabilities for each in adapters], selector)]
-            forks.check_can_open(adapter.capabilities.name)
-            self.context = Context(adapter, weaken(adapter.capabilities, disable, limits))
+            forks.check_can_open(adapter.capabilities)
+            capabilities = reduce(weaken_to, like, weaken(adapter.capabilities, disable, limits))
+            self.context = Context(adapter, as_used(capabilities, needed_extensions()), statistics)
             self.stream = Stream(self.context)
             self.allocator = Allocator(self.context, self.stream)
             allocate = self.allocator.buffer, self.allocator.host
             self.checker = Checker(self.context, *allocate) if checked else None
-            self.pipelines = Pipelines(self.context, self.stream.defer, self.checker)
+            self.pipelines = Pipelines(self.context, self.stream.defer, self.checker, statistics)
             self.descriptors = DescriptorCache(self.context, self.stream.defer)
             self.faults = Faults(self.allocator, self.stream.drain, self.checker)
             self.watchers: dict[int, list[Kernel]] = {}
             self.launch_watchers: dict[int, list[Launched]] = {}
-            self.closed, self.driver_name = False, adapter.capabilities.name
+            self.closed, self.hardware = False, adapter.capabilities
             forks.owners[instance] = self
         except BaseException:
             instance.close()
@@ -177,7 +184,7 @@ class Engine:
         self.closed = context.inherited = True
         context.refuse(
             DeviceError,
-            f"The device {self.driver_name} and its tensors and programs belong to the parent "
+            f"The device {self.hardware.name} and its tensors and programs belong to the parent "
             f"of this forked process. {remedy}",
         )
         return take_over(context.lock) or not self.stream.is_idle()

@@ -5,6 +5,7 @@ import ctypes
 import os
 from typing import Protocol
 
+from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import DeviceError
 
 SPAWN = "Start it with multiprocessing's 'spawn' method, and open a device in the child."
@@ -12,7 +13,7 @@ SPAWN = "Start it with multiprocessing's 'spawn' method, and open a device in th
 
 class Owner(Protocol):
     @property
-    def driver_name(self) -> str: ...
+    def hardware(self) -> Capabilities: ...
 
     def retire_finished(self) -> None: ...
 
@@ -27,18 +28,17 @@ _inherited = False
 _obstacle = ""
 
 
-def check_can_open(driver_name: str | None = None) -> None:
-    """Raise where opening an instance, or a device of this name, could hang a forked child."""
-    obstacle = _obstacle or (_inherited and driver_name and _driver_obstacle(driver_name))
+def check_can_open(device: Capabilities | None = None) -> None:
+    """Raise where opening an instance, or this device, could hang a forked child."""
+    obstacle = _obstacle or (_inherited and device and _driver_obstacle(device))
     if obstacle:
         raise DeviceError(f"This forked process cannot open a device: {obstacle}. {SPAWN}")
 
 
-def _driver_obstacle(name: str) -> str:
-    # lavapipe starts threads for each device. SwiftShader's devices share those of the first.
-    if name.startswith("llvmpipe"):
+def _driver_obstacle(device: Capabilities) -> str:
+    if device.traits.survives_fork:
         return ""
-    return f"its parent had a device open, and {name} is not known to survive that"
+    return f"its parent had a device open, and {device.name} is not known to survive that"
 
 
 def _before_fork() -> None:
@@ -55,7 +55,7 @@ def _in_child() -> None:
         atexit.register(_skip_exit_handlers)
     for owner in inherited:
         _inherited = True
-        obstacle = _driver_obstacle(owner.driver_name) if owner else ""
+        obstacle = _driver_obstacle(owner.hardware) if owner else ""
         if not owner or owner.disown(SPAWN if obstacle else "Open a device in the child."):
             # A thread that is gone may hold one of the driver's own locks.
             obstacle = obstacle or "its parent's device was at work at the fork"

@@ -20,7 +20,8 @@ validation_messages: list[str] = []
 class Instance:
     """The driver writes each handle straight into it, so `close` finds all that was made."""
 
-    def __init__(self, validate: bool) -> None:
+    def __init__(self, validate: bool, version: tuple[int, int] = NEWEST_VULKAN) -> None:
+        self.version = version
         forks.check_can_open()
         self.api = api = load_api()
         self._handles = api.ffi.new("VkInstance *")
@@ -62,7 +63,7 @@ class Instance:
             extensions += ["VK_EXT_debug_utils", extension]
             # Chained here, it also hears what is said while the instance is made and destroyed.
             chain = self._messenger_info(settings)
-        major, minor = NEWEST_VULKAN
+        major, minor = self.version
         info = api.struct(
             "VkInstanceCreateInfo",
             pNext=chain,

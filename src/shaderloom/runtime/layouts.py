@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from shaderloom.core.capabilities import Capabilities
+from shaderloom.core.capabilities import Needs
 from shaderloom.core.errors import UnsupportedError
-from shaderloom.registry.interface import Binding
+from shaderloom.registry.interface import DESCRIPTOR_TYPES, Binding, descriptor_counts
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime.api import CData
 from shaderloom.runtime.checking import Checker
@@ -14,14 +14,6 @@ from shaderloom.runtime.context import Context
 from shaderloom.runtime.memory import DESCRIPTOR_BYTES, Fit
 
 _SETS_PER_POOL = 64
-
-# A VkDescriptorType, and what it counts as in the device's limits.
-_DESCRIPTORS = {
-    "sampler": (1, ("Samplers", "SampledImages")),
-    "storage_image": (3, ("StorageImages",)),
-    "uniform_buffer": (6, ("UniformBuffers",)),
-    "storage_buffer": (7, ("StorageBuffers",)),
-}
 
 SetSignature = tuple[tuple[int, str], ...]
 """The binding number and the kind of each descriptor in a set."""
@@ -46,12 +38,12 @@ class SetLayout:
         self._context = context
         self.spare: list[DescriptorSet] = []
         api = context.api
-        self._counts = Counter(_DESCRIPTORS[kind][0] for _, kind in signature)
+        self._counts = Counter(DESCRIPTOR_TYPES[kind] for _, kind in signature)
         bindings = [
             api.struct(
                 "VkDescriptorSetLayoutBinding",
                 binding=number,
-                descriptorType=_DESCRIPTORS[kind][0],
+                descriptorType=DESCRIPTOR_TYPES[kind],
                 descriptorCount=1,
                 stageFlags=api.vk.VK_SHADER_STAGE_COMPUTE_BIT,
                 pImmutableSamplers=[sampler] if kind == "sampler" else api.null,
@@ -62,7 +54,7 @@ class SetLayout:
             "DescriptorSetLayout", bindingCount=len(bindings), pBindings=bindings
         )
         entries = [
-            (number, 0, 1, _DESCRIPTORS[kind][0], index * DESCRIPTOR_BYTES, DESCRIPTOR_BYTES)
+            (number, 0, 1, DESCRIPTOR_TYPES[kind], index * DESCRIPTOR_BYTES, DESCRIPTOR_BYTES)
             for index, (number, kind) in enumerate(signature)
         ]
         if entries:
@@ -135,11 +127,13 @@ class Layouts:
             for number in range(bindings[-1].set + 1 if bindings else 0)
         )
         key = signatures, kernel.interface.push_bytes + -kernel.interface.push_bytes % 4
-        if key not in self._layouts or self._checker:
-            _check_limits(kernel.name, kernel.interface.bindings, self._context.capabilities)
         if key not in self._layouts:
             # The checks' own bindings do not count against a limit that the user has lowered.
-            _check_limits(f"Checked, {kernel.name}", bindings, self._context.adapter.capabilities)
+            hardware = self._context.adapter.capabilities
+            if lacking := hardware.lacks(Needs(**descriptor_counts(bindings))):
+                raise UnsupportedError(
+                    f"Checked, {kernel.name} needs {', '.join(lacking)} of {hardware.name}."
+                )
             self._layouts[key] = self._create(*key)
         return self._layouts[key]
 
@@ -182,17 +176,3 @@ class Layouts:
                 "Sampler", addressModeU=clamp, addressModeV=clamp, addressModeW=clamp
             )
         return self._sampler
-
-
-def _check_limits(name: str, bindings: Sequence[Binding], device: Capabilities) -> None:
-    amounts = Counter(
-        scope + counted
-        for each in bindings
-        for counted in _DESCRIPTORS[each.kind][1]
-        for scope in ("maxPerStageDescriptor", "maxDescriptorSet")
-    )
-    amounts["maxPerStageResources"] = len(bindings)
-    amounts["maxBoundDescriptorSets"] = max((each.set + 1 for each in bindings), default=0)
-    for limit, amount in amounts.items():
-        if amount > (most := device.limits[limit]):
-            raise UnsupportedError(f"{name} needs {limit} of {amount}, and the device has {most}.")

@@ -3,7 +3,9 @@
 import dataclasses
 import hashlib
 import math
+import os
 import weakref
+from array import array
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
@@ -12,18 +14,21 @@ from pathlib import Path
 
 from shaderloom.core.cache import cache_root
 from shaderloom.core.errors import DeviceError, UnsupportedError
+from shaderloom.core.features import SUBGROUP_BITS
 from shaderloom.core.files import write_atomically
 from shaderloom.registry.kernel import Kernel
-from shaderloom.runtime.api import CData
+from shaderloom.runtime import statistics
+from shaderloom.runtime.api import Api, CData
 from shaderloom.runtime.checking import Checker
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.layouts import Layout, Layouts
-from shaderloom.runtime.specializing import drop_unroll_hints, specialized
+from shaderloom.runtime.specializing import drop_unroll_hints, module_for, specialized
 
 _MAGIC = b"shaderloom pipelines 1\n"
 _LARGEST_FILE = 64 << 20
 _MAX_FILES = 8
 _REQUIRE_FULL_SUBGROUPS = 2  # A stage flag that the `vulkan` package does not name.
+_USES_SUBGROUPS = frozenset((*SUBGROUP_BITS, "cooperativeMatrix"))
 # Those that nothing holds are kept as in the 2Q cache (Johnson and Shasha, 1994): a few of the
 # newest, and more of those that were wanted again after their release. One may take megabytes.
 _KEPT_NEW, _KEPT_RECURRING, _REMEMBERED = 16, 256, 1024
@@ -46,7 +51,10 @@ class Pipelines:
         context: Context,
         defer: Callable[[Callable[[], None]], None],
         checker: Checker | None,
+        gathers_statistics: bool,
     ) -> None:
+        self.statistics: list[tuple[Kernel, statistics.Statistics]] | None
+        self.statistics = [] if gathers_statistics else None
         self._context, self._defer, self.checker = context, defer, checker
         self.layouts = Layouts(context, checker)
         self._live: dict[Hashable, weakref.ref[Pipeline]] = {}
@@ -140,15 +148,11 @@ class Pipelines:
         context, api = self._context, self._context.api
         workgroup = self._workgroup(kernel, constants)
         flags, chain = self._subgroups(kernel, workgroup)
-        layout, cache = self.layouts.layout(kernel), self._open_cache()
-        if self.checker:
-            folded = self.checker.module(kernel, constants, workgroup)
-        else:
-            folded = specialized(kernel.spirv(), constants)
-        if "SwiftShader" in context.capabilities.name:
-            # Its optimizer can take minutes, and gigabytes, over nested loops that it has unrolled.
-            drop_unroll_hints(folded)
-        words = api.ffi.from_buffer("uint32_t[]", folded)
+        layout = self.layouts.layout(kernel)
+        # A pipeline that came from the cache would not show how long it takes to compile.
+        cache = self._open_cache() if self.statistics is None else api.null
+        code, specialization = self._specialize(kernel, constants, workgroup)
+        words = api.ffi.from_buffer("uint32_t[]", code)
         module = context.create("ShaderModule", codeSize=4 * len(words), pCode=words)
         try:
             stage = api.struct(
@@ -158,14 +162,39 @@ class Pipelines:
                 stage=api.vk.VK_SHADER_STAGE_COMPUTE_BIT,
                 module=module,
                 pName=b"main",
+                pSpecializationInfo=specialization,
             )
-            info = api.struct("VkComputePipelineCreateInfo", stage=stage, layout=layout.handle)
+            info = api.struct(
+                "VkComputePipelineCreateInfo",
+                flags=statistics.CAPTURE if context.has_statistics else 0,
+                stage=stage,
+                layout=layout.handle,
+            )
             handle = context.create_with("vkCreateComputePipelines", "Pipeline", cache, 1, info)
         except DeviceError as error:
             raise type(error)(f"The driver could not compile {kernel.name}. {error}") from None
         finally:
             context.destroy(module)
+        if self.statistics is not None:
+            instance = context.adapter.instance
+            read = context.has_statistics and statistics.read(instance, context.handle, handle)
+            self.statistics.append((kernel, read or {}))
         return handle, layout
+
+    def _specialize(
+        self, kernel: Kernel, constants: Mapping[int, bytes], workgroup: tuple[int, int, int]
+    ) -> tuple["array[int]", CData]:
+        """Return the module for the driver, and the constants that are left for it to set."""
+        api, device = self._context.api, self._context.capabilities
+        if self.checker:
+            code = self.checker.module(kernel, constants, workgroup)
+        elif device.traits.needs_folding or os.environ.get("FOLD"):
+            code = specialized(module_for(kernel, device), constants)
+        else:
+            return array("I", module_for(kernel, device)), _specialization_info(api, constants)
+        if device.traits.needs_folding:
+            drop_unroll_hints(code)
+        return code, api.null
 
     def _workgroup(self, kernel: Kernel, constants: Mapping[int, bytes]) -> tuple[int, int, int]:
         """Return the workgroup size under these constants, if the device can run it."""
@@ -181,24 +210,41 @@ class Pipelines:
 
     def _subgroups(self, kernel: Kernel, workgroup: tuple[int, int, int]) -> tuple[int, CData]:
         """Return the stage's flags and its `pNext`."""
-        api, adapter = self._context.api, self._context.adapter
-        features, size = self._context.capabilities.features, kernel.needs.subgroup_size
-        flags, chain = 0, api.null
-        # Cooperative matrices need whole subgroups, of whatever size.
-        uses_matrices = "cooperativeMatrix" in kernel.needs.features
-        whole = size or (self._context.capabilities.subgroup_sizes[0] if uses_matrices else 0)
-        if whole and "computeFullSubgroups" in features and workgroup[0] % whole == 0:
-            flags = _REQUIRE_FULL_SUBGROUPS
-        if size and "subgroupSizeControl" in features and adapter.sizes_subgroups:
-            if math.prod(workgroup) > size * adapter.most_subgroups:
-                raise UnsupportedError(
-                    f"The workgroup of {kernel.name} has more subgroups of {size} than the "
-                    f"device's maxComputeWorkgroupSubgroups, {adapter.most_subgroups}."
-                )
-            chain = api.struct(
+        api, adapter, device = self._context.api, self._context.adapter, self._context.capabilities
+        needs, size = kernel.needs, kernel.needs.subgroup_size
+        if not size and not _USES_SUBGROUPS.isdisjoint(needs.features):
+            # Left alone, Intel's driver reports 32 and may run 8 or 16.
+            size = device.subgroup_sizes[0]
+        if not size:
+            return 0, api.null
+        is_whole = "computeFullSubgroups" in device.features and workgroup[0] % size == 0
+        flags = _REQUIRE_FULL_SUBGROUPS if is_whole else 0
+        if "subgroupSizeControl" not in device.features or not adapter.sizes_subgroups:
+            return flags, api.null
+        if math.prod(workgroup) <= size * adapter.most_subgroups:
+            return flags, api.struct(
                 "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=size
             )
-        return flags, chain
+        if needs.subgroup_size:
+            raise UnsupportedError(
+                f"The workgroup of {kernel.name} has more subgroups of {size} than the "
+                f"device's maxComputeWorkgroupSubgroups, {adapter.most_subgroups}."
+            )
+        return flags, api.null
+
+
+def _specialization_info(api: Api, constants: Mapping[int, bytes]) -> CData:
+    if not constants:
+        return api.null
+    entries = [(id, 8 * n, len(bits)) for n, (id, bits) in enumerate(constants.items())]
+    data = b"".join(bits.ljust(8, b"\0") for bits in constants.values())
+    return api.struct(
+        "VkSpecializationInfo",
+        mapEntryCount=len(entries),
+        pMapEntries=entries,
+        dataSize=len(data),
+        pData=data,
+    )
 
 
 def require(
@@ -209,9 +255,16 @@ def require(
     if lacking := context.capabilities.lacks(
         dataclasses.replace(kernel.needs, workgroup_size=size)
     ):
+        unused = {*kernel.needs.extensions} & context.adapter.extensions
+        advice = "".join(
+            f" A vendor's extension, such as {name}, is enabled only if a library that needs it "
+            "is loaded before the device is opened."
+            for name in sorted(unused)[:1]
+            if not (context.capabilities.has_extension(name) or context.capabilities.like)
+        )
         raise UnsupportedError(
             f"{kernel.name} cannot run on {context.capabilities.name}, "
-            f"which lacks {', '.join(lacking)}."
+            f"which lacks {', '.join(lacking)}.{advice}"
         )
 
 

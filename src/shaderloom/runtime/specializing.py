@@ -1,21 +1,29 @@
 """Writes the values of specialization constants into a module, and folds what follows from them.
 
-Drivers can do so themselves, but SwiftShader folds too late to drop the branches that they switch
-off, and takes up to thirty times as long to compile. Vectors are folded too, since the validation
-layer's own folding breaks on a module that is half done.
+Only SwiftShader and checked devices get this: other drivers do it themselves. Vectors are folded
+too, since the validation layer's own folding breaks on a module that is half done.
 """
 
 from array import array
 from collections.abc import Mapping
 
+from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.constant_operations import OPERATIONS, wrapped
+from shaderloom.core.float_controls import without_modes
 from shaderloom.core.instructions import BOUND, HEADER_WORDS, walk
+from shaderloom.registry.kernel import Kernel
 
 _TYPE_BOOL, _TYPE_INT, _TYPE_VECTOR, _FUNCTION, _DECORATE, _SPEC_ID = 20, 21, 23, 54, 71, 1
 _TRUE, _FALSE, _CONSTANT, _COMPOSITE = 41, 42, 43, 44
 _SPEC_TRUE, _SPEC_FALSE, _SPEC_CONSTANT, _SPEC_COMPOSITE, _SPEC_OPERATION = 48, 49, 50, 51, 52
 _LOOP_MERGE, _UNROLL = 246, 1
 _SHUFFLE, _EXTRACT, _SELECT = 79, 81, 169
+
+
+def module_for(kernel: Kernel, device: Capabilities) -> bytes:
+    """The module as it was built, but for optional float controls that the device lacks."""
+    absent = set(kernel.needs.optional_features) - device.features
+    return without_modes(kernel.spirv(), absent) if absent else kernel.spirv()
 
 
 def specialized(code: bytes, constants: Mapping[int, bytes]) -> "array[int]":

@@ -13,10 +13,15 @@ from typing import Any
 from shaderloom.build.publishing import EMITTED_MARK
 from shaderloom.core.dtypes import DType
 from shaderloom.registry import Kernel
-from shaderloom.registry.interface import Binding, Interface, Member, SpecializationConstant
+from shaderloom.registry.interface import (
+    DESCRIPTOR_TYPES,
+    Binding,
+    Interface,
+    Member,
+    SpecializationConstant,
+)
 from shaderloom.registry.manifest import Manifest
 
-_DESCRIPTOR_TYPES = {"sampler": 1, "storage_image": 3, "uniform_buffer": 6, "storage_buffer": 7}
 _FLOAT_FORMATS = {"float16": "<e", "float32": "<f", "float64": "<d"}
 _UNSAFE_BYTE = re.compile(rb"[^\w .=+-]")
 _WORDS_IN_A_LINE = 16
@@ -144,7 +149,7 @@ class _Writer:
             _string(binding.name),
             binding.set,
             binding.binding,
-            _DESCRIPTOR_TYPES[binding.kind],
+            DESCRIPTOR_TYPES[binding.kind],
             binding.reads,
             binding.writes,
             binding.size,
@@ -188,5 +193,5 @@ class _Writer:
             needs.shared_bytes,
             needs.subgroup_size or 0,
             needs.vulkan[0] << 22 | needs.vulkan[1] << 12,
-            self._strings(needs.features),
+            self._strings(sorted((*needs.features, *needs.optional_features))),
         )

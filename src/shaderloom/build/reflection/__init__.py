@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from shaderloom.build.reflection.expressions import Expression, evaluate
-from shaderloom.build.reflection.features import features_of
+from shaderloom.build.reflection.features import extensions_in, features_of, optional_features_of
 from shaderloom.build.reflection.interface import interface_of, shared_bytes_of, workgroup_of
 from shaderloom.build.reflection.spirv import Spirv
 from shaderloom.core.capabilities import Needs
 from shaderloom.core.errors import BuildError
+from shaderloom.core.features import extensions_for, is_extension
 from shaderloom.registry.encoding import decode_interface, encode
-from shaderloom.registry.interface import Interface
+from shaderloom.registry.interface import Interface, descriptor_counts
 
 __all__ = ["Reflection", "reflect"]
 
@@ -26,25 +27,33 @@ class Reflection:
     features: tuple[str, ...]
     shared_bytes: Expression
     workgroup_size: list[Expression]
+    extensions: tuple[str, ...]
+    optional_features: tuple[str, ...]
 
     def needs(
         self,
         constants: Mapping[int, int | float],
         vulkan: tuple[int, int],
-        features: Iterable[str] = (),
+        requires: Iterable[str] = (),
         subgroup_size: int | None = None,
     ) -> Needs:
         """What the module asks of a device, given specialization constants by id."""
         x, y, z = (evaluate(size, constants) for size in self.workgroup_size)
         if min(x, y, z) < 1:
             raise BuildError(f"its constants make the workgroup size {x} by {y} by {z}.")
+        names = {*self.features, *self.extensions}.difference(self.optional_features).union(
+            requires
+        )
         return Needs(
             vulkan=vulkan,
-            features=tuple(sorted({*self.features, *features})),
+            features=tuple(sorted(name for name in names if not is_extension(name))),
             subgroup_size=subgroup_size,
             workgroup_size=(x, y, z),
             shared_bytes=evaluate(self.shared_bytes, constants),
             push_bytes=self.interface.push_bytes,
+            extensions=extensions_for(names, vulkan),
+            optional_features=tuple(name for name in self.optional_features if name not in names),
+            **descriptor_counts(self.interface.bindings),
         )
 
     def encode(self) -> list[Any]:
@@ -53,11 +62,14 @@ class Reflection:
             self.features,
             self.shared_bytes,
             self.workgroup_size,
+            self.extensions,
+            self.optional_features,
         ]
 
     @classmethod
     def decode(cls, data: list[Any]) -> Reflection:
-        return cls(_shared_interface(json.dumps(data[0])), tuple(data[1]), data[2], data[3])
+        interface = _shared_interface(json.dumps(data[0]))
+        return cls(interface, tuple(data[1]), data[2], data[3], tuple(data[4]), tuple(data[5]))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -91,6 +103,8 @@ def reflect(code: bytes, source: str = "") -> Reflection:
             features_of(module),
             shared_bytes_of(module),
             workgroup,
+            extensions_in(module),
+            optional_features_of(module, source),
         )
     except (LookupError, ValueError, TypeError, ArithmeticError, RecursionError) as error:
         raise BuildError(f"the compiler's output is not valid SPIR-V ({error}).") from None

@@ -1,7 +1,10 @@
-"""The Vulkan features that a module's capabilities and execution modes call for."""
+"""The Vulkan features and extensions that a module's declarations call for."""
+
+import re
 
 from shaderloom.build.reflection.spirv import LOCAL_SIZE_ID, Op, Spirv
-from shaderloom.core.capabilities import SUBGROUP_BITS
+from shaderloom.core import float_controls
+from shaderloom.core.features import SUBGROUP_BITS
 
 _SUBGROUP_CAPABILITIES = dict(enumerate(SUBGROUP_BITS, start=61))
 _SUBGROUP_OPCODES = range(333, 367)
@@ -57,13 +60,21 @@ _CAPABILITIES = {
 _MODES = {
     LOCAL_SIZE_ID: "maintenance4",
     4421: "shaderSubgroupUniformControlFlow",
-    4459: "shaderDenormPreserveFloat{}",
-    4460: "shaderDenormFlushToZeroFloat{}",
-    4461: "shaderSignedZeroInfNanPreserveFloat{}",
-    4462: "shaderRoundingModeRTEFloat{}",
-    4463: "shaderRoundingModeRTZFloat{}",
+    **float_controls.MODES,
     6023: "shaderMaximalReconvergence",
 }
+# By SPIR-V's name, those extensions that a kernel can need without any of their features.
+_EXTENSIONS = {
+    "SPV_KHR_non_semantic_info": "VK_KHR_shader_non_semantic_info",
+    "SPV_KHR_shader_ballot": "VK_EXT_shader_subgroup_ballot",
+    "SPV_KHR_subgroup_vote": "VK_EXT_shader_subgroup_vote",
+    "SPV_NV_cooperative_matrix2": "VK_NV_cooperative_matrix2",
+    "SPV_NV_shader_subgroup_partitioned": "VK_NV_shader_subgroup_partitioned",
+    "SPV_AMD_gcn_shader": "VK_AMD_gcn_shader",
+    "SPV_AMD_shader_ballot": "VK_AMD_shader_ballot",
+    "SPV_AMD_shader_trinary_minmax": "VK_AMD_shader_trinary_minmax",
+}
+_OPTIONAL = re.compile(r"^#pragma shaderloom optional\((\w+)\)", re.MULTILINE)
 _EXTENDED_TYPES = {"int8", "uint8", "int16", "uint16", "int64", "uint64", "float16"}
 
 
@@ -73,6 +84,17 @@ def features_of(module: Spirv) -> tuple[str, ...]:
     if _has_extended_subgroup_types(module):
         features.add("shaderSubgroupExtendedTypes")
     return tuple(sorted(features))
+
+
+def extensions_in(module: Spirv) -> tuple[str, ...]:
+    return tuple(sorted(_EXTENSIONS[name] for name in module.extensions & _EXTENSIONS.keys()))
+
+
+def optional_features_of(module: Spirv, source: str) -> tuple[str, ...]:
+    """The float controls that it declares, and that its GLSL says it can do without."""
+    modes = float_controls.MODES
+    declared = {modes[mode].format(*width) for mode, *width in module.modes if mode in modes}
+    return tuple(sorted(declared.intersection(_OPTIONAL.findall(source))))
 
 
 def _has_extended_subgroup_types(module: Spirv) -> bool:

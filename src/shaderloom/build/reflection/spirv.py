@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Container, Iterator
 from typing import Final
 
-from shaderloom.core.instructions import HEADER_WORDS, MAGIC, walk
+from shaderloom.core.instructions import HEADER_WORDS, MAGIC, string_of, walk
 
 Words = list[int]
 
@@ -13,6 +13,7 @@ Words = list[int]
 class Op:
     NAME: Final = 5
     MEMBER_NAME: Final = 6
+    EXTENSION: Final = 10
     ENTRY_POINT: Final = 15
     EXECUTION_MODE: Final = 16
     CAPABILITY: Final = 17
@@ -93,6 +94,7 @@ class Spirv:
             raise ValueError("it is cut short")
 
         self.capabilities: set[int] = set()
+        self.extensions: set[str] = set()
         self.modes: list[Words] = []
         """Each execution mode, then its operands."""
         self.types: dict[int, tuple[int, Words]] = {}
@@ -128,6 +130,8 @@ class Spirv:
                 self.variables.append((words[at + 2], pointee, words[at + 3]))
             elif op == Op.CAPABILITY:
                 self.capabilities.add(words[at + 1])
+            elif op == Op.EXTENSION:
+                self.extensions.add(string_of(words[at + 1 : end]))
             elif op in (Op.EXECUTION_MODE, Op.EXECUTION_MODE_ID):
                 self.modes.append(words[at + 2 : end].tolist())
             elif op == Op.ENTRY_POINT:

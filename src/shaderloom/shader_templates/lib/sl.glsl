@@ -36,7 +36,8 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #extension GL_EXT_spirv_intrinsics : require
 
-// SignedZeroInfNanPreserve, for 32-bit floats.
+// SignedZeroInfNanPreserve, for 32-bit floats, where the device has it.
+#pragma shaderloom optional(shaderSignedZeroInfNanPreserveFloat32)
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
 
 const uint SL_FLOAT16 = {{ dtypes.float16.code }};

@@ -1,0 +1,46 @@
+"""The one table of drivers: what Vulkan does not tell of a device, with the evidence.
+
+A driver that has no row gets the careful defaults. Spills are as `shaderloom inspect` counts them.
+"""
+
+import re
+from typing import NamedTuple
+
+
+class Driver(NamedTuple):
+    registers: int = 64
+    """How many 32-bit registers a tile may plan on for each invocation, without a spill."""
+    fast_matrices: bool = False
+    """Whether its cooperative matrices run on matrix hardware, and are worth taking."""
+    needs_folding: bool = False
+    """Whether modules reach it with their constants folded, and with no hints to unroll."""
+    survives_fork: bool = False
+    """Whether a forked child can open it, when its parent had it open."""
+    vendor_extensions: tuple[str, ...] = ()
+    """Those that are enabled even if no library that is loaded needs them yet."""
+
+
+_MATRIX2 = ("VK_NV_cooperative_matrix2",)
+
+# By a pattern for the start of "DRIVER: DEVICE". The first row that matches holds.
+_DRIVERS = {
+    # The largest tiles spill nothing on an H200, and are the fastest there.
+    "NVIDIA ": Driver(registers=255, fast_matrices=True, vendor_extensions=_MATRIX2),
+    # RDNA3 takes the same tiles with no spill, and RADV offers matrices only from there on.
+    "radv .*: .*RADV (NAVI3|GFX1[12])": Driver(registers=255, fast_matrices=True),
+    # Xe2 and later. Mesa also offers matrices on Iris Xe, which emulates them and took over 100 s
+    # to compile a GEMM, and on Arc A770, whose registers are half as wide.
+    "Intel open-source .*: .*[(](LNL|BMG|PTL)": Driver(fast_matrices=True),
+    # It takes every path, so that tests reach them. Each device has threads of its own.
+    ".*: llvmpipe": Driver(
+        registers=255, fast_matrices=True, survives_fork=True, vendor_extensions=_MATRIX2
+    ),
+    # It folds too late to drop the branches that constants switch off, and compiles up to thirty
+    # times as long. Nested loops that it has unrolled can take it minutes, and gigabytes.
+    ".*: SwiftShader": Driver(needs_folding=True),
+}
+
+
+def find_driver(driver: str, device: str) -> Driver:
+    text = f"{driver}: {device}"
+    return next((row for pattern, row in _DRIVERS.items() if re.match(pattern, text)), Driver())
