@@ -19,6 +19,7 @@ COMMANDS = {
     "coverage": "show which variants ran on which device",
     "list": "list the variants of a library",
     "show": "show one variant's GLSL, interface and needs",
+    "inspect": "show registers, spills and compile times, here or on simulated GPUs",
     "demo": "build a small library and run it",
     "devices": "list the Vulkan devices",
     "ops": "list the operators",

@@ -1,0 +1,160 @@
+"""The calls whose pipelines are the standard library's default variants. They are only planned.
+
+Each new pipeline is compiled for every GPU, so add a call where it takes another variant or sets
+other specialization constants.
+"""
+
+from collections.abc import Iterator
+
+from shaderloom.graph.fusion.chain_kernel import run_term
+from shaderloom.graph.fusion.rotary import rotary
+from shaderloom.graph.fusion.terms import ADD, MUL, Term
+from shaderloom.inspection.calls import Call, Input, call
+from shaderloom.ops.planning.plan import Value
+
+x = Input.of
+
+
+def default_calls() -> Iterator[Call]:
+    for group in (_gemms, _quantized, _convolutions, _attention, _rows, _elementwise, _movement):
+        for dtype in ("float32", "float16"):
+            yield from (each._replace(dtype=dtype) for each in group(dtype == "float16"))
+
+
+def _gemms(half: bool) -> Iterator[Call]:
+    for rows in (1, 2, 4, 8):
+        yield call("linear", x(rows, 512), x(1024, 512))
+        yield call("linear", x(rows, 4096), x(4096, 4096))
+    yield call("mm", x(1, 1024), x(1024, 4096))
+    yield call("mm", x(8, 4096), x(4096, 512))
+    yield call("linear", x(7, 2051), x(1001, 2051), x(1001), activation="gelu")
+    for m, n, k in ((32, 64, 64), (512, 1536, 1024), (4096, 4096, 4096)):
+        yield call("linear", x(m, k), x(n, k))
+    yield call("mm", x(4096, 4096), x(4096, 4096))
+    yield call("mm", x(2048, 2048, transposed=True), x(2048, 2048))
+    yield call("mm", x(33, 67), x(67, 65))
+    yield call("mm", x(515, 1023), x(1023, 1537))
+    yield call("linear", x(2049, 1023), x(2051, 1023))
+    # Split K.
+    yield call("linear", x(64, 8192), x(64, 8192), x(64), activation="relu")
+    for m, n in ((512, 1536), (2048, 4096)):
+        steps = {"activation": "gelu", "mul": x(m, n), "add": x(m, n)}
+        yield call("linear", x(m, 1024), x(n, 1024), x(n), **steps)
+    if not half:
+        for rows in (1, 2048):
+            yield call("linear", x(rows, 4096), x(4096, 4096, dtype="float16"), mixed=True)
+
+
+def _quantized(half: bool) -> Iterator[Call]:
+    int8 = x(4096, 4096, dtype="int8"), x(4096)
+    int4 = x(4096, 2048, dtype="uint8"), x(4096, 128)
+    for rows in (1, 8, 2048):
+        yield call("quantized_linear", x(rows, 4096), *int8)
+        yield call("quantized_linear", x(rows, 4096), *int4)
+        if not half:
+            yield call("quantized_linear", x(rows, 4096, dtype="int8"), *int8, input_scales=x(rows))
+    yield call("quantized_linear", x(4, 512), x(1024, 256, dtype="uint8"), x(1024, 16))
+    yield call("quantized_embedding", x(512, dtype="int32"), *int4)
+    if not half:
+        yield call("quantize", x(512, 4096), 0.1)
+        yield call("dequantize", *int8, axis=0)
+        yield call("quantize_rows", x(512, 4096))
+
+
+def _convolutions(half: bool) -> Iterator[Call]:
+    yield call("conv2d", x(1, 16, 14, 14), x(32, 16, 3, 3), padding=1)
+    yield call("conv2d", x(1, 3, 224, 224), x(64, 3, 7, 7), x(64), stride=2, padding=3)
+    yield call(
+        "conv2d", x(32, 128, 28, 28), x(128, 128, 3, 3), x(128), padding=1, activation="relu"
+    )
+    yield call("conv2d", x(1, 96, 56, 56), x(96, 1, 3, 3), x(96), padding=1, groups=96)
+    if half:
+        yield call("conv2d", x(16, 256, 56, 56), x(128, 256, 1, 1), x(128))
+        yield call("conv2d", x(1, 96, 57, 57), x(96, 1, 7, 7), groups=96, activation="hardswish")
+        yield call("avg_pool2d", x(1, 64, 56, 56), 2)
+    else:
+        yield call("max_pool2d", x(1, 64, 112, 112), 3, stride=2, padding=1)
+        yield call("adaptive_avg_pool2d", x(1, 64, 57, 57), (7, 7))
+
+
+def _attention(half: bool) -> Iterator[Call]:
+    def attention(heads: int, queries: int, keys: int, size: int, **options: object) -> Call:
+        shared = x(1, heads // 4 if options.get("enable_gqa") else heads, keys, size)
+        query = x(1, heads, queries, size)
+        return call("scaled_dot_product_attention", query, shared, shared, **options)
+
+    for size in (32, 64, 80, 96, 128):
+        yield attention(8, 512, 512, size)
+    for size in (64, 128):
+        yield attention(32, 1, 4096, size, enable_gqa=True)
+        yield attention(32, 2048, 2048, size, is_causal=True, enable_gqa=True)
+    yield attention(8, 1, 100, 80, attn_mask=x(1, 100, dtype="bool"))
+    yield attention(12, 197, 197, 64, attn_mask=x(197, 197))
+    yield attention(8, 512, 512, 128, attn_mask=x(512, 512, dtype="bool"))
+
+
+def _rows(half: bool) -> Iterator[Call]:
+    for rows, size in ((4096, 30), (4096, 1024), (1, 4096), (2048, 8192), (4, 128256)):
+        yield call("softmax", x(rows, size), -1)
+    for rows, size in ((4096, 768), (2048, 8191)):
+        yield call("layer_norm", x(rows, size), (size,), x(size), x(size))
+    yield call("rms_norm", x(2048, 4096), (4096,), x(4096))
+    yield call("sum", x(4096, 4096), 0)
+    if half:
+        yield call("group_norm", x(2, 320, 64, 64), 32, x(320), x(320))
+        yield call("argmax", x(1, 128256), -1)
+    else:
+        yield call("log_softmax", x(512, 1000), -1)
+        yield call("var", x(512, 4099), -1)
+        yield call("cumsum", x(64, 4096), -1)
+
+
+def _elementwise(half: bool) -> Iterator[Call]:
+    # From 2^20 elements on, an invocation takes several vec4s.
+    large = x(2048, 4096)
+    yield call("add", x(7, 33), x(33))
+    yield call("pow", large, large)
+    yield call("gelu", large)
+    yield call("tan", large)
+    yield call("to", large, "float32" if half else "float16")
+    yield call(swiglu, large, large)
+    if half:
+        yield call("atan2", large, large)
+        yield call("floor_divide", large, large)
+        yield call("where", x(2048, 4096, dtype="bool"), large, 0.0)
+        yield call(rotary, x(1, 32, 512, 128), x(512, 128), x(512, 128))
+    else:
+        yield call("add", large, large)
+        yield call("remainder", large, large)
+        yield call("arange", 0.0, 4096.0)
+        yield call(long_chain, large, x(4096), x(2048, 1), large)
+
+
+def _movement(half: bool) -> Iterator[Call]:
+    def texture(*shape: int) -> Input:
+        return x(*shape, storage="texture")
+
+    yield call("to", x(64, 56, 56), storage="texture")
+    yield call("linear", texture(512, 1024), texture(1536, 1024))
+    if half:
+        yield call("contiguous", x(1024, 4096, transposed=True))
+        yield call("index_copy", x(1, 8, 4096, 128), 2, x(1, dtype="int64"), x(1, 8, 1, 128))
+        yield call("add", texture(64, 56, 56), texture(64, 56, 56))
+        yield call("softmax", texture(512, 1024), -1)
+    else:
+        yield call("contiguous", x(1023, 4095, transposed=True))
+        yield call("embedding", x(512, dtype="int64"), x(8000, 1024))
+        yield call("gather", x(512, 1000), 1, x(512, 7, dtype="int32"))
+
+
+def swiglu(gate: Value, up: Value) -> Value:
+    silu = Term("unary_silu", (gate,), gate.dtype)
+    return run_term(gate.device, Term(MUL, (silu, up), gate.dtype))
+
+
+def long_chain(a: Value, b: Value, c: Value, d: Value) -> Value:
+    """Four inputs through a dozen steps, as fusion may gather them."""
+    term = Term(MUL, (a, b), a.dtype)
+    for row, other in (("tanh", c), ("exp", d), ("erf", a), ("log1p", b), ("sigmoid", c)):
+        term = Term(ADD, (Term(f"unary_{row}", (term,), a.dtype), other, 1.0), a.dtype)
+    return run_term(a.device, term)
