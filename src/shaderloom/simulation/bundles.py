@@ -42,7 +42,7 @@ def compiler(architecture: str) -> Bundle:
 
 def python(architecture: str) -> Bundle:
     packages = ("python3-minimal", "python3-numpy", "python3-cffi-backend")
-    without = (*_RUNTIME, "python3-numpy-dev", "tzdata")
+    without = (*_RUNTIME, "dpkg", "tzdata")
     return Bundle("python", architecture, packages, without, members=("usr/bin", "usr/lib"))
 
 

@@ -13,13 +13,14 @@ from shaderloom.simulation.gpus import Gpu, find_gpu
 
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 _LINKERS = {"amd64": "ld-linux-x86-64.so.2", "arm64": "ld-linux-aarch64.so.1"}
-_STUB = Path(__file__).with_name("i915_stub.c")
+_STUBS = Path(__file__).with_name("stubs")
+_STUB = "libstub.so"
 
 # Whatever would choose another device, driver or layer, or change what the compiler does.
 _DROPPED = (
     *("SHADERLOOM_CHECKED", "SHADERLOOM_DEVICE", "SHADERLOOM_VALIDATE", "LD_PRELOAD", "VK_"),
     *("ACO_", "AGX_", "AMD_", "AMDGPU_", "ANV_", "ASAHI_", "BIFROST_", "DRI_", "DRM_SHIM_", "FD_"),
-    *("HK_", "I915_", "INTEL_", "IR3_", "MESA_", "NIR_", "PAN_", "PANVK_", "RADV_", "TU_", "V3D_"),
+    *("HK_", "INTEL_", "IR3_", "MESA_", "NIR_", "PAN_", "PANVK_", "RADV_", "TU_", "V3D_"),
 )
 
 
@@ -36,11 +37,9 @@ def python_command(gpu: str, arguments: Sequence[str]) -> tuple[list[str], dict[
     folders = [mesa]
     if driver.links_llvm:
         folders.append(_libraries(store.install(bundles.llvm(architecture)), architecture))
-    if driver.shim:
-        shim = f"lib{driver.shim}_noop_drm_shim.so"
-    else:
-        shim = "libi915_stub.so"
-        folders.append(_compiled_stub(chosen, mesa, shim))
+    folders.append(_compiled(driver.kernel if driver.own_stub else "quiet", chosen, mesa))
+    # These go by their names alone, since the linker would split a path at its spaces.
+    preload = _STUB if driver.own_stub else f"{_STUB}:lib{driver.kernel}_noop_drm_shim.so"
 
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(_DROPPED)
@@ -65,8 +64,7 @@ def python_command(gpu: str, arguments: Sequence[str]) -> tuple[list[str], dict[
             folders.insert(0, host.glibc_folder())
         folders += map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
         python = sys.executable
-    # The shim goes by its name alone, since the linker would split a path at its spaces.
-    return [*_linker(chosen, folders), "--preload", shim, python, *arguments], environment
+    return [*_linker(chosen, folders), "--preload", preload, python, *arguments], environment
 
 
 def _libraries(prefix: Path, architecture: str) -> Path:
@@ -86,15 +84,18 @@ def _linker(gpu: Gpu, folders: Sequence[Path]) -> list[str]:
     return [str(store.install(qemu) / qemu.members[0]), *command]
 
 
-def _compiled_stub(gpu: Gpu, mesa: Path, name: str) -> Path:
+def _compiled(stub: str, gpu: Gpu, mesa: Path) -> Path:
+    """Return the folder of `libstub.so`. Debian's tcc is tiny, and the host may have no compiler."""
+    source = _STUBS / f"{stub}.c"
     tcc = store.install(bundles.compiler(gpu.architecture)) / "usr/bin/tcc"
-    command = [*_linker(gpu, [mesa]), str(tcc), "-shared", "-nostdlib", str(_STUB), "-o", name]
+    command = [*_linker(gpu, [mesa]), str(tcc), "-shared", "-nostdlib", str(source), "-o", _STUB]
 
     def compile_into(folder: Path, work: Path) -> None:
         apt.run(command, folder)
 
-    digest = hashlib.sha256(_STUB.read_bytes()).hexdigest()[:12]
-    return store.made(f"stub-{digest}-{gpu.architecture}", compile_into)
+    text = b"".join(path.read_bytes() for path in (source, *sorted(_STUBS.glob("*.h"))))
+    digest = hashlib.sha256(text).hexdigest()[:12]
+    return store.made(f"{stub}-{digest}-{gpu.architecture}", compile_into)
 
 
 def _manifest(gpu: Gpu, mesa: Path) -> Path:

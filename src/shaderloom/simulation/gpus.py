@@ -11,11 +11,13 @@ from shaderloom.simulation.bundles import BACKPORTS, STABLE
 @dataclass(frozen=True)
 class Driver:
     library: str
-    shim: str | None
-    """Mesa's stand-in for the kernel driver. Debian has none for Intel, which gets ours."""
+    kernel: str
+    """The kernel driver under it."""
     suite: str
     architectures: tuple[str, ...]
-    """Those for which the suite has both the driver and the shim."""
+    """Those for which the suite has the driver, and the shim if it takes one."""
+    own_stub: bool = False
+    """Whether the kernel's stand-in is ours, from `stubs/`, or else Mesa's shim."""
     links_llvm: bool = False
 
 
@@ -37,10 +39,19 @@ class Gpu:
         return self.architecture != host.architecture()
 
 
+def _intel(pci_id: int, *, subslices: int, units: int, local_gib: int = 0) -> dict[str, str]:
+    return {
+        "STUB_PCI_ID": hex(pci_id),
+        "STUB_SUBSLICES": str(subslices),
+        "STUB_UNITS_PER_SUBSLICE": str(units),
+        "STUB_LOCAL_GIB": str(local_gib),
+    }
+
+
 _BOTH = ("amd64", "arm64")
-_ANV = Driver("intel", None, STABLE, ("amd64",))
+_ANV = Driver("intel", "i915", STABLE, ("amd64",), own_stub=True)
 _RADV = Driver("radeon", "amdgpu", STABLE, _BOTH, links_llvm=True)
-_V3DV = Driver("broadcom", "v3d", STABLE, ("arm64",))
+_V3DV = Driver("broadcom", "v3d", STABLE, ("arm64",), own_stub=True)
 # Stable has no Honeykrisp, has Turnip for arm64 alone, and has a panvk that reports no statistics.
 _HONEYKRISP = Driver("asahi", "asahi", BACKPORTS, _BOTH)
 _TURNIP = Driver("freedreno", "freedreno", BACKPORTS, _BOTH)
@@ -51,13 +62,14 @@ GPUS: Mapping[str, Gpu] = {
     for gpu in (
         Gpu("adreno-630", _TURNIP, {"FD_GPU_ID": "630"}),
         Gpu("adreno-740", _TURNIP, {"FD_GPU_ID": "740"}),
-        Gpu("iris-xe", _ANV, {"I915_STUB_DEVICE": "9a49"}),
-        Gpu("arc-a770", _ANV, {"I915_STUB_DEVICE": "56a0", "I915_STUB_LOCAL_GIB": "16"}),
-        Gpu("lunar-lake", _ANV, {"I915_STUB_DEVICE": "64a0"}),
+        Gpu("iris-xe", _ANV, _intel(0x9A49, subslices=6, units=16)),
+        Gpu("arc-a770", _ANV, _intel(0x56A0, subslices=32, units=16, local_gib=16)),
+        Gpu("lunar-lake", _ANV, _intel(0x64A0, subslices=8, units=8)),
         Gpu("radeon-7900", _RADV, {"AMDGPU_GPU_ID": "navi31"}),
         Gpu("apple-m1", _HONEYKRISP, {}),
         Gpu("mali-g610", _PANVK, {"PAN_GPU_ID": "a867"}),
-        Gpu("raspberry-pi-5", _V3DV, {"V3D_GPU_ID": "71"}),
+        Gpu("raspberry-pi-4", _V3DV, {"STUB_V3D_VERSION": "42"}),
+        Gpu("raspberry-pi-5", _V3DV, {"STUB_V3D_VERSION": "71"}),
     )
 }
 
