@@ -13,11 +13,13 @@ from shaderloom.cli._text import print_heading, print_table
 from shaderloom.cli.list import open_library
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.tables import aligned
+from shaderloom.registry import Registry
 from shaderloom.registry.manifest import MANIFEST_NAME
 
 if TYPE_CHECKING:
     from shaderloom.inspection.results import Report
-    from shaderloom.inspection.survey import Planner, Progress, Target
+    from shaderloom.inspection.subjects import AllVariants
+    from shaderloom.inspection.survey import Progress, Target
 
 _SECONDS, _EMULATED_SECONDS = 60, 600
 _WIDEST_COLUMN = 48
@@ -72,16 +74,17 @@ def run(args: argparse.Namespace) -> int:
 
     if args.timeout is not None and not 0 < args.timeout < 1e6:
         raise ArgumentError(f"--timeout takes seconds, from 0 to a million, not {args.timeout:g}.")
-    gpus = [simulation.find_gpu(name) for name in dict.fromkeys(args.gpu)]
-    planner = _planner(args)
-    targets = [_target(gpu, args.timeout) for gpu in gpus] or [_target(None, args.timeout)]
+    gpus: list[simulation.Gpu | None] = [
+        simulation.find_gpu(name) for name in dict.fromkeys(args.gpu)
+    ]
+    subject = _subject(args)
+    targets = [_target(gpu, subject.folder, args.timeout) for gpu in gpus or [None]]
     with _progress() as progress:
-        survey(targets, planner, progress)
+        survey(targets, subject.plan, progress)
 
     reports = [each.report for each in targets]
-    if not any(each.results or each.problem for each in reports):
-        hint = " With no DIR, only the variants that default calls take are compiled."
-        raise ArgumentError(f"--variant and --call leave nothing.{hint * (args.library is None)}")
+    if not any(each.problem for each in reports):
+        subject.require_reached([result for each in reports for result in each.results])
     if args.json:
         print(json.dumps(reporting.document(reports), indent=1))
     elif any(each.results for each in reports):
@@ -93,27 +96,25 @@ def run(args: argparse.Namespace) -> int:
     return int(bool(failures))
 
 
-def _planner(args: argparse.Namespace) -> "Planner":
-    from shaderloom.inspection import subjects
+def _subject(args: argparse.Namespace) -> "AllVariants":
+    from shaderloom.inspection.subjects import AllVariants, DefaultVariants
 
-    path = Path(args.library or "").expanduser()
     if args.library is None:
-        planner = subjects.standard_defaults(args.variant)
-    elif (path / "variants").is_dir() and not (path / MANIFEST_NAME).exists():
-        planner = subjects.of_project(path.resolve(), args.variant)
-    else:
-        planner = subjects.of_library(open_library(args.library), args.variant)
-    return subjects.with_calls(planner, args.call)
+        return DefaultVariants(Registry.standard(), args.variant, args.call)
+    path = Path(args.library).expanduser()
+    if (path / "variants").is_dir() and not (path / MANIFEST_NAME).exists():
+        return AllVariants.of_project(path.resolve(), args.variant, args.call)
+    return AllVariants(open_library(args.library), args.variant, args.call)
 
 
-def _target(gpu: simulation.Gpu | None, timeout: float | None) -> "Target":
-    from shaderloom.inspection.driver import Driver, worker_command
+def _target(gpu: simulation.Gpu | None, library: Path, timeout: float | None) -> "Target":
+    from shaderloom.inspection import driver
     from shaderloom.inspection.results import Report
     from shaderloom.inspection.survey import Target
 
-    name, emulated = (gpu.name, gpu.emulated) if gpu else (None, False)
-    limit = timeout or (_EMULATED_SECONDS if emulated else _SECONDS)
-    return Target(Report(name, emulated), Driver(worker_command(name), limit))
+    report = Report(gpu.name, gpu.emulated) if gpu else Report(None)
+    limit = timeout or (_EMULATED_SECONDS if report.emulated else _SECONDS)
+    return Target(report, driver.Driver(driver.worker_command(report.gpu), library, limit))
 
 
 @contextlib.contextmanager
@@ -150,5 +151,7 @@ def _show(reports: Sequence["Report"]) -> None:
         )
     print("? is not reported by the driver. Scratch and shared memory are in bytes.")
     print("Nothing was run: spills are not timings, and each driver counts in its own units.")
+    if any("llvmpipe" in each.driver for each in reports):
+        print("lavapipe leaves machine code to the first dispatch, which these times leave out.")
     if any(each.emulated for each in reports):
         print("Compile times under qemu are not those of the real machine.")

@@ -45,7 +45,7 @@ class Input:
         return views.transpose(value, -2, -1) if self.transposed else value
 
 
-class Call(NamedTuple):
+class OperatorCall(NamedTuple):
     operator: str | Callable[..., Any]
     """The name of one in `sl.ops`, or a function of planned tensors."""
     args: tuple[Any, ...]
@@ -68,12 +68,12 @@ class Call(NamedTuple):
         return [Job.of(each.kernel, str(self), each.values) for each in plan.dispatches]
 
 
-def call(operator: str | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Call:
-    return Call(operator, args, kwargs)
+def call(operator: str | Callable[..., Any], /, *args: Any, **kwargs: Any) -> OperatorCall:
+    return OperatorCall(operator, args, kwargs)
 
 
 def plan_calls(
-    calls: Iterable[Call], registry: Registry, device: Capabilities
+    calls: Iterable[OperatorCall], registry: Registry, device: Capabilities
 ) -> Iterator[Job | Result]:
     """Operators run on every device, so a call that cannot be planned is a failure."""
     for each in calls:

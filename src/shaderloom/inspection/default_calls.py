@@ -6,22 +6,22 @@ other specialization constants.
 
 from collections.abc import Iterator
 
-from shaderloom.graph.fusion.chain_kernel import run_term
+from shaderloom.graph.fusion.chain_kernel import encode, run_term
 from shaderloom.graph.fusion.rotary import rotary
 from shaderloom.graph.fusion.terms import ADD, MUL, Term
-from shaderloom.inspection.calls import Call, Input, call
+from shaderloom.inspection.calls import Input, OperatorCall, call
 from shaderloom.ops.planning.plan import Value
 
 x = Input.of
 
 
-def default_calls() -> Iterator[Call]:
+def default_calls() -> Iterator[OperatorCall]:
     for group in (_gemms, _quantized, _convolutions, _attention, _rows, _elementwise, _movement):
         for dtype in ("float32", "float16"):
             yield from (each._replace(dtype=dtype) for each in group(dtype == "float16"))
 
 
-def _gemms(half: bool) -> Iterator[Call]:
+def _gemms(half: bool) -> Iterator[OperatorCall]:
     for rows in (1, 2, 4, 8):
         yield call("linear", x(rows, 512), x(1024, 512))
         yield call("linear", x(rows, 4096), x(4096, 4096))
@@ -45,7 +45,7 @@ def _gemms(half: bool) -> Iterator[Call]:
             yield call("linear", x(rows, 4096), x(4096, 4096, dtype="float16"), mixed=True)
 
 
-def _quantized(half: bool) -> Iterator[Call]:
+def _quantized(half: bool) -> Iterator[OperatorCall]:
     int8 = x(4096, 4096, dtype="int8"), x(4096)
     int4 = x(4096, 2048, dtype="uint8"), x(4096, 128)
     for rows in (1, 8, 2048):
@@ -54,6 +54,7 @@ def _quantized(half: bool) -> Iterator[Call]:
         if not half:
             yield call("quantized_linear", x(rows, 4096, dtype="int8"), *int8, input_scales=x(rows))
     yield call("quantized_linear", x(4, 512), x(1024, 256, dtype="uint8"), x(1024, 16))
+    yield call("quantized_linear", x(128, 4096), *int4, x(4096, 128, dtype="int8"), x(4096))
     yield call("quantized_embedding", x(512, dtype="int32"), *int4)
     if not half:
         yield call("quantize", x(512, 4096), 0.1)
@@ -61,7 +62,7 @@ def _quantized(half: bool) -> Iterator[Call]:
         yield call("quantize_rows", x(512, 4096))
 
 
-def _convolutions(half: bool) -> Iterator[Call]:
+def _convolutions(half: bool) -> Iterator[OperatorCall]:
     yield call("conv2d", x(1, 16, 14, 14), x(32, 16, 3, 3), padding=1)
     yield call("conv2d", x(1, 3, 224, 224), x(64, 3, 7, 7), x(64), stride=2, padding=3)
     yield call(
@@ -77,8 +78,10 @@ def _convolutions(half: bool) -> Iterator[Call]:
         yield call("adaptive_avg_pool2d", x(1, 64, 57, 57), (7, 7))
 
 
-def _attention(half: bool) -> Iterator[Call]:
-    def attention(heads: int, queries: int, keys: int, size: int, **options: object) -> Call:
+def _attention(half: bool) -> Iterator[OperatorCall]:
+    def attention(
+        heads: int, queries: int, keys: int, size: int, **options: object
+    ) -> OperatorCall:
         shared = x(1, heads // 4 if options.get("enable_gqa") else heads, keys, size)
         query = x(1, heads, queries, size)
         return call("scaled_dot_product_attention", query, shared, shared, **options)
@@ -88,12 +91,13 @@ def _attention(half: bool) -> Iterator[Call]:
     for size in (64, 128):
         yield attention(32, 1, 4096, size, enable_gqa=True)
         yield attention(32, 2048, 2048, size, is_causal=True, enable_gqa=True)
+    yield attention(8, 4, 300, 96 if half else 32)
     yield attention(8, 1, 100, 80, attn_mask=x(1, 100, dtype="bool"))
     yield attention(12, 197, 197, 64, attn_mask=x(197, 197))
     yield attention(8, 512, 512, 128, attn_mask=x(512, 512, dtype="bool"))
 
 
-def _rows(half: bool) -> Iterator[Call]:
+def _rows(half: bool) -> Iterator[OperatorCall]:
     for rows, size in ((4096, 30), (4096, 1024), (1, 4096), (2048, 8192), (4, 128256)):
         yield call("softmax", x(rows, size), -1)
     for rows, size in ((4096, 768), (2048, 8191)):
@@ -109,7 +113,7 @@ def _rows(half: bool) -> Iterator[Call]:
         yield call("cumsum", x(64, 4096), -1)
 
 
-def _elementwise(half: bool) -> Iterator[Call]:
+def _elementwise(half: bool) -> Iterator[OperatorCall]:
     # From 2^20 elements on, an invocation takes several vec4s.
     large = x(2048, 4096)
     yield call("add", x(7, 33), x(33))
@@ -130,7 +134,7 @@ def _elementwise(half: bool) -> Iterator[Call]:
         yield call(long_chain, large, x(4096), x(2048, 1), large)
 
 
-def _movement(half: bool) -> Iterator[Call]:
+def _movement(half: bool) -> Iterator[OperatorCall]:
     def texture(*shape: int) -> Input:
         return x(*shape, storage="texture")
 
@@ -153,8 +157,12 @@ def swiglu(gate: Value, up: Value) -> Value:
 
 
 def long_chain(a: Value, b: Value, c: Value, d: Value) -> Value:
-    """Four inputs through a dozen steps, as fusion may gather them."""
-    term = Term(MUL, (a, b), a.dtype)
-    for row, other in (("tanh", c), ("exp", d), ("erf", a), ("log1p", b), ("sigmoid", c)):
-        term = Term(ADD, (Term(f"unary_{row}", (term,), a.dtype), other, 1.0), a.dtype)
-    return run_term(a.device, term)
+    """A dozen steps, as fusion may gather them, over four inputs where a chain binds so many."""
+
+    def steps(last: Value) -> Term:
+        term = Term(MUL, (a, b), a.dtype)
+        for row, other in (("tanh", c), ("exp", last), ("erf", a), ("log1p", b), ("sigmoid", c)):
+            term = Term(ADD, (Term(f"unary_{row}", (term,), a.dtype), other, 1.0), a.dtype)
+        return term
+
+    return run_term(a.device, steps(d if encode(steps(d), a.device) else a))

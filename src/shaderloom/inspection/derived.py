@@ -13,7 +13,7 @@ from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.dtypes import as_dtype
 from shaderloom.core.errors import Error
 from shaderloom.core.expressions import spelled
-from shaderloom.inspection.calls import Call, Input
+from shaderloom.inspection.calls import Input, OperatorCall
 from shaderloom.inspection.results import Job, Result
 from shaderloom.ops.families import rows
 from shaderloom.ops.planning.plan import Plan, Value
@@ -22,7 +22,7 @@ from shaderloom.registry.launcher import LOGICAL_DTYPE, Launcher
 from shaderloom.registry.manifest import Excerpt
 from shaderloom.runtime import Device
 from shaderloom.testing.block import Block
-from shaderloom.testing.calls import CallFinder, refused_by_device, scope_of
+from shaderloom.testing.calls import Call, CallFinder, refused_by_device, scope_of
 from shaderloom.testing.derived import DerivedCases
 from shaderloom.testing.runner import lacking, launcher_of
 from shaderloom.testing.standard.harness import is_row
@@ -74,28 +74,36 @@ def _jobs(launcher: Launcher, block: Block | None, device: Device) -> Iterator[J
     kernel, capabilities = launcher.kernel, device.capabilities
     block = block or Block(Path(), kernel.path, 1)
     declared: dict[str, Any] = {**launcher.constants, **launcher.members}
-    arguments: dict[str, Any] = {
+    ones = {
         name: np.ones(getattr(declared.get(name), "shape", ()), int).tolist()
         for name in launcher.required
     }
-    for name, default in launcher.block.arguments.items():
-        if isinstance(default, bool):
-            arguments[name] = [default, not default]
-    stated = _SizesOnly(**{**vars(block), "arguments": arguments | dict(block.arguments)})
+    stated = _SizesOnly(**{**vars(block), "arguments": ones | dict(block.arguments)})
     cases = DerivedCases(Trial(kernel, device), stated, launcher)
     finder = CallFinder([launcher], capabilities)
     starts = (start for each in cases.argument_sets() for start in cases.starts(each))
     for small in filter(None, map(finder.first_served, starts)):
         medium = finder.grown(small, CPU_ELEMENTS)
-        for call in (small, medium, finder.grown(medium, GPU_ELEMENTS)):
+        large = finder.grown(medium, GPU_ELEMENTS)
+        for call in (small, medium, large, *filter(finder.serves, _switched(launcher, large))):
             scope = scope_of(launcher, capabilities, call)
-            words = [f"{name}={Input(spec.shape)}" for name, spec in scope.specs.items()]
+            words = [f"{name}: {Input(spec.shape)}" for name, spec in scope.specs.items()]
             words += [
                 f"{name}={value}"
                 for name, value in call.arguments.items()
-                if name not in launcher.members or name in block.arguments
+                if name in block.arguments or name not in launcher.members.keys() & ones.keys()
             ]
-            yield Job.of(kernel, ", ".join(words), scope.constants())
+            yield Job.of(kernel, ", ".join(words) or "no inputs", scope.constants())
+
+
+def _switched(launcher: Launcher, call: Call) -> Iterator[Call]:
+    """With one boolean argument flipped, or one optional input left out."""
+    for name, default in launcher.block.arguments.items():
+        if isinstance(default, bool) and name not in call.arguments:
+            yield replace(call, arguments={**call.arguments, name: not default})
+    for name, rule in launcher.block.inputs.items():
+        if rule.optional and name not in call.absent:
+            yield replace(call, absent=(*call.absent, name))
 
 
 def _row_jobs(kernel: Kernel, device: Capabilities) -> Iterator[Job]:
@@ -105,6 +113,9 @@ def _row_jobs(kernel: Kernel, device: Capabilities) -> Iterator[Job]:
     if logical is not physical:
         device = replace(device, features=device.features - {*logical.features})
     registry = Registry.standard() | Registry([Excerpt([kernel])])
+    # The operator would promote a dtype whose own variant this registry leaves out.
+    dtypes = rows.rows_of(registry, kernel.family)[op].dtypes
+    dtypes += [logical] * (logical not in dtypes)
 
     def row(*operands: Value) -> Any:
         return getattr(rows, kernel.family)(op, *operands)
@@ -112,6 +123,6 @@ def _row_jobs(kernel: Kernel, device: Capabilities) -> Iterator[Job]:
     row.__name__ = op
     for shape in ((7, 33), (2048, 4096)):
         operand = Input(shape, storage=str(kernel.axes.get("storage", "buffer")))
-        call = Call(row, (operand,) * len(kernel.parameters["operands"]), {}, logical)
+        call = OperatorCall(row, (operand,) * len(kernel.parameters["operands"]), {}, logical)
         jobs = call.jobs(Plan(device, registry))
         yield from (job for job in jobs if job.kernel.name == kernel.name)

@@ -45,8 +45,8 @@ class Stopped(Exception):
 class Driver:
     """One thread uses it, and any may `stop` it. After a crash it starts another child."""
 
-    def __init__(self, command: Command, timeout: float) -> None:
-        self._command, self._timeout = command, timeout
+    def __init__(self, command: Command, library: Path, timeout: float) -> None:
+        self._command, self._library, self._timeout = command, library, timeout
         self._lock, self._stopped = threading.Lock(), False
         self._child: subprocess.Popen[bytes] | None = None
 
@@ -66,7 +66,6 @@ class Driver:
         assert self._child
         assert self._child.stdin
         request = {
-            "library": str(job.kernel.library.folder),
             "family": job.kernel.family,
             "variant": job.kernel.name,
             "constants": job.constants,
@@ -77,6 +76,10 @@ class Driver:
             self._child.stdin.write(f"{json.dumps(request)}\n".encode())
             self._child.stdin.flush()
         return self._answer(self._timeout)
+
+    def require_running(self) -> None:
+        if self._stopped:
+            raise Stopped
 
     def stop(self) -> None:
         with self._lock:
@@ -99,12 +102,11 @@ class Driver:
     def _start(self, profile: str) -> None:
         arguments, environment = self._command
         with self._lock:
-            if self._stopped:
-                raise Stopped
+            self.require_running()
             self._log, self._log_start = tempfile.TemporaryFile(), 0  # noqa: SIM115
             try:
                 self._child = subprocess.Popen(
-                    [*arguments, profile],
+                    [*arguments, str(self._library), profile],
                     env={**environment, **_NO_CACHES},
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
@@ -128,8 +130,7 @@ class Driver:
         except (queue.Empty, subprocess.TimeoutExpired):
             status, reason = "timed out", f"The driver had not finished after {timeout:g} s."
         self.close()
-        if self._stopped:
-            raise Stopped
+        self.require_running()
         return {"status": status, "reason": reason}
 
     def _last_words(self) -> str:

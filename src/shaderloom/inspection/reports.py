@@ -99,7 +99,8 @@ def _compared(reports: Sequence[Report]) -> Iterator[list[str]]:
         if all(each.repeats for each in found.values()) or (not call and variant in planned):
             continue
         found = rows.get((variant, "", 0), {}) | found
-        cells = [_cell(found[n]) if n in found else NOT_TAKEN for n in range(len(reports))]
+        absent = ["no device" if report.problem else NOT_TAKEN for report in reports]
+        cells = [_cell(found[n]) if n in found else word for n, word in enumerate(absent)]
         yield [*cells, variant, call]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import ArgumentError
@@ -12,7 +12,6 @@ from shaderloom.inspection.calls import plan_calls
 from shaderloom.inspection.default_calls import default_calls
 from shaderloom.inspection.derived import plan_variant
 from shaderloom.inspection.results import Job, Result
-from shaderloom.inspection.survey import Planner
 from shaderloom.registry import Registry
 from shaderloom.testing.block import Block
 from shaderloom.testing.session import Subject
@@ -20,56 +19,68 @@ from shaderloom.tuning.candidates import CandidateGroup, chosen
 from shaderloom.variants import load_project
 
 
-def standard_defaults(variants: Sequence[str] = ()) -> Planner:
-    registry = Registry.standard()
-    names, calls = _chosen(registry, variants), list(default_calls())
+class AllVariants:
+    """Those of a library that match `variants`, in the calls that contain a match of `calls`."""
 
-    def planner(device: Capabilities) -> Iterator[Job | Result]:
-        planned = plan_calls(calls, registry, device)
-        return (each for each in planned if isinstance(each, Result) or each.kernel.name in names)
+    def __init__(
+        self, registry: Registry, variants: Sequence[str] = (), calls: Sequence[str] = ()
+    ) -> None:
+        (manifest,) = registry.manifests
+        self.folder: Path = manifest.folder
+        self._registry, self._variant_globs, self._call_globs = registry, variants, calls
+        self._blocks: Mapping[str, Block | None] = {}
+        families = {**manifest.names, **{each.entry.name: each.family for each in manifest.skipped}}
+        if not families:
+            raise ArgumentError(f"The library in {self.folder} has no variants.")
+        self._variants: list[Any] = [SimpleNamespace(name=k, family=v) for k, v in families.items()]
+        self._names = chosen(self._variants, variants)
 
-    return planner
+    @classmethod
+    def of_project(cls, root: Path, variants: Sequence[str], calls: Sequence[str]) -> Self:
+        """It is built into the cache, as for its tests, whose sizes and arguments calls take."""
+        self = cls(Subject(root).registry, variants, calls)
+        groups = (CandidateGroup(root, each, []) for each in load_project(root).variants)
+        self._blocks = {each.variant.name: each.workload for each in groups}
+        return self
 
+    def plan(self, device: Capabilities) -> Iterator[Job | Result]:
+        """What to compile for a device, and the results that need no compiler."""
+        globs = self._call_globs or ["*"]
+        for each in self._planned(device):
+            if not each.call or any(_has_match(each.call, glob) for glob in globs):
+                yield each
 
-def of_project(root: Path, variants: Sequence[str] = ()) -> Planner:
-    """It is built into the cache, as for its tests, whose sizes and arguments the calls take."""
-    groups = (CandidateGroup(root, each, []) for each in load_project(root).variants)
-    blocks = {each.variant.name: each.workload for each in groups}
-    return of_library(Subject(root).registry, variants, blocks)
+    def require_reached(self, results: Sequence[Result]) -> None:
+        """A glob that selects nothing must not pass for a check that found nothing."""
+        for glob in self._call_globs:
+            if not any(_has_match(each.call, glob) for each in results):
+                raise ArgumentError(
+                    f"No call of the chosen variants contains '{glob}'. Without --call, the last "
+                    "column lists them."
+                )
+        reached = {each.variant for each in results}
+        for glob in self._variant_globs:
+            if reached.isdisjoint(chosen(self._variants, [glob])):
+                raise ArgumentError(
+                    f"No call takes a variant that matches '{glob}' on the chosen devices."
+                )
 
-
-def of_library(
-    registry: Registry,
-    variants: Sequence[str] = (),
-    blocks: Mapping[str, Block | None] | None = None,
-) -> Planner:
-    names = _chosen(registry, variants)
-
-    def planner(device: Capabilities) -> Iterator[Job | Result]:
-        for kernel in registry.kernels():
-            if kernel.name in names:
-                yield from plan_variant(kernel, (blocks or {}).get(kernel.name), device)
-        for name, reason in registry.skipped.items():
-            if name in names:
+    def _planned(self, device: Capabilities) -> Iterable[Job | Result]:
+        for kernel in self._registry.kernels():
+            if kernel.name in self._names:
+                yield from plan_variant(kernel, self._blocks.get(kernel.name), device)
+        for name, reason in self._registry.skipped.items():
+            if name in self._names:
                 yield Result(name, "", "unsupported", f"It was not built: {reason}")
 
-    return planner
+
+class DefaultVariants(AllVariants):
+    """Those that the standard operators take."""
+
+    def _planned(self, device: Capabilities) -> Iterable[Job | Result]:
+        planned = plan_calls(default_calls(), self._registry, device)
+        return (x for x in planned if isinstance(x, Result) or x.kernel.name in self._names)
 
 
-def with_calls(planner: Planner, globs: Sequence[str]) -> Planner:
-    """Keep the calls that have a match of some glob anywhere in their text."""
-
-    def narrowed(device: Capabilities) -> Iterable[Job | Result]:
-        planned = planner(device)
-        return (x for x in planned if any(fnmatchcase(x.call, f"*{glob}*") for glob in globs))
-
-    return narrowed if globs else planner
-
-
-def _chosen(registry: Registry, globs: Sequence[str]) -> set[str]:
-    families = {name: family for each in registry.manifests for name, family in each.names.items()}
-    families |= {skip.entry.name: skip.family for m in registry.manifests for skip in m.skipped}
-    if not families:
-        raise ArgumentError("The library has no variants.")
-    variants: list[Any] = [SimpleNamespace(name=k, family=v) for k, v in families.items()]
-    return chosen(variants, globs)
+def _has_match(call: str, glob: str) -> bool:
+    return fnmatchcase(call, f"*{glob}*")

@@ -32,8 +32,12 @@ def survey(targets: Sequence[Target], planner: Planner, progress: Progress) -> N
         try:
             device = driver.open()
             report.device, report.driver = device.name, device.driver
+            work = []
+            # A registry's lookups are not made for several threads.
             with planning:
-                work = list(planner(device))
+                for each in planner(device):
+                    driver.require_running()
+                    work.append(each)
             compiler = _Compiler(driver, device)
             for done, each in enumerate(work):
                 progress(report.title, done, len(work))
