@@ -12,6 +12,8 @@ class Driver(NamedTuple):
     """How many 32-bit registers a tile may plan on for each invocation, without a spill."""
     fast_matrices: bool = False
     """Whether its cooperative matrices run on matrix hardware, and are worth taking."""
+    subgroup_size: int | None = None
+    """The size for kernels that require none, where it is not the one that the driver reports."""
     needs_folding: bool = False
     """Whether modules reach it with their constants folded, and with no hints to unroll."""
     survives_fork: bool = False
@@ -26,11 +28,13 @@ _MATRIX2 = ("VK_NV_cooperative_matrix2",)
 _DRIVERS = {
     # The largest tiles spill nothing on an H200, and are the fastest there.
     "NVIDIA ": Driver(registers=255, fast_matrices=True, vendor_extensions=_MATRIX2),
-    # RDNA3 takes the same tiles with no spill, and RADV offers matrices only from there on.
-    "radv .*: .*RADV (NAVI3|GFX1[12])": Driver(registers=255, fast_matrices=True),
-    # Xe2 and later. Mesa also offers matrices on Iris Xe, which emulates them and took over 100 s
-    # to compile a GEMM, and on Arc A770, whose registers are half as wide.
-    "Intel open-source .*: .*[(](LNL|BMG|PTL)": Driver(fast_matrices=True),
+    # RADV offers matrices from RDNA3 on. Only the largest float32 tile and longest rows spill.
+    "radv .*: .*RADV (NAVI3|GFX1[12]|PHOENIX|STRIX)": Driver(registers=192, fast_matrices=True),
+    # Intel reports subgroups of 32, which halve each invocation's registers: the smallest
+    # cooperative GEMM spills at 32 on Xe2, and not at 16.
+    "Intel open-source .*: .*[(](LNL|BMG|PTL)": Driver(fast_matrices=True, subgroup_size=16),
+    # Before Xe2, matrices are emulated (a GEMM took over 100 s to compile on Iris Xe), or spill.
+    "Intel open-source ": Driver(subgroup_size=16),
     # It takes every path, so that tests reach them. Each device has threads of its own.
     ".*: llvmpipe": Driver(
         registers=255, fast_matrices=True, survives_fork=True, vendor_extensions=_MATRIX2

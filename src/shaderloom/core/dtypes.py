@@ -60,10 +60,13 @@ class DType(str):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        import ml_dtypes
         import numpy as np
 
-        return np.dtype(ml_dtypes.bfloat16 if self is bfloat16 else self.name)
+        if self is not bfloat16:
+            return np.dtype(self.name)
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
 
     def __eq__(self, other: object) -> bool:
         return str.__eq__(self, other if isinstance(other, str) else _name_of(other))

@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from shaderloom.core.capabilities import KINDS, Capabilities, CooperativeMatrix
+from shaderloom.core.drivers import find_driver
 from shaderloom.core.errors import ArgumentError, DeviceError
 from shaderloom.core.features import FLOAT_CONTROLS, SUBGROUP_BITS
 from shaderloom.runtime.api import CData, no_driver
@@ -49,27 +50,30 @@ class Adapter:
         self.largest_allocation: int = self._query("Maintenance3").maxMemoryAllocationSize
         if sizes := self._query("Maintenance4", (1, 3), "VK_KHR_maintenance4"):
             self.largest_allocation = min(self.largest_allocation, sizes.maxBufferSize)
+        subgroup = self._query("Subgroup")
+        features = self._features(subgroup)
         control = self._query("SubgroupSizeControl", (1, 3), "VK_EXT_subgroup_size_control")
-        self.sizes_subgroups = bool(
-            control and control.requiredSubgroupSizeStages & api.vk.VK_SHADER_STAGE_COMPUTE_BIT
+        self.sizes_subgroups = "subgroupSizeControl" in features and bool(
+            control.requiredSubgroupSizeStages & api.vk.VK_SHADER_STAGE_COMPUTE_BIT
         )
         self.most_subgroups: int = control.maxComputeWorkgroupSubgroups if control else 0
 
-        subgroup = self._query("Subgroup")
+        name, driver = api.text(own.deviceName), self._driver()
         subgroup_sizes = [subgroup.subgroupSize]
         if self.sizes_subgroups:
             least, most = control.minSubgroupSize, control.maxSubgroupSize
             subgroup_sizes += [1 << n for n in range(8) if least <= 1 << n <= most]
-        features = self._features(subgroup)
+            if (preferred := find_driver(driver, name).subgroup_size) in subgroup_sizes:
+                subgroup_sizes.insert(0, preferred)
         offered = Capabilities(
-            name=api.text(own.deviceName),
+            name=name,
             vulkan=self.version,
             features=frozenset(features),
             limits=self._limits(),
             subgroup_sizes=tuple(dict.fromkeys(subgroup_sizes)),
             cooperative_matrices=self._matrices() if "cooperativeMatrix" in features else (),
             kind=_KINDS.get(own.deviceType, "other"),
-            driver=self._driver(),
+            driver=driver,
             extensions=frozenset(self.extensions),
         )
         self.capabilities = weaken(offered, (), {})

@@ -11,7 +11,7 @@ from typing import Any
 
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import DeviceError, DeviceLostError
-from shaderloom.core.features import is_promoted
+from shaderloom.core.features import extensions_of, is_promoted
 from shaderloom.runtime import statistics
 from shaderloom.runtime.adapters import Adapter
 from shaderloom.runtime.api import CData
@@ -59,8 +59,13 @@ class Context:
         self._objects: dict[int, tuple[str, CData]] = {}
         self._pin: weakref.ref[Pin] | None = None
 
-        chain = FeatureChain(api, adapter.version, adapter.extensions, capabilities.features)
-        wanted = {*(capabilities.extensions or ()), _PORTABILITY} & adapter.extensions
+        self.features, hardware = capabilities.features, adapter.capabilities
+        """Those that are enabled. Where subgroups could vary, they hold the size steady."""
+        if len(hardware.subgroup_sizes) > 1:
+            self.features |= hardware.features & {"subgroupSizeControl", "computeFullSubgroups"}
+        chain = FeatureChain(api, adapter.version, adapter.extensions, self.features)
+        wanted = extensions_of(self.features).union(capabilities.extensions or (), [_PORTABILITY])
+        wanted &= adapter.extensions
         extensions = sorted(name for name in wanted if not is_promoted(name, adapter.version))
         self.has_statistics = wants_statistics and statistics.EXTENSION in adapter.extensions
         if self.has_statistics:

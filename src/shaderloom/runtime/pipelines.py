@@ -210,27 +210,25 @@ class Pipelines:
 
     def _subgroups(self, kernel: Kernel, workgroup: tuple[int, int, int]) -> tuple[int, CData]:
         """Return the stage's flags and its `pNext`."""
-        api, adapter, device = self._context.api, self._context.adapter, self._context.capabilities
+        api, adapter, features = self._context.api, self._context.adapter, self._context.features
         needs, size = kernel.needs, kernel.needs.subgroup_size
         if not size and not _USES_SUBGROUPS.isdisjoint(needs.features):
             # Left alone, Intel's driver reports 32 and may run 8 or 16.
-            size = device.subgroup_sizes[0]
+            size = self._context.capabilities.subgroup_sizes[0]
         if not size:
             return 0, api.null
-        is_whole = "computeFullSubgroups" in device.features and workgroup[0] % size == 0
+        is_whole = "computeFullSubgroups" in features and workgroup[0] % size == 0
         flags = _REQUIRE_FULL_SUBGROUPS if is_whole else 0
-        if "subgroupSizeControl" not in device.features or not adapter.sizes_subgroups:
+        if "subgroupSizeControl" not in features or not adapter.sizes_subgroups:
             return flags, api.null
-        if math.prod(workgroup) <= size * adapter.most_subgroups:
-            return flags, api.struct(
-                "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=size
-            )
-        if needs.subgroup_size:
+        if math.prod(workgroup) > size * adapter.most_subgroups:
             raise UnsupportedError(
                 f"The workgroup of {kernel.name} has more subgroups of {size} than the "
                 f"device's maxComputeWorkgroupSubgroups, {adapter.most_subgroups}."
             )
-        return flags, api.null
+        return flags, api.struct(
+            "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=size
+        )
 
 
 def _specialization_info(api: Api, constants: Mapping[int, bytes]) -> CData:

@@ -32,7 +32,7 @@ attention:
             # A stack needs the registers that small heads leave, and enough queries to fill a GPU.
             best_class: >-
               STACKED if can_stack and key_size + value_size <= 128 and rows >= 1 << 15
-              else WIDE_HEADS if key_size >= 128 else MANY_QUERIES
+              else WIDE_HEADS if key_size >= 128 and device.registers >= 255 else MANY_QUERIES
             shared_bytes: >-
               16 * tile_keys * ((key_size + value_size) // 8 + 2)
               + 16 * tile_queries * (tile_keys // 4 + 1) + 4 * tile_queries
@@ -41,7 +41,8 @@ attention:
             keys_per_split: keys
             splits: 1
           when: >-
-            matrix_m > 0 and not decodes and alignment == 8
+            device.fast_matrices and device.registers >= 192
+            and matrix_m > 0 and not decodes and alignment == 8
             and key_size % matrix_k == 0 and value_size % matrix_n == 0
             and (size_class == MANY_QUERIES or size_class == best_class)
             and shared_bytes <= device.maxComputeSharedMemorySize

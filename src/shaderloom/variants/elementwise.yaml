@@ -258,13 +258,17 @@ chain:
   # The inputs and their strides fill the 128 bytes of push constants that every device has.
   defaults: {max_inputs: 4, max_rank: 5, max_scalars: 8, max_steps: 16}
   axes:
+    bound_inputs:
+      4:
+      # With the output, these are the four storage buffers that every device has.
+      3: {storage: buffer, launch: {inputs: {x0: *view, x1: &more {view: true, optional: true}, x2: *more}}}
     storage:
       # One module reads and writes buffers of every float dtype, and of booleans.
       buffer: {dtype: float32}
       texture:
     dtype: [float32, float16, bfloat16]
   launch:
-    inputs: {x0: *view, x1: &more {view: true, optional: true}, x2: *more, x3: *more}
+    inputs: {x0: *view, x1: *more, x2: *more, x3: *more}
     outputs: {out: }
     values: {zero: 0}
     threads: ceil_div(count, 4)

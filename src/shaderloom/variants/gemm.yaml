@@ -1,8 +1,12 @@
 # A GEMM takes the first tile whose `when` holds: that of its best size class, or else the path's
 # last, when that class was not built or does not fit the device. Further tiles of one class are
-# candidates for `shaderloom tune`.
+# candidates for `shaderloom tune`. Only a device with registers to spare takes the larger tiles.
+#
+# `mixed` storage is for devices that bind few storage buffers, of which Vulkan promises four.
+# The main operands are buffers, and the others, such as a bias or scales, are copied to textures.
 
 .floats: &floats [float32, float16, bfloat16]
+.storages: &storages [buffer, mixed, texture]
 .epilogue: &epilogue {expression: x}
 .epilogue_inputs: &epilogue_inputs {bias: &step {view: true, optional: true}, mul: *step, add: *step}
 
@@ -13,6 +17,7 @@
   SMALL: &small 3
   MEDIUM: &medium 4
   LARGE: &large 5
+  FEW_REGISTERS: &few_registers 6
 
 # B may be a matrix, an image's patches or quantized codes. The `operands` axis gives the dtypes.
 .gemm_inputs: &gemm_inputs
@@ -41,6 +46,7 @@ gemm:
           - {size_class: *large, tile_m: 128, tile_n: 128, tile_k: 32, stages: 1, subgroups_m: 2, subgroups_n: 2, subgroups_k: 1}
           - {size_class: *small, tile_m: 16, tile_n: 32, tile_k: 128, stages: 1, subgroups_m: 1, subgroups_n: 1, subgroups_k: 4}
           - {size_class: *small, tile_m: 32, tile_n: 32, tile_k: 32, stages: 2, subgroups_m: 2, subgroups_n: 2, subgroups_k: 1}
+          - {size_class: *few_registers, tile_m: 32, tile_n: 32, tile_k: 32, stages: 1, subgroups_m: 4, subgroups_n: 2, subgroups_k: 1}
           - {size_class: *medium, tile_m: 64, tile_n: 64, tile_k: 64, stages: 1, subgroups_m: 2, subgroups_n: 2, subgroups_k: 1}
         launch:
           values:
@@ -49,7 +55,10 @@ gemm:
             matrix_n: matrix[1]
             matrix_k: matrix[2]
             group_size: subgroups_m * subgroups_n * subgroups_k * device.subgroup_size
-          when: matrix_m > 0 and not has_few_rows and (size_class == MEDIUM or size_class == best_class)
+          when: >-
+            device.fast_matrices and matrix_m > 0 and not has_few_rows
+            and (size_class == MEDIUM or size_class == best_class if roomy
+            else size_class == FEW_REGISTERS)
       tiled:
         tile:
           - {size_class: *large, tile_m: 128, tile_n: 128, tile_k: 8, stages: 2, group_size: 128, lanes_n: 8}
@@ -57,35 +66,39 @@ gemm:
           - {size_class: *small, tile_m: 32, tile_n: 32, tile_k: 16, stages: 2, group_size: 64, lanes_n: 8}
           - {size_class: *medium, tile_m: 64, tile_n: 64, tile_k: 8, stages: 2, group_size: 128, lanes_n: 16}
         launch:
-          when: size_class == MEDIUM or size_class == best_class
+          when: >-
+            size_class == MEDIUM
+            or size_class == best_class and (size_class != LARGE or device.registers >= 255)
       few_rows:
         priority: 2
         needs_a_along_k: true
         tile:
           - {size_class: *few_rows_across, tile_n: 128, tile_k: 32, group_size: 128}
-          - {size_class: *few_rows_shallow, tile_n: 8, tile_k: 512, group_size: 128}
           - {size_class: *few_rows, tile_n: 4, tile_k: 2048, group_size: 64}
+          - {size_class: *few_rows_shallow, tile_n: 8, tile_k: 512, group_size: 128}
         launch:
           values:
-            tile_m: next_power_of_two(min(rows, 8))
+            # Loads of single elements, and int8 products, take more registers for each row.
+            is_heavy: min(a_alignment, b_alignment) < 4 or a_holds == int32
+            tile_m: next_power_of_two(min(rows, 8 if roomy else 2 if is_heavy else 4))
             b_vector_width: gcd(b_alignment, tile_k * tile_n // 4 // group_size)
-          when: has_few_rows and (size_class == FEW_ROWS or size_class == best_class)
+          when: has_few_rows and (size_class == FEW_ROWS_SHALLOW or size_class == best_class)
     operands:
       alike:
       # float32 activations with weights that stay 16 bits wide.
-      float16_weights: &mixed {b_holds: float16, dtype: float32, storage: buffer, logical_dtype: float32}
-      bfloat16_weights: {<<: *mixed, b_holds: bfloat16}
+      float16_weights: &widened {b_holds: float16, dtype: float32, storage: [buffer, mixed], logical_dtype: float32}
+      bfloat16_weights: {<<: *widened, b_holds: bfloat16}
       # fp32_precision="bf16" on matrix hardware. The other paths round as they load.
-      bfloat16_products: {<<: *mixed, a_holds: bfloat16, b_holds: bfloat16}
+      bfloat16_products: {<<: *widened, a_holds: bfloat16, b_holds: bfloat16}
       int8_weights: &quantized
         weight_bits: 8
-        storage: buffer
+        storage: [buffer, mixed]
         launch:
           inputs: {<<: *gemm_inputs, scales: , zero_points: &optional {optional: true}}
           values: {has_zero_points: zero_points.given}
       int4_weights: {<<: *quantized, weight_bits: 4}
       int8_dot: &int8
-        <<: *mixed
+        <<: *widened
         a_holds: int32
         b_holds: int32
         native_dot: true
@@ -94,16 +107,17 @@ gemm:
           values: {a_scaled_by_row: a_scales.size > 1, a_has_zero_points: a_zero_points.given}
       int8_unpacked: {<<: *int8, native_dot: false}
     dtype: *floats
-    storage: [buffer, texture]
+    storage: *storages
   constants:
     logical_dtype: {held_by: dtype}
     tile: [{size_class: 0}]
   exclude:
-    - {path: cooperative, storage: texture}
+    - {path: cooperative, storage: [mixed, texture]}
     - {path: cooperative, dtype: float32, operands: [alike, float16_weights, bfloat16_weights, int8_weights, int4_weights, int8_dot, int8_unpacked]}
     - {path: [tiled, few_rows], operands: bfloat16_products}
     # Only the commonest operands have tiles for every size.
     - {path: tiled, size_class: [*small, *large], storage: texture}
+    - {size_class: [*few_rows, *few_rows_across, *small, *large], storage: mixed}
     - {path: tiled, size_class: [*small, *large], dtype: float32, logical_dtype: [float16, bfloat16]}
     - {path: tiled, size_class: [*small, *large], operands: [int8_weights, int4_weights, int8_unpacked]}
     - {path: cooperative, operands: [int8_weights, int4_weights, bfloat16_products], stages: 2}
@@ -121,11 +135,13 @@ gemm:
       has_few_rows: rows <= 8
       # Vulkan does not say how many workgroups fill a device. This many fill a large GPU.
       enough: 128
+      roomy: device.registers >= 192
       # A CPU gains nothing from larger tiles, and takes seconds to compile them.
       best_class: >-
-        (FEW_ROWS_ACROSS if not b_along_k else FEW_ROWS if size_k >= 2048 else FEW_ROWS_SHALLOW)
+        (FEW_ROWS_ACROSS if not b_along_k
+        else FEW_ROWS if roomy and size_k >= 2048 else FEW_ROWS_SHALLOW)
         if has_few_rows else SMALL if device.kind == 'cpu'
-        else LARGE if min(rows, columns) > 64
+        else LARGE if roomy and min(rows, columns) > 64
         and batches * ceil_div(rows, 128) * ceil_div(columns, 128) >= enough
         else MEDIUM if min(rows, columns) > 32
         and batches * ceil_div(rows, 64) * ceil_div(columns, 64) >= enough
@@ -154,7 +170,7 @@ gemm_merge:
   template: gemm/merge.glsl
   description: Adds up the partial sums of a split-K GEMM, and runs its epilogue.
   defaults: *epilogue
-  axes: &every_float {dtype: *floats, storage: [buffer, texture]}
+  axes: &every_float {dtype: *floats, storage: *storages}
   constants: &logical
     logical_dtype: {held_by: dtype}
   launch:
@@ -189,7 +205,8 @@ pool:
     op:
       max: {start: -SL_INF, combine: "sl_max(a, b)"}
       mean: {start: "0.0", combine: a + b}
-    <<: *every_float
+    dtype: *floats
+    storage: [buffer, texture]
   constants: *logical
   launch:
     inputs: {x: [..., height, width]}

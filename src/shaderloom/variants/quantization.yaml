@@ -38,8 +38,8 @@ affine:
 quantized_gather:
   template: movement/gather.glsl
   description: Picks rows of int8 or int4 codes, and decodes them.
-  defaults: {max_rank: 2, storage: buffer, decodes: true}
-  axes: {dtype: *floats}
+  defaults: {max_rank: 2, decodes: true}
+  axes: {dtype: *floats, storage: [buffer, mixed]}
   constants:
     <<: *logical
     bits: [8, 4]

@@ -94,6 +94,8 @@ normalize:
       lanes: >-
         1 if vectors <= each else 8 if vectors <= 8 * each else 32 if vectors <= 32 * each
         else workgroup[0]
-      cached_vec4s: next_power_of_two(ceil_div(vectors, lanes)) if vectors <= 16 * lanes else 0
+      most_cached: 16 if device.registers >= 255 else 8 if vec4_aligned else 4
+      cached_vec4s: >-
+        next_power_of_two(ceil_div(vectors, lanes)) if vectors <= most_cached * lanes else 0
     threads: rows * lanes
   test: {cases: "shaderloom.testing.standard.reduction:normalize"}

@@ -18,6 +18,7 @@ from shaderloom.ops.families.rows import ROW_FAMILIES, rows_of, with_rows
 from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Plan, Value
 from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to
+from shaderloom.registry.bindings import tensor_bindings
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,18 @@ def encode(term: Term, plan: Plan) -> tuple[Chain, list[Any]] | None:
 
     register(term)
     constants |= {f"scalar{number}_bits": bits for bits, number in scalars.items()}
-    if len(tensors) > max_inputs or len(scalars) > max_scalars or len(steps) > max_steps:
+    if len(tensors) > max_tensors(plan) or len(scalars) > max_scalars or len(steps) > max_steps:
         return None
     if not all(_chains(plan, each) for each in steps):
         return None
     constants |= {"inputs": len(tensors), "steps": len(steps)}
     return Chain(tuple(constants.items()), tuple(rows.items()), term.dtype), list(tensors.values())
+
+
+def max_tensors(plan: Plan) -> int:
+    """How many inputs a chain can bind on this device."""
+    kernel = plan.registry.lookup("chain", device=plan.capabilities, storage="buffer")
+    return len(tensor_bindings(kernel)) - 1
 
 
 def _chains(plan: Plan, step: Term) -> bool:

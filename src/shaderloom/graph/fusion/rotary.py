@@ -3,7 +3,7 @@
 from itertools import product
 from typing import Any
 
-from shaderloom.graph.fusion.chain_kernel import run_term
+from shaderloom.graph.fusion.chain_kernel import max_tensors, run_term
 from shaderloom.graph.fusion.editor import Editor
 from shaderloom.graph.fusion.terms import ADD, MUL, Term, either_order
 from shaderloom.graph.ir import Node, Ref
@@ -28,8 +28,11 @@ def rotary(input: Value, cos: Value, signed_sin: Value) -> Value:
         return ordered.strided((*shape[:-1], 2, half), (*strides, half * step, step))
 
     x = halves(input)
-    pairs = ((x, halves(cos)), (views.reversed_view(x, [x.ndim - 2]), halves(signed_sin)))
-    total = Term(ADD, (*(Term(MUL, pair, x.dtype) for pair in pairs), 1.0), x.dtype)
+    plain: Term | Value = Term(MUL, (x, halves(cos)), x.dtype)
+    if max_tensors(input.device) < 4:
+        plain = x * halves(cos)
+    turned = Term(MUL, (views.reversed_view(x, [x.ndim - 2]), halves(signed_sin)), x.dtype)
+    total = Term(ADD, (plain, turned, 1.0), x.dtype)
     out = views.reshape(run_term(input.device, total), shape)
     return views.permute(out, [order.index(dim) for dim in range(input.ndim)])
 

@@ -8,9 +8,10 @@ from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.specs import Shape
 from shaderloom.ops.families import views
 from shaderloom.ops.families.creation import filled
-from shaderloom.ops.families.gemm import in_storage_of, require_floats
+from shaderloom.ops.families.gemm import require_floats
 from shaderloom.ops.families.gemm_operands import Matrices
-from shaderloom.ops.families.maps import in_storage, storage_for_rows
+from shaderloom.ops.families.maps import copy, in_storage, storage_for_rows
+from shaderloom.ops.families.movement import cat
 from shaderloom.ops.planning.operator import operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to, moving_strides
@@ -74,15 +75,29 @@ def attention(
     if scale is None:
         scale = max(key_size, 1) ** -0.5
 
+    # In buffers it binds seven, and Vulkan promises four.
+    in_textures = (
+        plan.registry.lookup("attention", device=plan.capabilities, path="portable").axes["storage"]
+        != "buffer"
+    )
+    if in_textures and value_size % 4:
+        padding = filled(plan, (*value.shape[:-1], -value_size % 4), 0, dtype, value.storage)
+        arguments = attn_mask, is_causal, scale, enable_gqa, fill_mask
+        wider = attention(query, key, cat([value, padding], -1), *arguments, **constants)
+        return copy(views.slice(wider, -1, 0, value_size))
+
     whole = query.shape[-1] % 4 == 0
     given = {"query": query, "key": key, "value": value}
     # An operand that broadcasts over a part of the batch is copied, and that copy must fit too.
     spread = [_over_batch(x, batch, enable_gqa) for x in given.values()]
     storage = storage_for_rows(shape, value_size, *spread) if whole else "buffer"
+    storage = "texture" if in_textures else storage
     operands = {n: _by_head(in_storage(x, storage), batch, enable_gqa) for n, x in given.items()}
     operands |= {name: _by_head(mask, batch, False) for name, mask in masks.items()}
     out = _attend(operands, causal=is_causal, scale=scale, **constants)
-    return in_storage_of(query, views.reshape(out, shape))
+    return in_storage(
+        views.reshape(out, shape), "buffer" if query.storage == "buffer" else "texture"
+    )
 
 
 def _batch(query: Value, key: Value, value: Value, grouped: bool) -> Shape:

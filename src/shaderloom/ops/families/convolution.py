@@ -109,15 +109,13 @@ def depthwise(
 ) -> Value:
     plan, channels, pixels = x.device, weight.shape[0], math.prod(shape[-2:])
     out = plan.empty(shape, x.dtype, storage_for_rows(shape, pixels, x, weight))
-    launched = plan.launch(
-        "depthwise",
-        {},
-        x=dense(x, out.storage),
-        weight=dense(weight, out.storage),
-        rounds_operands=rounds,
-        **window.arguments(),
-        **epilogue.arguments(out, (x.shape[0], 1, channels, pixels)),
-    )
+    sizes, storage = (x.shape[0], 1, channels, pixels), out.storage
+    given: dict[str, Any] = {"x": dense(x, storage), "weight": dense(weight, storage)}
+    given |= {"rounds_operands": rounds, **window.arguments()}
+    given |= epilogue.arguments(out, sizes, storage)
+    if (side := plan.choose("depthwise", {}, **given).launcher.storages["bias"]) != storage:
+        given |= epilogue.arguments(out, sizes, side)
+    launched = plan.launch("depthwise", {}, **given)
     epilogue.customize(launched.dispatch, plan)
     return out
 

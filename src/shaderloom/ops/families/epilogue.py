@@ -77,8 +77,11 @@ class Epilogue:
         dispatch.kernel = with_rows(dispatch.kernel, {"unary": added}, **variables)
         dispatch.values |= {f"applies_{name}": True} if name else {}
 
-    def arguments(self, out: Value, sizes: Shape) -> dict[str, Any]:
-        """`sizes` reads the result as (outer batches, inner batches, rows, columns)."""
+    def arguments(self, out: Value, sizes: Shape, storage: str) -> dict[str, Any]:
+        """`sizes` reads the result as (outer batches, inner batches, rows, columns).
+
+        `storage` is that in which the variant takes the epilogue's tensors.
+        """
         _, inner, rows, columns = sizes
         arguments: dict[str, Any] = {
             "out": out,
@@ -93,7 +96,7 @@ class Epilogue:
         for name in _OPERANDS:
             operand, access, stride = getattr(self, name), "ABSENT", 0
             if isinstance(operand, Value):
-                arguments[name], access, stride = _access(operand, out.storage, sizes)
+                arguments[name], access, stride = _access(operand, storage, sizes)
             elif operand is not None:
                 # As in ATen, a multiplier keeps float32's precision and an addend is rounded first.
                 number = float(cast_scalar(operand, float32 if name == "mul" else out.dtype))

@@ -50,13 +50,16 @@ def multiply(
     out = plan.empty(shape, dtype, storage)
     a = a.held_as(a.view.dtype, storage).unit_strided()
     b = b.held_as(dtype if alike else b.view.dtype, storage).unit_strided()
-    finishing = epilogue.arguments(out, (outer, inner, rows, b.rows))
+    finishing = epilogue.arguments(out, sizes := (outer, inner, rows, b.rows), storage)
     options: dict[str, Any] = {"rounds_operands": True} if rounds_operands else {}
 
     def arguments() -> dict[str, Any]:
         return a.arguments("a") | b.arguments("b") | finishing | options
 
     scope, first = plan.choose("gemm", selectors, **(given := arguments())), a
+    if (side := scope.launcher.storages["bias"]) != storage:
+        finishing, b = epilogue.arguments(out, sizes, side), b.with_sides_in(side)
+        scope = plan.choose("gemm", selectors, **(given := arguments()))
     if rounds_operands and storage == "buffer":
         # On matrix hardware, two casts cost less than reading float32 for every tile.
         with suppress(KernelLookupError):

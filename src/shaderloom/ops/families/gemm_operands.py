@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from shaderloom.core.dtypes import DType
+from shaderloom.core.dtypes import DType, float32
 from shaderloom.core.expressions import gcd
 from shaderloom.ops.families import views
 from shaderloom.ops.families.maps import convert, copy, in_storage
@@ -36,6 +36,9 @@ class Matrices:
             converted = convert(views.permute(without_repeats(x), order), dtype)
             x = broadcast_to(views.permute(converted, order), x.shape)
         return replace(self, view=in_storage(x, storage))
+
+    def with_sides_in(self, storage: str) -> Self:
+        return self
 
     def laid_along_k(self) -> Self:
         x = self.view
@@ -95,6 +98,19 @@ class Codes(Matrices):
     def held_as(self, dtype: DType, storage: str) -> Self:
         return self
 
+    def with_sides_in(self, storage: str) -> Self:
+        return replace(self, decoding=sides_in(self.decoding, storage))
+
     def arguments(self, name: str) -> dict[str, Any]:
         own = {f"{name}_alignment": self.alignment, f"{name}_stride": self.size_k}
         return {**super().arguments(name), **own, **self.decoding}
+
+
+def sides_in(decoding: Mapping[str, Any], storage: str) -> dict[str, Any]:
+    """Move scales and their like to textures, where a variant in `mixed` storage reads them."""
+    return {
+        name: convert(each, each.dtype if name == "b_sums" else float32, storage)
+        if isinstance(each, Value) and storage != "buffer"
+        else each
+        for name, each in decoding.items()
+    }

@@ -7,6 +7,7 @@ from shaderloom.core.dtypes import DType, float32, int8, int16, int32, uint8
 from shaderloom.core.errors import ArgumentError
 from shaderloom.ops.families import views
 from shaderloom.ops.families.gemm import in_storage_of, require_floats
+from shaderloom.ops.families.gemm_operands import sides_in
 from shaderloom.ops.families.indexing import require_index
 from shaderloom.ops.families.maps import convert, dense
 from shaderloom.ops.families.quantized_matmul import any_dtype, code_layout
@@ -176,7 +177,9 @@ def quantized_embedding(
 
     if not weight.spec.is_contiguous or weight.storage != "buffer":
         weight = dense(weight, "buffer")
-    shared = {"scales": any_dtype(scales), "zero_points": any_dtype(zero_points)}
+    best = plan.registry.lookup("quantized_gather", device=plan.capabilities)
+    side = "texture" if best.axes.get("storage") == "mixed" else "buffer"
+    shared = sides_in({"scales": any_dtype(scales), "zero_points": any_dtype(zero_points)}, side)
     shared["index"] = dense(input, "buffer")
     # A table that is too large to bind, or to count in int32, is read in pieces.
     limit = min(plan.max_bytes, 1 << 30)

@@ -2,6 +2,7 @@
 {% import "lib/sl.glsl" as sl %}
 {% import "gemm/epilogue.glsl" as epilogue %}
 {% import "convolution/window.glsl" as window %}
+{% from "lib/storage/mixed.glsl" import main_storage %}
 {{ sl.header(dtype) }}
 
 layout(local_size_x = 128) in;
@@ -16,8 +17,8 @@ layout(push_constant) uniform Arguments {
 };
 
 {{ window.declare() }}
-{{ sl.input("x", dtype, storage) }}
-{{ sl.input("weight", dtype, storage) }}
+{{ sl.input("x", dtype, main_storage(storage)) }}
+{{ sl.input("weight", dtype, main_storage(storage)) }}
 {{ epilogue.declare(dtype, storage, expression) }}
 
 vec4 round_operand(vec4 v) { return rounds_operands ? sl_round_bfloat16(v) : v; }

@@ -15,14 +15,14 @@ layout(push_constant) uniform Arguments {
     uint count;
     uint zero;
     uint sizes[{{ max_rank }}];
-{% for i in range(max_inputs) %}
+{% for i in range(bound_inputs) %}
     int x{{ i }}_offset;
     int x{{ i }}_strides[{{ max_rank }}];
 {% endfor %}
 };
 
 {{ strided.layout() }}
-{% for i in range(max_inputs) %}
+{% for i in range(bound_inputs) %}
 {{ any_float.input("x%d" % i) if storage == "buffer" else sl.input("x%d" % i, dtype, storage) }}
 {{ strided.reader("x%d" % i, "vec4", false) }}
 {% endfor %}
@@ -91,7 +91,7 @@ void main() {
 
     const uint FIRST_STEP = {{ max_inputs + max_scalars }};
     uvec4 registers[FIRST_STEP + {{ max_steps }}];
-{% for i in range(max_inputs) %}
+{% for i in range(bound_inputs) %}
     if (inputs > {{ i }}) registers[{{ i }}] = floatBitsToUint(x{{ i }}_read(t));
 {% endfor %}
 {% for i in range(max_scalars) %}

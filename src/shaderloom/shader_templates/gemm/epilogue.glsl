@@ -3,6 +3,7 @@
   The activations are the rows of the `unary` family, each behind a specialization constant.
 #}
 {% import "lib/sl.glsl" as sl %}
+{% from "lib/storage/mixed.glsl" import main_storage, side_storage %}
 {% set OPERANDS = ("bias", "mul", "add") %}
 
 {% macro arguments() %}
@@ -31,7 +32,7 @@
 {{ sl.constant(name, loop.index0) }}
 {% endfor %}
 {% for name in OPERANDS %}
-{{ sl.input(name, dtype, storage) }}
+{{ sl.input(name, dtype, side_storage(storage)) }}
 {{ sl.constant(name ~ "_access", 0) }}
 vec4 {{ name }}_read(uint batch, uint row, uint column) {
     if ({{ name }}_access == SCALAR) return vec4(uintBitsToFloat({{ name }}_offset));
@@ -46,7 +47,7 @@ vec4 {{ name }}_read(uint batch, uint row, uint column) {
                 {{ name }}_load(at.z), {{ name }}_load(at.w));
 }
 {% endfor %}
-{{ sl.output("out", dtype, storage) }}
+{{ sl.output("out", dtype, main_storage(storage)) }}
 
 {% set activations = rows("unary", "op").items() | selectattr("1.float")
                                                  | rejectattr("1.result_dtype") | list %}
@@ -88,7 +89,7 @@ void finish(uint batch, uint row, uint column, vec4 sums) {
 
     uint first = (batch * rows + row) * columns + column;
     if (vec4_aligned) out_store4(first / 4, x);
-{% if storage == "buffer" %}
+{% if main_storage(storage) == "buffer" %}
     [[unroll]] for (uint i = 0; i < 4; i++) {
         if (!vec4_aligned && column + i < columns) out_store(first + i, x[i]);
     }

@@ -7,6 +7,8 @@
 {% import "gemm/operands.glsl" as operands %}
 {% import "gemm/quantized.glsl" as quantized %}
 {% import "gemm/epilogue.glsl" as epilogue %}
+{% from "lib/storage/mixed.glsl" import main_storage, side_storage %}
+{% set main, side = main_storage(storage), side_storage(storage) %}
 {% set a_type = dtypes[a_holds or dtype] %}
 {% set b_type = dtypes[b_holds or dtype] %}
 {% set T, T4 = sl.scalar(a_type), sl.vector(a_type) %}
@@ -43,17 +45,17 @@ layout(push_constant) uniform Arguments {
 {{ epilogue.arguments() }}
 };
 
-{{ operands.operand("a", "rows", a_type, storage) }}
+{{ operands.operand("a", "rows", a_type, main) }}
 {% if weight_bits %}
-{{ quantized.weights(weight_bits) }}
+{{ quantized.weights(weight_bits, side) }}
 {% else %}
-{{ operands.operand("b", "columns", b_type, storage, may_be_image=true) }}
+{{ operands.operand("b", "columns", b_type, main, may_be_image=true) }}
 {% endif %}
 {{ epilogue.declare(dtype, storage, expression) }}
 {{ sl.output("partials", dtypes.float32) }}
 
 {% if T == "int" %}
-{{ quantized.int8_dot(native_dot) }}
+{{ quantized.int8_dot(native_dot, side) }}
 {% else %}
 vec4 multiply_add(float a, vec4 b, vec4 sums) { return fma(vec4(a), b, sums); }
 float dot_add(vec4 a, vec4 b, float sum) {

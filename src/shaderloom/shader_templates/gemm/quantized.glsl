@@ -7,11 +7,11 @@
 {% import "lib/storage/any_dtype.glsl" as any_dtype %}
 {% import "gemm/operands.glsl" as operands %}
 
-{% macro weights(bits) %}
+{% macro weights(bits, side) %}
 {{ buffer.declare("b", dtypes.uint8, "readonly", raw=true) }}
 {{ operands.layout("b", "columns") }}
-{{ any_dtype.input("scales") }}
-{{ any_dtype.input("zero_points") }}
+{{ any_dtype.input("scales", side) }}
+{{ any_dtype.input("zero_points", side) }}
 {{ sl.constant("has_zero_points", false) }}
 // The quantization group size. 0 means one scale for each column.
 {{ sl.constant("scale_group_size", 0) }}
@@ -84,7 +84,7 @@ vec4 b_get4(uint n, uint k) {
 {% endmacro %}
 
 {# For int8 x int8. An element of either operand is a word that packs four values along K. #}
-{% macro int8_dot(native_dot) %}
+{% macro int8_dot(native_dot, side) %}
 {% if native_dot %}
 spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"],
                   capabilities = [6018, 6019], id = 4450)
@@ -106,9 +106,9 @@ int dot_add(ivec4 a, ivec4 b, int sum) {
 }
 
 {% for name in ("scales", "a_scales", "a_zero_points") %}
-{{ any_dtype.input(name) }}
+{{ any_dtype.input(name, side) }}
 {% endfor %}
-layout(std430, binding = {{ next_binding() }}) readonly buffer b_sums_by_column { int b_sums[]; };
+{{ sl.input("b_sums", dtypes.int32, side) }}
 {{ sl.constant("a_scaled_by_row", false) }}
 {{ sl.constant("a_has_zero_points", false) }}
 
@@ -117,7 +117,7 @@ vec4 dequantize_sums(uint row, uint column, ivec4 sums) {
     vec4 values;
     [[unroll]] for (uint i = 0; i < 4; i++) {
         uint n = min(column + i, columns - 1);
-        if (a_has_zero_points) sums[i] -= int(a_zero_points_load(at)) * b_sums[n];
+        if (a_has_zero_points) sums[i] -= int(a_zero_points_load(at)) * b_sums_load(n);
         values[i] = float(sums[i]) * scales_load(n);
     }
     return values * a_scales_load(at);

@@ -6,6 +6,8 @@
 {% import "lib/fault.glsl" as fault %}
 {% import "elementwise/strided.glsl" as strided %}
 {% import "quantization/table.glsl" as table %}
+{% from "lib/storage/mixed.glsl" import main_storage, side_storage %}
+{% set main = main_storage(storage) %}
 {% set is_quantized = decodes | default(false) %}
 {{ sl.header(dtype if is_quantized else none) }}
 
@@ -30,11 +32,11 @@ layout(push_constant) uniform Arguments {
 };
 
 {{ strided.layout() }}
-{{ table.input() if is_quantized else sl.input("x", dtype, storage) }}
+{{ table.input(side_storage(storage)) if is_quantized else sl.input("x", dtype, main) }}
 {{ strided.locator("x") }}
 {{ sl.input("index", dtypes.int32) }}
 {{ strided.locator("index") }}
-{{ sl.output("out", dtype, storage) }}
+{{ sl.output("out", dtype, main) }}
 {{ fault.declare() }}
 
 int slice_at(uint position) {
@@ -66,7 +68,7 @@ void main() {
         int slice = slice_at(index_locate(t, lane));
         if (uint(slice) >= uint(slices)) continue;
         picked[lane] = x_load(x_locate(t, lane) + slice * step);
-{% if storage == "buffer" %}
+{% if main == "buffer" %}
         if (slices < size) out_store(4 * t + lane, picked[lane]);
 {% endif %}
     }

@@ -6,10 +6,10 @@
 {% import "lib/storage/buffer.glsl" as buffer %}
 {% import "lib/storage/any_dtype.glsl" as any_dtype %}
 
-{% macro input() %}
+{% macro input(side) %}
 {{ buffer.declare("x", dtypes.uint8, "readonly") }}
-{{ any_dtype.input("scales") }}
-{{ any_dtype.input("zero_points") }}
+{{ any_dtype.input("scales", side) }}
+{{ any_dtype.input("zero_points", side) }}
 {{ sl.constant("has_zero_points", false) }}
 {{ sl.constant("bits", 8) }}
 // The quantization group size.

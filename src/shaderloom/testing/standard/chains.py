@@ -19,7 +19,8 @@ from shaderloom.testing.trial import Case, Trial
 
 
 def _gated(dtype: DType, *tensors: Value) -> Term:
-    a, b, c, d = (Term(CAST, (each,), dtype) for each in tensors)
+    terms = [Term(CAST, (each,), dtype) for each in tensors]
+    a, b, c, d = (*terms, terms[0])[:4]
     product = Term(MUL, (Term("unary_hardtanh", (a, -2.0, 0.5), dtype), b), dtype)
     total = Term(ADD, (product, c, 1.0), dtype)
     return Term("where", (Term("binary_lt", (d, product), bool_), total, -0.0), dtype)
@@ -46,7 +47,7 @@ def _separately(each: Any) -> Any:
 
 
 def _case(trial: Trial, label: str, build: Any, *arrays: Array) -> Case:
-    harness = Harness(trial)
+    harness, arrays = Harness(trial), arrays[: int(trial.kernel.axes["bound_inputs"])]
     expected = harness.runner(lambda *values: _separately(build(*values)), *arrays)().numpy()
     run = harness.runner(lambda *values: run_term(values[0].device, build(*values)), *arrays)
     inputs = {f"x{number}": each for number, each in enumerate(arrays)}

@@ -51,8 +51,12 @@ class _PinnedPlan(Plan):
 
 
 @lru_cache(maxsize=32)
-def _widening(real: Capabilities, logical: DType, physical: DType) -> Capabilities:
+def _widening(
+    real: Capabilities, logical: DType, physical: DType, few_buffers: bool
+) -> Capabilities:
     members = {each.name: getattr(real, each.name) for each in fields(real)}
+    if few_buffers:
+        members["limits"] = {**real.limits, "maxPerStageDescriptorStorageBuffers": 4}
     return _Widening(**members, held={logical: physical})
 
 
@@ -91,7 +95,8 @@ class Harness:
 
         def run() -> Any:
             trial = self.trial
-            device = _widening(trial.device.capabilities, trial.dtype, trial.physical)
+            is_mixed = trial.kernel.axes.get("storage") == "mixed"
+            device = _widening(trial.device.capabilities, trial.dtype, trial.physical, is_mixed)
             plan = _PinnedPlan(device, _registry_with(trial.kernel))
             plan.pinned = kernel = trial.kernel
             if is_row(kernel):

@@ -1,11 +1,16 @@
 {#
   A buffer whose dtype is the specialization constant NAME_dtype, for small operands such as scales
   and masks, which would otherwise multiply the modules. NAME_load(i) gives a float.
+  A texture must hold float32.
 #}
 {% import "lib/sl.glsl" as sl %}
 
-{% macro input(name) %}
+{% macro input(name, storage="buffer") %}
 {{ sl.constant(name ~ "_dtype", dtypes.float32) }}
+{{ from_words(name) if storage == "buffer" else sl.input(name, dtypes.float32, storage) }}
+{%- endmacro %}
+
+{% macro from_words(name) %}
 layout(std430, binding = {{ next_binding() }}) readonly buffer {{ name }}_words {
     uint {{ name }}_[];
 };
