@@ -85,7 +85,7 @@ def _linker(gpu: Gpu, folders: Sequence[Path]) -> list[str]:
 
 
 def _compiled(stub: str, gpu: Gpu, mesa: Path) -> Path:
-    """Return the folder of `libstub.so`. Debian's tcc is tiny, and the host may have no compiler."""
+    """Return the folder of `libstub.so`. tcc is tiny, and the host may have no compiler."""
     source = _STUBS / f"{stub}.c"
     tcc = store.install(bundles.compiler(gpu.architecture)) / "usr/bin/tcc"
     command = [*_linker(gpu, [mesa]), str(tcc), "-shared", "-nostdlib", str(source), "-o", _STUB]

@@ -7,8 +7,7 @@
 
 #define DRM_VERSION 0x00
 #define DRM_GET_CAP 0x0c
-#define DRM_COMMAND_BASE 0x40
-#define DRM_COMMAND_END 0xa0
+#define DRM_COMMAND(number) (0x40 + (number))
 #define DRM_SYNCOBJ_CREATE 0xbf
 #define DRM_SYNCOBJ_QUERY 0xcb
 
@@ -40,11 +39,11 @@ struct syncobj_query {
 /* Each stub defines these. */
 static const char *driver_name(void);
 static void describe(struct device *device);
-static int driver_ioctl(int command, void *argument);
+static int driver_ioctl(int number, void *argument);
 
-static int refuse(void)
+static int fail(int error)
 {
-    *__errno_location() = EINVAL;
+    *__errno_location() = error;
     return -1;
 }
 
@@ -69,9 +68,12 @@ static u64 setting(const char *name)
 
 static struct device *the_device(void)
 {
-    static const char *nodes[] = {"/dev/zero", "/dev/zero", "/dev/zero"};
+    static const char *nodes[DRM_NODE_RENDER + 1];
     static struct device device;
 
+    /* Not an initializer, since tcc does not relocate those on arm64. */
+    for (int i = 0; i <= DRM_NODE_RENDER; i++)
+        nodes[i] = "/dev/zero";
     device.nodes = nodes;
     device.available_nodes = 1 << DRM_NODE_RENDER;
     describe(&device);
@@ -119,8 +121,6 @@ int ioctl(int fd, u64 request, void *argument)
 
     if (!is_drm_request(request))
         return next_ioctl(fd, request, argument);
-    if (number >= DRM_COMMAND_BASE && number < DRM_COMMAND_END)
-        return driver_ioctl(number - DRM_COMMAND_BASE, argument);
     switch (number) {
     case DRM_VERSION:
         return get_version(argument);
@@ -129,7 +129,7 @@ int ioctl(int fd, u64 request, void *argument)
         return 0;
     case DRM_SYNCOBJ_CREATE:
         *(u32 *)argument = new_handle();
-        return 0;
+        return driver_ioctl(number, argument);
     case DRM_SYNCOBJ_QUERY: {
         /* All work is done at once, so every timeline is at its end. */
         struct syncobj_query *query = argument;
@@ -138,6 +138,6 @@ int ioctl(int fd, u64 request, void *argument)
         return 0;
     }
     default:
-        return 0;
+        return driver_ioctl(number, argument);
     }
 }

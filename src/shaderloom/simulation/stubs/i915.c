@@ -6,14 +6,14 @@
 
 #include "drm.h"
 
-#define I915_GETPARAM 0x06
-#define I915_GEM_CREATE 0x1b
-#define I915_GEM_CONTEXT_CREATE 0x2d
-#define I915_GEM_USERPTR 0x33
-#define I915_GEM_CONTEXT_GETPARAM 0x34
-#define I915_QUERY 0x39
-#define I915_GEM_VM_CREATE 0x3a
-#define I915_GEM_CREATE_EXT 0x3c
+#define I915_GETPARAM DRM_COMMAND(0x06)
+#define I915_GEM_CREATE DRM_COMMAND(0x1b)
+#define I915_GEM_CONTEXT_CREATE DRM_COMMAND(0x2d)
+#define I915_GEM_USERPTR DRM_COMMAND(0x33)
+#define I915_GEM_CONTEXT_GETPARAM DRM_COMMAND(0x34)
+#define I915_QUERY DRM_COMMAND(0x39)
+#define I915_GEM_VM_CREATE DRM_COMMAND(0x3a)
+#define I915_GEM_CREATE_EXT DRM_COMMAND(0x3c)
 
 #define PARAM_CHIPSET_ID 4
 #define PARAM_REVISION 32
@@ -108,7 +108,7 @@ static int get_parameter(int name, int *value)
         return 0;
     case PARAM_PERF_REVISION:
     case PARAM_PXP_STATUS:
-        return refuse();
+        return fail(EINVAL);
     default:
         /* The rest ask whether the kernel has some ability. */
         *value = 1;
@@ -171,14 +171,14 @@ static void answer(struct query_item *item)
         item->length = -EINVAL;
 }
 
-static int driver_ioctl(int command, void *argument)
+static int driver_ioctl(int number, void *argument)
 {
     struct parameter *parameter = argument;
     struct context_parameter *of_context = argument;
     struct query *query = argument;
     u32 *words = argument;
 
-    switch (command) {
+    switch (number) {
     case I915_GETPARAM:
         return get_parameter(parameter->name, parameter->value);
     case I915_GEM_CONTEXT_GETPARAM:

@@ -9,8 +9,11 @@ typedef unsigned long u64;
 #define RTLD_DEFAULT ((void *)0)
 #define RTLD_NEXT ((void *)-1)
 #define EINVAL 22
+#define ETIME 62
+#define CLOCK_MONOTONIC 1
 
 int *__errno_location(void);
+int clock_gettime(int clock, long time[2]);
 void *dlsym(void *library, const char *name);
 void *fopen(const char *path, const char *mode);
 char *getenv(const char *name);
@@ -20,6 +23,7 @@ int pthread_mutex_lock(void *mutex);
 int pthread_mutex_unlock(void *mutex);
 u64 strlen(const char *text);
 u64 strtoul(const char *text, char **end, int base);
+int usleep(u32 microseconds);
 
 /* It is variadic, but Linux passes a third argument alike either way. */
 int ioctl(int fd, u64 request, void *argument);
