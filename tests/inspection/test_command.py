@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from manuals import assert_examples_run
 from shaderloom.build import build_project
 
 BOTH = ("--gpu", "adreno-740", "--gpu", "apple-m1")
@@ -139,3 +140,7 @@ def test_bad_arguments_are_named(project, fake_gpu, inspect, arguments, message)
     status, _, errors = inspect(project, *arguments)
     assert status == 1
     assert message in errors
+
+
+def test_the_manual(capsys):
+    assert_examples_run("inspect.md", capsys)

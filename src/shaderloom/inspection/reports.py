@@ -59,7 +59,7 @@ def unsupported(reports: Sequence[Report]) -> list[str]:
 def failures(reports: Sequence[Report], fail_on_spill: bool) -> Iterator[str]:
     for report in reports:
         if report.problem:
-            yield f"{report.title} did not open. {report.problem}"
+            yield f"{report.gpu or 'The device'} did not open. {report.problem}"
         results = [each for each in report.results if not each.repeats]
         yield from (f"{_place(report, each)}: {each.reason}" for each in results if each.failed)
         if not fail_on_spill:
@@ -70,8 +70,8 @@ def failures(reports: Sequence[Report], fail_on_spill: bool) -> Iterator[str]:
                 yield f"{_place(report, each)}: {_spilling(each)}."
         if any(each.figures.spilled is None for each in compiled):
             yield (
-                f"The driver of {report.title} ({report.driver}) reports neither spills nor "
-                "scratch memory, so --fail-on-spill cannot be checked there."
+                f"{report.driver} reports neither spills nor scratch memory, so --fail-on-spill "
+                f"cannot be checked on {report.title}."
             )
 
 

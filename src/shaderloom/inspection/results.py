@@ -80,7 +80,7 @@ class Report:
 
     @property
     def title(self) -> str:
-        return self.gpu or self.device or "the current device"
+        return self.gpu or self.device
 
 
 def _number(value: Any, default: Number) -> Number:

@@ -26,7 +26,7 @@ class Figures(NamedTuple):
 
 
 # For each driver, the names of: registers, spills, scratch, shared memory and instructions.
-# Names are matched in any case, and "|" parts those of Mesa 26 from those of Mesa 25.0.
+# Names are matched in any case, and "|" separates those of Mesa 26 from those of Mesa 25.0.
 _NAMES = {
     # STP is any store to private memory, so spills and arrays cannot be told apart.
     "Turnip": ("Registers used", "STP Count", "", "", "Instruction Count"),
@@ -58,4 +58,7 @@ _FIELDS = {
 
 def figures_of(statistics: Statistics) -> Figures:
     known = ((_FIELDS.get(name.casefold()), value) for name, value in statistics.items())
-    return Figures(**{field: int(value) for field, value in known if field})
+    figures = Figures(**{field: int(value) for field, value in known if field})
+    # v3dv 25.0 gives the size of the spill buffer for the count as well.
+    is_size = figures.spills and figures.spills == statistics.get("Spill Size")
+    return figures._replace(spills=None) if is_size else figures
