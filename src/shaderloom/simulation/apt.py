@@ -74,15 +74,14 @@ def download(bundle: Bundle, lists: Path, work: Path) -> list[Path]:
 
 
 def mirrors() -> list[str]:
-    """The Debian mirror that the host's apt uses, if it uses one, and then Debian's own."""
-    query = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
-    try:
-        sources = [line.rstrip("/") for line in run([*query, "Component: main"]).split()]
-    except DeviceError:
-        sources = []
-    # Debian's cloud images name a list of mirrors. Other vendors' folders lie deeper.
-    ours = re.compile(r"\w+://[^/]+(/.*)?(?<!/linux)/debian|mirror\+file:.*/debian\.list")
-    return list(dict.fromkeys([*filter(ours.fullmatch, sources), DEFAULT_MIRROR]))
+    """The Debian mirrors that the host's apt uses, if it uses any, and then Debian's own."""
+    # apt knows who publishes a source only after an update. Before that, go by the address.
+    found = _sources("Origin: Debian", "Label: Debian") or [
+        source
+        for source in _sources("--no-release-info", "Component: main")
+        if source.endswith(("/debian", "/debian.list"))
+    ]
+    return list(dict.fromkeys([*found, DEFAULT_MIRROR]))
 
 
 def run(command: list[str], folder: Path | None = None) -> str:
@@ -100,6 +99,14 @@ def run(command: list[str], folder: Path | None = None) -> str:
         said = (done.stdout + done.stderr).strip() or f"exit status {done.returncode}"
         raise DeviceError(f"{Path(command[0]).name} failed: {said}")
     return done.stdout
+
+
+def _sources(*filters: str) -> list[str]:
+    try:
+        listing = run(["apt-get", "indextargets", "--format", "$(REPO_URI)", *filters])
+    except DeviceError:
+        return []
+    return [source.rstrip("/") for source in listing.split()]
 
 
 def _fetch_keyring(work: Path) -> Path:

@@ -44,10 +44,13 @@ def python_command(gpu: str, arguments: Sequence[str]) -> tuple[list[str], dict[
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(_DROPPED)
     }
+    manifest = _manifest(chosen, mesa)
     environment |= {
+        # A folder with no settings, in place of the host's and the user's.
+        "DRIRC_CONFIGDIR": str(manifest.parent),
         "MESA_SHADER_CACHE_DISABLE": "true",
         "SHADERLOOM_VULKAN_LOADER": str(mesa / "libvulkan.so.1"),
-        "VK_DRIVER_FILES": str(_manifest(chosen, mesa)),
+        "VK_DRIVER_FILES": str(manifest),
         "VK_LOADER_LAYERS_DISABLE": "~all~",
         **chosen.variables,
     }

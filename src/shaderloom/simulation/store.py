@@ -1,5 +1,6 @@
 """The cache of unpacked bundles. A folder appears by a rename, so one that exists is whole."""
 
+import os
 import shutil
 import sys
 from collections.abc import Callable
@@ -28,23 +29,22 @@ def made(name: str, make: Callable[[Path, Path], None]) -> Path:
         return folder
     from filelock import FileLock
 
-    work = root() / "partial"
+    # A killed process leaves its folder, and its apt may still be writing there.
+    work = root() / "partial" / os.urandom(4).hex()
     try:
         root().mkdir(parents=True, exist_ok=True)
         with FileLock(root() / "lock"):
             if folder.is_dir():
                 return folder
-            # What a killed process left.
-            shutil.rmtree(work, ignore_errors=True)
             try:
                 (work / name).mkdir(parents=True)
                 make(work / name, work)
                 (work / name).rename(folder)
             finally:
-                shutil.rmtree(work, ignore_errors=True)
+                shutil.rmtree(work.parent, ignore_errors=True)
     except OSError as error:
         raise DeviceError(
-            f"{folder} cannot be written: {error}. SHADERLOOM_CACHE names another cache."
+            f"{folder} cannot be made: {error}. SHADERLOOM_CACHE names another cache."
         ) from None
     return folder
 

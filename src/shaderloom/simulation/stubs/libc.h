@@ -21,6 +21,7 @@ void *memcpy(void *to, const void *from, u64 size);
 void *memset(void *to, int byte, u64 size);
 int pthread_mutex_lock(void *mutex);
 int pthread_mutex_unlock(void *mutex);
+int strcmp(const char *one, const char *other);
 u64 strlen(const char *text);
 u64 strtoul(const char *text, char **end, int base);
 int usleep(u32 microseconds);
