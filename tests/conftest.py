@@ -9,15 +9,6 @@ from shaderloom.core.environment import switch
 from shaderloom.ops.planning import current
 from shaderloom.testing.plugin import session_of
 
-NARROW_TYPE_FEATURES = (
-    "storageBuffer16BitAccess",
-    "storageBuffer8BitAccess",
-    "shaderFloat16",
-    "shaderInt16",
-    "shaderInt8",
-    "shaderInt64",
-)
-
 
 def pytest_addoption(parser):
     help_text = "take every OpInfo sample through the torch front end, which takes hours"
@@ -53,10 +44,10 @@ def device(pytestconfig):
 
 @pytest.fixture(scope="session")
 def narrow_device():
-    """The default device with only its 32-bit types."""
+    """The default device, with no more than Vulkan 1.1 promises: only 32-bit types, for one."""
     from shaderloom.testing.validation import open_device
 
-    with open_device(disable=NARROW_TYPE_FEATURES) as device:
+    with open_device(like="vulkan-1.1") as device:
         yield device
 
 

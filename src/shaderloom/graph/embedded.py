@@ -9,6 +9,7 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import LibraryError
 from shaderloom.registry import Kernel, Registry
 from shaderloom.registry.manifest import Manifest, Record, winners_of, write_manifest
@@ -64,10 +65,10 @@ class EmbeddedLibrary(Manifest):
         return _EmbeddedKernel(**own, code=self.code.get(kernel.digest))
 
 
-def pack(kernels: Sequence[Kernel], registry: Registry, families: Collection[str]) -> bytes:
+def pack(kernels: Sequence[Kernel], registry: Registry, whole: Collection[Kernel]) -> bytes:
     """An xz stream: a line that locates the modules, a line of manifest, and the modules.
 
-    Only `families` get their modules. A kernel keeps the launch block that it inherits.
+    Only those in `whole` get their modules. A kernel keeps the launch block that it inherits.
     """
     records, index, modules = [], {}, bytearray()
     for kernel in kernels:
@@ -75,7 +76,7 @@ def pack(kernels: Sequence[Kernel], registry: Registry, families: Collection[str
         records.append(
             replace(Record.of(kernel), launch=launcher.block if launcher else kernel.launch)
         )
-        if kernel.family in families and kernel.digest not in index:
+        if kernel in whole and kernel.digest not in index:
             code = kernel.spirv()
             index[kernel.digest] = len(modules), len(modules) + len(code)
             modules += code
@@ -84,15 +85,20 @@ def pack(kernels: Sequence[Kernel], registry: Registry, families: Collection[str
     return _compress(content)
 
 
-def pack_library(library: Manifest, registry: Registry, used: Collection[str]) -> bytes:
+def pack_library(
+    library: Manifest, registry: Registry, used: Collection[str], device: Capabilities
+) -> bytes:
     """Every variant's record, from which operators are planned, and the modules of those used."""
     kernels = [kernel for family in library.families for kernel in library.kernels(family)]
+    merging = {each.parameters.get("merged_by") for each in kernels if each.family in used}
+    whole = {each for each in kernels if each.family in used or each.family in merging}
+    buffers = max((each.needs.storage_buffers for each in whole), default=0)
+    if is_standard(library) and buffers <= device.limits["maxPerStageDescriptorStorageBuffers"]:
+        # These are a third of a GEMM's bytes, and only a weaker device takes them.
+        whole = {each for each in whole if each.axes.get("storage") != "mixed"}
     # Saving a loaded program again keeps every module that its file had.
-    families = {*used, *(each.family for each in kernels if getattr(each, "code", None))}
-    families |= {
-        each.parameters.get("merged_by", "") for each in kernels if each.family in families
-    }
-    return pack(kernels, registry, families)
+    whole.update(each for each in kernels if getattr(each, "code", None))
+    return pack(kernels, registry, whole)
 
 
 def is_standard(library: Manifest) -> bool:

@@ -151,7 +151,7 @@ class Program:
         self._require_open()
         plan = self.device.new_plan(self._registry)
         used = families_used(self._source, self.options, plan) if kernels else None
-        saving.save(path, self._source, self.options, self._registry, used)
+        saving.save(path, self._source, self.options, plan, used)
 
     @classmethod
     def load(cls, path: str | PathLike[str], device: Device | None = None) -> Self:

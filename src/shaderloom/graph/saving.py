@@ -25,6 +25,7 @@ from shaderloom.graph.ir import IR, Node, Options, Ref
 from shaderloom.graph.recorder import Graph, GraphTensor
 from shaderloom.ops.catalog import adopt_standard, find_operator
 from shaderloom.ops.kernels import FamilyOperator, VariantOperator
+from shaderloom.ops.planning.plan import Plan
 from shaderloom.registry import Registry, encoding
 from shaderloom.runtime.host import Array
 
@@ -41,7 +42,7 @@ _MALFORMED = (
 
 
 def save(
-    path: str | PathLike[str], ir: IR, options: Options, registry: Registry, used: set[str] | None
+    path: str | PathLike[str], ir: IR, options: Options, plan: Plan, used: set[str] | None
 ) -> None:
     """`used` are the families whose kernels it runs. None leaves the standard library out."""
     if callbacks := sorted({node.op for node in ir.nodes if node.callback}):
@@ -53,13 +54,15 @@ def save(
             "A program with an expression= cannot be saved: it would need a compiler to load. "
             "Write the expression with operators."
         )
-    writer = _Writer()
+    writer, registry, device = _Writer(), plan.registry, plan.capabilities
     libraries = []
     for library in registry.manifests:
         standard = embedded.is_standard(library)
         # Of a user's library, operators can reach only the families that the standard one has.
         families = used if standard else set(registry.manifests[0].families)
-        packed = None if families is None else embedded.pack_library(library, registry, families)
+        packed = (
+            None if families is None else embedded.pack_library(library, registry, families, device)
+        )
         libraries.append({"standard": standard, "data": writer.store_bytes(packed)})
     description: dict[str, Any] = {"options": asdict(options), "release": embedded.release_digest()}
     description |= {"libraries": libraries, **writer.describe(ir)}
@@ -127,7 +130,8 @@ class _Writer:
         else:
             return {}
         if (source := (family, *registry.manifests)) not in self._families:
-            packed = embedded.pack(registry.kernels(family), registry, [family])
+            kernels = registry.kernels(family)
+            packed = embedded.pack(kernels, registry, set(kernels))
             self._families[source] = self.store_bytes(packed)
         return {key: self._families[source]}
 

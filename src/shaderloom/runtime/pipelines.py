@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import math
-import os
 import weakref
 from array import array
 from collections import deque
@@ -188,7 +187,7 @@ class Pipelines:
         api, device = self._context.api, self._context.capabilities
         if self.checker:
             code = self.checker.module(kernel, constants, workgroup)
-        elif device.traits.needs_folding or os.environ.get("FOLD"):
+        elif device.traits.needs_folding:
             code = specialized(module_for(kernel, device), constants)
         else:
             return array("I", module_for(kernel, device)), _specialization_info(api, constants)

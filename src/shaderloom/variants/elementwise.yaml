@@ -261,7 +261,10 @@ chain:
     bound_inputs:
       4:
       # With the output, these are the four storage buffers that every device has.
-      3: {storage: buffer, launch: {inputs: {x0: *view, x1: &more {view: true, optional: true}, x2: *more}}}
+      3:
+        storage: buffer
+        dtype: float32
+        launch: {inputs: {x0: *view, x1: &more {view: true, optional: true}, x2: *more}}
     storage:
       # One module reads and writes buffers of every float dtype, and of booleans.
       buffer: {dtype: float32}

@@ -70,7 +70,9 @@ def encode(term: Term, plan: Plan) -> tuple[Chain, list[Any]] | None:
 
 def max_tensors(plan: Plan) -> int:
     """How many inputs a chain can bind on this device."""
-    kernel = plan.registry.lookup("chain", device=plan.capabilities, storage="buffer")
+    kernel = plan.registry.lookup(
+        "chain", device=plan.capabilities, storage="buffer", dtype="float32"
+    )
     return len(tensor_bindings(kernel)) - 1
 
 

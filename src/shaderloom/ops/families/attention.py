@@ -13,7 +13,7 @@ from shaderloom.ops.families.gemm_operands import Matrices
 from shaderloom.ops.families.maps import copy, in_storage, storage_for_rows
 from shaderloom.ops.families.movement import cat
 from shaderloom.ops.planning.operator import operator
-from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.plan import Plan, Value
 from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to, moving_strides
 
 MAX_HEAD_SIZE = 256
@@ -75,12 +75,9 @@ def attention(
     if scale is None:
         scale = max(key_size, 1) ** -0.5
 
-    # In buffers it binds seven, and Vulkan promises four.
-    in_textures = (
-        plan.registry.lookup("attention", device=plan.capabilities, path="portable").axes["storage"]
-        != "buffer"
-    )
+    in_textures = needs_textures(plan)
     if in_textures and value_size % 4:
+        # A result in a texture is made of whole vec4s.
         padding = filled(plan, (*value.shape[:-1], -value_size % 4), 0, dtype, value.storage)
         arguments = attn_mask, is_causal, scale, enable_gqa, fill_mask
         wider = attention(query, key, cat([value, padding], -1), *arguments, **constants)
@@ -98,6 +95,12 @@ def attention(
     return in_storage(
         views.reshape(out, shape), "buffer" if query.storage == "buffer" else "texture"
     )
+
+
+def needs_textures(plan: Plan) -> bool:
+    """Whether the device binds too few storage buffers for the variants that take them."""
+    best = plan.registry.lookup("attention", device=plan.capabilities, path="portable")
+    return best.axes["storage"] != "buffer"
 
 
 def _batch(query: Value, key: Value, value: Value, grouped: bool) -> Shape:

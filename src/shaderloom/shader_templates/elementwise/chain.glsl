@@ -85,33 +85,49 @@ float apply(uint step, vec3 arguments) {
     return arguments.x;
 }
 
+// Variables and selects, since a driver may move an array to memory before it unrolls the steps.
+{% set first_step = max_inputs + max_scalars %}
+uvec4 {% for i in range(bound_inputs) %}input{{ i }}{{ ";" if loop.last else ", " }}{% endfor +%}
+uvec4 {% for i in range(max_steps - 1) %}result{{ i }}{{ ";" if loop.last else ", " }}{% endfor +%}
+
+uvec4 read_register(uint number) {
+    uvec4 bits = input0;
+{% for i in range(1, bound_inputs) %}
+    if (inputs > {{ i }}) bits = number == {{ i }} ? input{{ i }} : bits;
+{% endfor %}
+{% for i in range(max_scalars) %}
+    bits = number == {{ max_inputs + i }} ? uvec4(scalar{{ i }}_bits) : bits;
+{% endfor %}
+{% for i in range(max_steps - 1) %}
+    if (steps > {{ i + 1 }}) bits = number == {{ first_step + i }} ? result{{ i }} : bits;
+{% endfor %}
+    return bits;
+}
+
 void main() {
     uint t = SL_THREAD_INDEX;
     if (t > (count - 1) / 4) return;
 
-    const uint FIRST_STEP = {{ max_inputs + max_scalars }};
-    uvec4 registers[FIRST_STEP + {{ max_steps }}];
 {% for i in range(bound_inputs) %}
-    if (inputs > {{ i }}) registers[{{ i }}] = floatBitsToUint(x{{ i }}_read(t));
+    if (inputs > {{ i }}) input{{ i }} = floatBitsToUint(x{{ i }}_read(t));
 {% endfor %}
-{% for i in range(max_scalars) %}
-    registers[{{ max_inputs + i }}] = uvec4(scalar{{ i }}_bits);
-{% endfor %}
-
-    uint codes[] = { step{{ range(max_steps) | join(", step") }} };
     vec4 result;
     [[unroll]] for (uint step = 0; step < steps; step++) {
-        uint code = codes[step];
+        uint code = step0;
+{% for i in range(1, max_steps) %}
+        code = step == {{ i }} ? step{{ i }} : code;
+{% endfor %}
         logical_dtype = code >> 24;
         // `zero` is always 0. It stops a driver from fusing steps or folding x - x.
-        vec4 p = uintBitsToFloat(registers[code & 0xff] ^ zero);
-        vec4 q = uintBitsToFloat(registers[code >> 8 & 0xff] | zero);
-        vec4 r = uintBitsToFloat(registers[code >> 16 & 0xff] + zero);
-        // No hint to unroll: SwiftShader keeps every row, and would compile each four times.
+        vec4 p = uintBitsToFloat(read_register(code & 0xff) ^ zero);
+        vec4 q = uintBitsToFloat(read_register(code >> 8 & 0xff) | zero);
+        vec4 r = uintBitsToFloat(read_register(code >> 16 & 0xff) + zero);
         for (uint lane = 0; lane < 4; lane++) {
             result[lane] = rounded(apply(step, vec3(p[lane], q[lane], r[lane])));
         }
-        registers[FIRST_STEP + step] = floatBitsToUint(result);
+{% for i in range(max_steps - 1) %}
+        if (step == {{ i }}) result{{ i }} = floatBitsToUint(result);
+{% endfor %}
     }
     out_store4(t, result);
 }

@@ -5,9 +5,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pytest
 from torch.nn import functional
 
-from shaderloom.ops.families.attention import scaled_dot_product_attention
+from shaderloom.ops.families.attention import needs_textures, scaled_dot_product_attention
+from shaderloom.ops.planning.plan import Plan
+from shaderloom.registry import Registry
 from shaderloom.testing.compare import Array
 from shaderloom.testing.standard.contract import ROUNDING, attention_bound, to_torch, wide
 from shaderloom.testing.standard.harness import Harness, size_class
@@ -61,5 +64,8 @@ def attention(trial: Trial) -> Iterator[Case]:
 
 
 def merge(trial: Trial) -> Iterator[Case]:
+    plan = Plan(trial.device.capabilities, Registry.standard())
+    if trial.storage == "buffer" and needs_textures(plan):
+        pytest.skip("attention takes textures on a device with so few storage buffers")
     for keys in (257, 1000):
         yield _case(trial, 2, keys, (8, 12), "bool")

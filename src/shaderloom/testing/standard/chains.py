@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from shaderloom.core.dtypes import DType, bfloat16, bool_, float16, float32
-from shaderloom.graph.fusion.chain_kernel import run_term
+from shaderloom.graph.fusion.chain_kernel import max_tensors, run_term
 from shaderloom.graph.fusion.terms import ADD, CAST, MUL, Term
 from shaderloom.ops.families import elementwise, rows
 from shaderloom.ops.families.maps import convert
-from shaderloom.ops.planning.plan import Value
+from shaderloom.ops.planning.plan import Plan, Value
+from shaderloom.registry import Registry
 from shaderloom.testing.compare import Array
 from shaderloom.testing.standard.elementwise import TILE, sweep
 from shaderloom.testing.standard.harness import Harness
@@ -47,7 +48,9 @@ def _separately(each: Any) -> Any:
 
 
 def _case(trial: Trial, label: str, build: Any, *arrays: Array) -> Case:
-    harness, arrays = Harness(trial), arrays[: int(trial.kernel.axes["bound_inputs"])]
+    plan = Plan(trial.device.capabilities, Registry.standard())
+    harness = Harness(trial)
+    arrays = arrays[: min(int(trial.kernel.axes["bound_inputs"]), max_tensors(plan))]
     expected = harness.runner(lambda *values: _separately(build(*values)), *arrays)().numpy()
     run = harness.runner(lambda *values: run_term(values[0].device, build(*values)), *arrays)
     inputs = {f"x{number}": each for number, each in enumerate(arrays)}

@@ -139,7 +139,9 @@ def gemm_merge(trial: Trial) -> Iterator[Case]:
     def fused(c: Value, a: Value, b: Value) -> Value:
         return matmul.addmm(c, a, b, alpha=0.5, beta=2, activation="relu", mul=0.25)
 
+    # The one tile of mixed storage is deep, and splits only a longer K.
+    k = 8196 if trial.kernel.axes["storage"] == "mixed" else 2052
     for n in (4, 260) if trial.storage == "texture" else (3, 261):
-        c, a, b = (trial.values(s, special=False) for s in ((2, n), (2, 2052), (2052, n)))
+        c, a, b = (trial.values(s, special=False) for s in ((2, n), (2, k), (k, n)))
         exact = np.maximum(2 * wide(c) + 0.5 * wide(a) @ wide(b), 0) * 0.25
         yield _case(trial, f"{n} columns", fused, exact, product_bound(a, b, c), c, a, b)
