@@ -122,6 +122,18 @@ def test_a_newer_host_keeps_its_own_c_library(monkeypatch):
     assert Path(python_command("iris-xe", [])[0][0]).parent == host.glibc_folder()
 
 
+@pytest.mark.parametrize(("release", "is_replaced"), [(29, True), (34, False)])
+def test_an_old_cpp_library_beside_python_is_replaced(monkeypatch, tmp_path, release, is_replaced):
+    debians = store.install(MESA) / "usr/lib/x86_64-linux-gnu"
+    for folder, number in ((tmp_path / "lib", release), (debians, 33)):
+        folder.mkdir(exist_ok=True)
+        (folder / f"libstdc++.so.6.0.{number}").touch()
+        (folder / "libstdc++.so.6").symlink_to(f"libstdc++.so.6.0.{number}")
+    monkeypatch.setattr(sys, "base_prefix", str(tmp_path))
+    command, _ = python_command("iris-xe", [])
+    assert ("libstdc++.so.6.0.33" in command[command.index("--preload") + 1]) == is_replaced
+
+
 @pytest.mark.parametrize(
     ("sources", "expected"),
     [

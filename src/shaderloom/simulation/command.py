@@ -39,7 +39,7 @@ def python_command(gpu: str, arguments: Sequence[str]) -> tuple[list[str], dict[
         folders.append(_libraries(store.install(bundles.llvm(architecture)), architecture))
     folders.append(_compiled(driver.kernel if driver.own_stub else "quiet", chosen, mesa))
     # These go by their names alone, since the linker would split a path at its spaces.
-    preload = _STUB if driver.own_stub else f"{_STUB}:lib{driver.kernel}_noop_drm_shim.so"
+    preload = [_STUB] if driver.own_stub else [_STUB, f"lib{driver.kernel}_noop_drm_shim.so"]
 
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(_DROPPED)
@@ -66,12 +66,23 @@ def python_command(gpu: str, arguments: Sequence[str]) -> tuple[list[str], dict[
         if host.glibc_version() > bundles.STABLE_GLIBC:
             folders.insert(0, host.glibc_folder())
         folders += map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
+        preload += _newer_cpp_library(mesa)
         python = sys.executable
-    return [*_linker(chosen, folders), "--preload", preload, python, *arguments], environment
+    command = [*_linker(chosen, folders), "--preload", ":".join(preload), python, *arguments]
+    return command, environment
 
 
 def _libraries(prefix: Path, architecture: str) -> Path:
     return prefix / f"usr/lib/{_MACHINES[architecture]}-linux-gnu"
+
+
+def _newer_cpp_library(mesa: Path) -> list[str]:
+    """conda's Python looks in its own folder first, whose libstdc++ may be too old for a driver."""
+    own, debians = (
+        (folder / "libstdc++.so.6").resolve() for folder in (Path(sys.base_prefix, "lib"), mesa)
+    )
+    is_older = own.exists() and int(own.suffix[1:]) < int(debians.suffix[1:])
+    return [debians.name] if is_older else []
 
 
 def _linker(gpu: Gpu, folders: Sequence[Path]) -> list[str]:
