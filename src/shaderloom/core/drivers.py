@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 class Driver(NamedTuple):
     registers: int = 64
-    """How many 32-bit registers a tile may plan on for each invocation, without a spill."""
+    """How many 32-bit registers a tile may plan on for each invocation. Mali has 64."""
     fast_matrices: bool = False
     """Whether its cooperative matrices run on matrix hardware, and are worth taking."""
     subgroup_size: int | None = None
@@ -32,9 +32,13 @@ _DRIVERS = {
     "radv .*: .*RADV (NAVI3|GFX1[12]|PHOENIX|STRIX)": Driver(registers=192, fast_matrices=True),
     # Intel reports subgroups of 32, which halve each invocation's registers: the smallest
     # cooperative GEMM spills at 32 on Xe2, and not at 16.
-    "Intel open-source .*: .*[(](LNL|BMG|PTL)": Driver(fast_matrices=True, subgroup_size=16),
+    "Intel open-source .*: .*[(](LNL|BMG|PTL)": Driver(
+        registers=128, fast_matrices=True, subgroup_size=16
+    ),
     # Before Xe2, matrices are emulated (a GEMM took over 100 s to compile on Iris Xe), or spill.
-    "Intel open-source ": Driver(subgroup_size=16),
+    "Intel open-source ": Driver(registers=128, subgroup_size=16),
+    # The 64 x 64 GEMM tile spills nothing on Adreno 630 and 740 or on an M1. 128 x 128 does.
+    "turnip |Honeykrisp ": Driver(registers=128),
     # It takes every path, so that tests reach them. Each device has threads of its own.
     ".*: llvmpipe": Driver(
         registers=255, fast_matrices=True, survives_fork=True, vendor_extensions=_MATRIX2

@@ -62,11 +62,12 @@ class DType(str):
     def numpy(self) -> np.dtype[Any]:
         import numpy as np
 
-        if self is not bfloat16:
-            return np.dtype(self.name)
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        scalar: Any = self.name
+        if self is bfloat16:
+            # Imported only here, since the Python of a simulated Arm GPU lacks it.
+            from ml_dtypes import bfloat16 as scalar
+        dtype: np.dtype[Any] = np.dtype(scalar)
+        return dtype
 
     def __eq__(self, other: object) -> bool:
         return str.__eq__(self, other if isinstance(other, str) else _name_of(other))

@@ -1,6 +1,10 @@
 .floats: &floats [float32, float16, bfloat16]
 .size_classes: &size_classes
-  {DECODING: &decoding 0, MANY_QUERIES: &many_queries 1, WIDE_HEADS: &wide_heads 2, STACKED: &stacked 3}
+  DECODING: &decoding 0
+  MANY_QUERIES: &many_queries 1
+  WIDE_HEADS: &wide_heads 2
+  STACKED: &stacked 3
+  FEW_REGISTERS: &few_registers 4
 
 attention:
   template: attention/attention.glsl
@@ -66,7 +70,9 @@ attention:
             keys_per_split: ceil_div(key_tiles, wanted_splits) * workgroup[0]
             splits: ceil_div(keys, keys_per_split)
             splits_keys: splits > 1
-          when: size_class == (DECODING if decodes else MANY_QUERIES)
+          when: >-
+            size_class == (DECODING if decodes
+            else MANY_QUERIES if device.registers >= 128 else FEW_REGISTERS)
     dtype: *floats
     storage: [buffer, texture]
   constants:
@@ -74,6 +80,7 @@ attention:
     tile:
       - {size_class: *decoding, tile_queries: 1}
       - {size_class: *many_queries, tile_queries: 8}
+      - {size_class: *few_registers, tile_queries: 4}
   exclude:
     - {size_class: *stacked, dtype: bfloat16}
   launch:

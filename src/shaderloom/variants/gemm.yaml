@@ -65,10 +65,12 @@ gemm:
           - {size_class: *large, tile_m: 128, tile_n: 64, tile_k: 8, stages: 2, group_size: 128, lanes_n: 8}
           - {size_class: *small, tile_m: 32, tile_n: 32, tile_k: 16, stages: 2, group_size: 64, lanes_n: 8}
           - {size_class: *medium, tile_m: 64, tile_n: 64, tile_k: 8, stages: 2, group_size: 128, lanes_n: 16}
+          - {size_class: *few_registers, tile_m: 32, tile_n: 32, tile_k: 8, stages: 2, group_size: 64, lanes_n: 8}
         launch:
           when: >-
-            size_class == MEDIUM
-            or size_class == best_class and (size_class != LARGE or device.registers >= 255)
+            size_class == FEW_REGISTERS
+            or device.registers >= (255 if size_class == LARGE else 128)
+            and (size_class == MEDIUM or size_class == best_class)
       few_rows:
         priority: 2
         needs_a_along_k: true
@@ -80,7 +82,8 @@ gemm:
           values:
             # Loads of single elements, and int8 products, take more registers for each row.
             is_heavy: min(a_alignment, b_alignment) < 4 or a_holds == int32
-            tile_m: next_power_of_two(min(rows, 8 if roomy else 2 if is_heavy else 4))
+            most_rows: 8 if roomy else 4 if device.registers >= 128 and not is_heavy else 2
+            tile_m: next_power_of_two(min(rows, most_rows))
             b_vector_width: gcd(b_alignment, tile_k * tile_n // 4 // group_size)
           when: has_few_rows and (size_class == FEW_ROWS_SHALLOW or size_class == best_class)
     operands:
@@ -117,7 +120,7 @@ gemm:
     - {path: [tiled, few_rows], operands: bfloat16_products}
     # Only the commonest operands have tiles for every size.
     - {path: tiled, size_class: [*small, *large], storage: texture}
-    - {size_class: [*few_rows, *few_rows_across, *small, *large], storage: mixed}
+    - {size_class: [*few_rows, *few_rows_across, *small, *medium, *large], storage: mixed}
     - {path: tiled, size_class: [*small, *large], dtype: float32, logical_dtype: [float16, bfloat16]}
     - {path: tiled, size_class: [*small, *large], operands: [int8_weights, int4_weights, int8_unpacked]}
     - {path: cooperative, operands: [int8_weights, int4_weights, bfloat16_products], stages: 2}

@@ -94,7 +94,9 @@ normalize:
       lanes: >-
         1 if vectors <= each else 8 if vectors <= 8 * each else 32 if vectors <= 32 * each
         else workgroup[0]
-      most_cached: 16 if device.registers >= 255 else 8 if vec4_aligned else 4
+      most_cached: >-
+        16 if device.registers >= 255
+        else min(device.registers, 128) // (16 if vec4_aligned else 32)
       cached_vec4s: >-
         next_power_of_two(ceil_div(vectors, lanes)) if vectors <= most_cached * lanes else 0
     threads: rows * lanes

@@ -20,6 +20,8 @@ from shaderloom.ops.planning.plan import Plan, Value
 from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to
 from shaderloom.registry.bindings import tensor_bindings
 
+_REGISTERS_PER_STEP = 12
+
 
 @dataclass(frozen=True)
 class Chain:
@@ -37,6 +39,8 @@ def encode(term: Term, plan: Plan) -> tuple[Chain, list[Any]] | None:
     max_inputs, max_scalars, max_steps = (
         limits[f"max_{name}"] for name in ("inputs", "scalars", "steps")
     )
+    # A driver may keep the steps in a loop, and then holds the result of every one.
+    max_steps = min(max_steps, plan.capabilities.traits.registers // _REGISTERS_PER_STEP)
     tensors: dict[int, Any] = {}
     scalars: dict[int, int] = {}
     steps: dict[Term, int] = {}

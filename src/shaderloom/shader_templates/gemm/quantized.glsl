@@ -77,9 +77,18 @@ float b_get8(uint n, uint k, uint part, out vec4 low, out vec4 high) {
 }
 
 vec4 b_get4(uint n, uint k) {
-    vec4 low, high;
-    float scale = b_get8(n, k & ~7u, 0, low, high);
-    return scale * mix(low, high, bvec4((k & 4) != 0));
+    vec4 values;
+    if (b_vector_width < 8) {
+        [[unroll]] for (uint i = 0; i < 4; i++) values[i] = b_get1(n, k + i);
+        return values;
+    }
+    uint word = b_word(b_index(n, k, 4)){{ " >> (k & 4) * 4" if bits == 4 }};
+    vec2 scale_zero = b_scale_and_zero(n, k);
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        uint shift = i * {{ bits }};
+        values[i] = b_decode(word >> shift / 16 * 16, shift % 16, scale_zero.y);
+    }
+    return mix(0.0, scale_zero.x, k_in_range(k)) * values;
 }
 {% endmacro %}
 
