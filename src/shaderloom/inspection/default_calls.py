@@ -5,8 +5,9 @@ other specialization constants.
 """
 
 from collections.abc import Iterator
+from itertools import cycle
 
-from shaderloom.graph.fusion.chain_kernel import encode, run_term
+from shaderloom.graph.fusion.chain_kernel import encode, max_tensors, run_term
 from shaderloom.graph.fusion.rotary import rotary
 from shaderloom.graph.fusion.terms import ADD, MUL, Term
 from shaderloom.inspection.calls import Input, OperatorCall, call
@@ -157,12 +158,14 @@ def swiglu(gate: Value, up: Value) -> Value:
 
 
 def long_chain(a: Value, b: Value, c: Value, d: Value) -> Value:
-    """A dozen steps, as fusion may gather them, over four inputs where a chain binds so many."""
-
-    def steps(last: Value) -> Term:
-        term = Term(MUL, (a, b), a.dtype)
-        for row, other in (("tanh", c), ("exp", last), ("erf", a), ("log1p", b), ("sigmoid", c)):
-            term = Term(ADD, (Term(f"unary_{row}", (term,), a.dtype), other, 1.0), a.dtype)
-        return term
-
-    return run_term(a.device, steps(d if encode(steps(d), a.device) else a))
+    """As many steps and inputs as fusion would gather on the device."""
+    term = Term(MUL, (a, b), a.dtype)
+    last = d if max_tensors(a.device) > 3 else a
+    steps = cycle((("tanh", c), ("exp", last), ("erf", a), ("sin", b), ("log1p", c)))
+    while True:
+        row, other = next(steps)
+        unary = Term(f"unary_{row}", (term,), a.dtype)
+        for longer in (unary, Term(ADD, (unary, other, 1.0), a.dtype)):
+            if not encode(longer, a.device):
+                return run_term(a.device, term)
+            term = longer

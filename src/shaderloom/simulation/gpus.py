@@ -52,7 +52,7 @@ _BOTH = ("amd64", "arm64")
 _ANV = Driver("intel", "i915", STABLE, ("amd64",), own_stub=True)
 _RADV = Driver("radeon", "amdgpu", STABLE, _BOTH, links_llvm=True)
 _V3DV = Driver("broadcom", "v3d", STABLE, ("arm64",), own_stub=True)
-# Stable has no Honeykrisp, has Turnip for arm64 alone, and has a panvk that reports no statistics.
+# Stable has no Honeykrisp, has Turnip for arm64 alone, and has a panvk that is still experimental.
 _HONEYKRISP = Driver("asahi", "asahi", BACKPORTS, _BOTH)
 _TURNIP = Driver("freedreno", "freedreno", BACKPORTS, _BOTH)
 _PANVK = Driver("panfrost", "panfrost", BACKPORTS, ("arm64",))
