@@ -21,7 +21,9 @@ RECORD = Record(
     axes={"dtype": bfloat16, "label": "bfloat16"},
     constants={"limit": float("-inf")},
     parameters={"table": {1: [bfloat16, None], "$dtype": "é"}},
-    needs=Needs((1, 3), ("shaderInt64",), 32, (8, 8, 1), 512, 28),
+    needs=Needs(
+        (1, 3), ("shaderInt64",), 32, (8, 8, 1), 512, 28, uniform_buffers=1, descriptor_sets=1
+    ),
     interface=Interface(
         bindings=(Binding("p", 0, 1, "uniform_buffer", True, False, ("q",), members=(MEMBER,)),),
         push_constants=(MEMBER,),

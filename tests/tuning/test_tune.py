@@ -236,7 +236,9 @@ def planned_gemm(capabilities, size_class):
 
 @pytest.mark.parametrize("size_class", standard_workloads.GEMMS)
 def test_standard_gemms_are_typical_of_their_classes(device, size_class):
-    kernel = planned_gemm(replace(device.capabilities, kind="discrete"), size_class)
+    driver = "an unknown one" if size_class == "FEW_REGISTERS" else "NVIDIA 580"
+    gpu = replace(device.capabilities, kind="discrete", name="a GPU", driver=driver)
+    kernel = planned_gemm(gpu, size_class)
     assert kernel.constants["size_class"] == kernel.launch.values[size_class]
 
 

@@ -12,6 +12,7 @@ from shaderloom.build import render_variant
 from shaderloom.build.spirv_tools import disassembly
 from shaderloom.cli._text import print_heading, print_table
 from shaderloom.cli.list import open_library
+from shaderloom.core.capabilities import Needs
 from shaderloom.core.errors import Error
 from shaderloom.registry import Kernel
 from shaderloom.registry.interface import Binding, Member
@@ -104,6 +105,9 @@ def _print_interface(kernel: Kernel) -> None:
         [
             ("Vulkan", "{}.{}".format(*needs.vulkan)),
             ("features", ", ".join(needs.features) or "none"),
+            ("where offered", ", ".join(needs.optional_features) or "none"),
+            ("extensions", ", ".join(needs.extensions) or "none"),
+            ("descriptors", _descriptors(needs)),
             ("subgroup size", needs.subgroup_size or "any"),
             ("workgroup size", " x ".join(map(str, needs.workgroup_size))),
             ("shared memory", f"{needs.shared_bytes} bytes"),
@@ -125,3 +129,9 @@ def _contents(binding: Binding) -> str:
 
 def _type_of(member: Member) -> str:
     return member.scalar + "".join(f"[{length}]" for length in member.shape)
+
+
+def _descriptors(needs: Needs) -> str:
+    kinds = ("storage_buffers", "uniform_buffers", "storage_images", "sampled_images")
+    counts = {kind.replace("_", " "): getattr(needs, kind) for kind in kinds}
+    return ", ".join(f"{kind}: {count}" for kind, count in counts.items() if count) or "none"

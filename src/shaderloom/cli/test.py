@@ -21,7 +21,7 @@ options:
                          what launch blocks read as device.kind, such as discrete
 
 Each variant runs twice: checked for bounds and shared-memory races, and then as it ships.
-SHADERLOOM_CHECKED=0 leaves out the first.
+SHADERLOOM_CHECKED=0 leaves out the first. SHADERLOOM_LIKE=android-2022 weakens the device.
 
 Any other option goes to pytest, such as -x, -v, -k EXPRESSION, or -n 4 with pytest-xdist."""
 

@@ -30,6 +30,7 @@ attention:
             matrix_k: device.matrix[dtype][2]
             group_size: subgroups * device.subgroup_size
             unrolls: device.kind != 'cpu'
+            shares_queries: device.registers < 255 and key_size > 64
             can_stack: device.subgroup_size >= 2 * matrix_m
             stack: 2 if size_class == STACKED and can_stack else 1
             tile_queries: subgroups * stack * matrix_m
@@ -40,6 +41,7 @@ attention:
             shared_bytes: >-
               16 * tile_keys * ((key_size + value_size) // 8 + 2)
               + 16 * tile_queries * (tile_keys // 4 + 1) + 4 * tile_queries
+              + 16 * (tile_queries * (key_size // 8 + 1) if shares_queries else 1)
             mask_vec4_aligned: mask.given and gcd(4, keys, mask_layout) == 4
             fill_mask_vec4_aligned: fill_mask.given and gcd(4, keys, fill_mask_layout) == 4
             keys_per_split: keys

@@ -149,8 +149,8 @@ binary:
         int: sl_floor_divide(a, b)
         chains: false
         wide_scalar: true
-      remainder: {<<: *division, float: "sl_remainder(a, b)", int: "sl_remainder(a, b)"}
-      fmod: {<<: *division, float: "sl_fmod(a, b)", int: "sl_fmod(a, b)"}
+      remainder: {<<: *division, float: "sl_remainder(a, b)", int: "sl_remainder(a, b)", loops: true}
+      fmod: {<<: *division, float: "sl_fmod(a, b)", int: "sl_fmod(a, b)", loops: true}
       pow: {<<: *division, float: "sl_pow(a, b)", int: "sl_pow(a, b)", integer_functions: power}
       atan2: {float: "sl_atan2(a, b)"}
       minimum: {float: "sl_min(a, b)", int: "min(a, b)", dtype: *all}

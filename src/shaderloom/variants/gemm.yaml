@@ -81,9 +81,11 @@ gemm:
         launch:
           values:
             # Loads of single elements, and int8 products, take more registers for each row.
-            is_heavy: min(a_alignment, b_alignment) < 4 or a_holds == int32
-            most_rows: 8 if roomy else 4 if device.registers >= 128 and not is_heavy else 2
+            costs: (1 if min(a_alignment, b_alignment) < 4 else 0) + (1 if a_holds == int32 else 0)
+            most_rows: 8 if roomy else min(4 >> costs, device.registers // 32)
             tile_m: next_power_of_two(min(rows, most_rows))
+            # Unrolled, each of 32 codes that are loaded singly would hold its own scale.
+            unrolls: device.kind != 'cpu' and (roomy or weight_bits == 0 or b_alignment > 1)
             b_vector_width: gcd(b_alignment, tile_k * tile_n // 4 // group_size)
           when: has_few_rows and (size_class == FEW_ROWS_SHALLOW or size_class == best_class)
     operands:

@@ -107,7 +107,9 @@ _SETTINGS: dict[str, Callable[[Node], Any]] = {
     "template": lambda node: _read_text(node, "template").replace("\\", "/"),
     "vulkan": _read_vulkan,
     "subgroup_size": _read_subgroup_size,
-    "requires": lambda node: tuple(_read_identifier(n, "a feature") for n in node.listed()),
+    "requires": lambda node: tuple(
+        _read_identifier(n, "a feature or an extension") for n in node.listed()
+    ),
     "optional": _read_optional,
     "priority": lambda node: _read_integer(node, "priority"),
     "launch": read_launch,

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from shaderloom.build.publishing import EMITTED_MARK
+from shaderloom.core.capabilities import Needs
 from shaderloom.core.dtypes import DType
+from shaderloom.core.features import extensions_for
 from shaderloom.registry import Kernel
 from shaderloom.registry.interface import (
     DESCRIPTOR_TYPES,
@@ -46,12 +48,16 @@ def emit_c(manifest: Manifest, prefix: str, read: Callable[[str], bytes]) -> dic
         for device, own in manifest.winners.items()
         for each in own
     ]
+    extensions = [writer.extensions(kernel.needs) for kernel in kernels]
     source = [
         f'#include "{prefix}.h"\n\n#include <string.h>\n',
         *writer.definitions,
         "\nstatic const shaderloom_kernel table[] = {",
         *(f"    {row}," for row in rows),
         "    {.name = NULL},\n};\n",
+        "static const char *const *const extensions[] = {",
+        *(f"    {names}," for names in extensions),
+        "    NULL,\n};\n",
         _RANKINGS,
         *(f"    {row}," for row in rankings),
         "    {NULL, 0, 0, NULL},\n};\n",
@@ -170,6 +176,10 @@ class _Writer:
             )
             self._interfaces[id(interface)] = self._array("shaderloom_interface", [row])
         return self._interfaces[id(interface)]
+
+    def extensions(self, needs: Needs) -> str:
+        names = (*needs.extensions, *needs.optional_features)
+        return self._strings(extensions_for(names, needs.vulkan))
 
     def ranking(self, device: str, places: Sequence[int], ranked: int) -> str:
         return _braced(_string(device), ranked, self._counted("uint32_t", [*map(str, places)]))

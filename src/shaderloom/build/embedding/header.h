@@ -88,6 +88,12 @@ size_t PREFIX_count(void);
 const shaderloom_kernel *PREFIX_at(size_t index);
 
 /*
+ * The device extensions that a kernel needs at its api_version, then NULL. A later Vulkan may have
+ * taken some in. It gives NULL for a kernel of another library.
+ */
+const char *const *PREFIX_extensions(const shaderloom_kernel *kernel);
+
+/*
  * The first kernel of this family or variant name that has all these selectors, or NULL.
  * `selectors` ends with NULL, and may itself be NULL.
  */

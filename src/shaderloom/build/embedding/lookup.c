@@ -15,6 +15,12 @@ const shaderloom_kernel *PREFIX_at(size_t index) {
     return index < PREFIX_count() ? &table[index] : NULL;
 }
 
+const char *const *PREFIX_extensions(const shaderloom_kernel *kernel) {
+    size_t at = 0;
+    while (at < PREFIX_count() && &table[at] != kernel) at++;
+    return extensions[at];
+}
+
 const shaderloom_kernel *PREFIX_lookup(const char *name, const char *const *selectors) {
     const shaderloom_kernel *kernel;
     for (kernel = table; name && kernel->name; kernel++) {

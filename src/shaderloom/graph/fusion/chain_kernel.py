@@ -20,8 +20,6 @@ from shaderloom.ops.planning.plan import Plan, Value
 from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to
 from shaderloom.registry.bindings import tensor_bindings
 
-_REGISTERS_PER_STEP = 12
-
 
 @dataclass(frozen=True)
 class Chain:
@@ -39,8 +37,6 @@ def encode(term: Term, plan: Plan) -> tuple[Chain, list[Any]] | None:
     max_inputs, max_scalars, max_steps = (
         limits[f"max_{name}"] for name in ("inputs", "scalars", "steps")
     )
-    # A driver may keep the steps in a loop, and then holds the result of every one.
-    max_steps = min(max_steps, plan.capabilities.traits.registers // _REGISTERS_PER_STEP)
     tensors: dict[int, Any] = {}
     scalars: dict[int, int] = {}
     steps: dict[Term, int] = {}
@@ -82,11 +78,12 @@ def max_tensors(plan: Plan) -> int:
 
 def _chains(plan: Plan, step: Term) -> bool:
     family, _, name = step.row.partition("_")
-    allowed = (
-        family not in ROW_FAMILIES or rows_of(plan.registry, family)[name].parameters["chains"]
-    )
+    row = rows_of(plan.registry, family)[name].parameters if family in ROW_FAMILIES else {}
+    # Mesa unrolls no steps around a loop, and their results then outgrow 64 registers.
+    if row.get("loops") and plan.capabilities.traits.registers < 128:
+        return False
     # A step reads up to three registers.
-    return bool(allowed) and len(step.operands) <= 3
+    return bool(row.get("chains", True)) and len(step.operands) <= 3
 
 
 def suits_textures(plan: Plan, *dtypes: DType) -> bool:

@@ -10,6 +10,8 @@
 {{ sl.constant("tile_keys", 32) }}
 // Off on CPU drivers, which gain little from unrolling and take a minute to compile it.
 {{ sl.constant("unrolls", true) }}
+// Whether the queries wait in shared memory, since registers cannot hold them.
+{{ sl.constant("shares_queries", false) }}
 // Query matrices for each subgroup. Two share each load of K and V, and give a lane a whole row.
 {{ sl.constant("stack", 1) }}
 const uint SUBGROUP_ROWS = stack * matrix_m, LANES = group_size / subgroups / SUBGROUP_ROWS;
@@ -28,6 +30,7 @@ uvec4 {{ name }}_fetched[{{ N }}_FETCHES];
 const uint PITCH = tile_keys / 4 + 1;
 shared uvec4 scratch[tile_queries * PITCH];
 shared float rescales[tile_queries];
+shared uvec4 query_tile[shares_queries ? tile_queries * KEY_PITCH : 1];
 
 void fetch(uint key, uint end) {
 {% for name in ("key", "value") %}
@@ -127,8 +130,12 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
     scratch_row = row * PITCH;
     fetch(key, end);
 
+    for (uint chunk = lane; shares_queries && chunk < KEY_CHUNKS; chunk += LANES) {
+        uint first = query_row(min(query, queries - 1)) / 8;
+        query_tile[row * KEY_PITCH + chunk] = query_uvec4s[first + chunk];
+    }
     MatrixA q_matrices[KEY_MATRICES * stack];
-    [[dont_unroll]] for (uint k = 0; k < KEY_MATRICES; k++) {
+    [[dont_unroll]] for (uint k = 0; k < (shares_queries ? 0 : KEY_MATRICES); k++) {
         uint first = (query_row(min(query, queries - 1)) + k * matrix_k) / 8;
         for (uint chunk = lane; chunk < matrix_k / 8; chunk += LANES) {
             scratch[scratch_row + chunk] = query_uvec4s[first + chunk];
@@ -159,7 +166,15 @@ void attend_{{ hint }}(uint first_query, uint key, uint end) {
                 coopMatLoad(k_matrix, key_tile, n * KEY_PITCH + k * matrix_k / 8, KEY_PITCH,
                             COLUMN_MAJOR);
                 [[unroll]] for (uint m = 0; m < stack; m++) {
-                    qk[m] = coopMatMulAdd(q_matrices[k * stack + m], k_matrix, qk[m]);
+                    MatrixA q_matrix;
+                    if (shares_queries) {
+                        uint first = (gl_SubgroupID * SUBGROUP_ROWS + m * matrix_m) * KEY_PITCH;
+                        coopMatLoad(q_matrix, query_tile, first + k * matrix_k / 8, KEY_PITCH,
+                                    ROW_MAJOR);
+                    } else {
+                        q_matrix = q_matrices[k * stack + m];
+                    }
+                    qk[m] = coopMatMulAdd(q_matrix, k_matrix, qk[m]);
                 }
             }
             [[unroll]] for (uint m = 0; m < stack; m++) {

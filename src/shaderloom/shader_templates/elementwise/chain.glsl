@@ -122,7 +122,8 @@ void main() {
         vec4 p = uintBitsToFloat(read_register(code & 0xff) ^ zero);
         vec4 q = uintBitsToFloat(read_register(code >> 8 & 0xff) | zero);
         vec4 r = uintBitsToFloat(read_register(code >> 16 & 0xff) + zero);
-        for (uint lane = 0; lane < 4; lane++) {
+        // Mesa unrolls the steps, and so frees their registers, only if it unrolls this too.
+        [[unroll]] for (uint lane = 0; lane < 4; lane++) {
             result[lane] = rounded(apply(step, vec3(p[lane], q[lane], r[lane])));
         }
 {% for i in range(max_steps - 1) %}
