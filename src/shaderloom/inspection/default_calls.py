@@ -56,6 +56,7 @@ def _quantized(half: bool) -> Iterator[OperatorCall]:
             yield call("quantized_linear", x(rows, 4096, dtype="int8"), *int8, input_scales=x(rows))
     yield call("quantized_linear", x(4, 512), x(1024, 256, dtype="uint8"), x(1024, 16))
     yield call("quantized_linear", x(128, 4096), *int4, x(4096, 128, dtype="int8"), x(4096))
+    yield call("quantized_linear", x(4, 2052), x(1001, 2052, dtype="int8"), x(1001, 513))
     yield call("quantized_embedding", x(512, dtype="int32"), *int4)
     if not half:
         yield call("quantize", x(512, 4096), 0.1)

@@ -18,6 +18,7 @@
   rounds: true
   scatters: false
   chains: true
+  loops: false
   max_rank: 4
 
 # Operands are strided views. One that is left out is a scalar, NAME_scalar.
