@@ -59,6 +59,9 @@ _FIELDS = {
 def figures_of(statistics: Statistics) -> Figures:
     known = ((_FIELDS.get(name.casefold()), value) for name, value in statistics.items())
     figures = Figures(**{field: int(value) for field, value in known if field})
+    if "Local Memory Size" in statistics:
+        # NVIDIA's 580 adds 2^36 to it.
+        figures = figures._replace(scratch_bytes=int(statistics["Local Memory Size"]) % 2**32)
     # v3dv 25.0 gives the size of the spill buffer for the count as well.
     is_size = figures.spills and figures.spills == statistics.get("Spill Size")
     return figures._replace(spills=None) if is_size else figures

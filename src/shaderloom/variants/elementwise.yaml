@@ -274,6 +274,6 @@ chain:
   launch:
     inputs: {x0: *view, x1: *more, x2: *more, x3: *more}
     outputs: {out: }
-    values: {zero: 0}
+    values: {zero: 0, unrolls_lanes: device.registers < 255}
     threads: ceil_div(count, 4)
   test: {cases: "shaderloom.testing.standard.chains:chain"}

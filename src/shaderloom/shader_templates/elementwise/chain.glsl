@@ -30,6 +30,9 @@ layout(push_constant) uniform Arguments {
 
 {{ sl.constant("inputs", 1) }}
 {{ sl.constant("steps", 1) }}
+// Mesa unrolls the steps, and so frees their registers, only if it unrolls the lanes too.
+// With that hint, NVIDIA's driver runs some chains a third slower.
+{{ sl.constant("unrolls_lanes", false) }}
 {% for i in range(max_scalars) %}
 {{ sl.constant("scalar" ~ i ~ "_bits", 0) }}
 {% endfor %}
@@ -122,10 +125,12 @@ void main() {
         vec4 p = uintBitsToFloat(read_register(code & 0xff) ^ zero);
         vec4 q = uintBitsToFloat(read_register(code >> 8 & 0xff) | zero);
         vec4 r = uintBitsToFloat(read_register(code >> 16 & 0xff) + zero);
-        // Mesa unrolls the steps, and so frees their registers, only if it unrolls this too.
-        [[unroll]] for (uint lane = 0; lane < 4; lane++) {
+{% for condition, hint in (("unrolls_lanes", "[[unroll]] "), ("!unrolls_lanes", "")) %}
+        if ({{ condition }})
+        {{ hint }}for (uint lane = 0; lane < 4; lane++) {
             result[lane] = rounded(apply(step, vec3(p[lane], q[lane], r[lane])));
         }
+{% endfor %}
 {% for i in range(max_steps - 1) %}
         if (step == {{ i }}) result{{ i }} = floatBitsToUint(result);
 {% endfor %}
