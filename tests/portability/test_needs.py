@@ -9,6 +9,7 @@ import pytest
 
 import shaderloom as sl
 from kernel_projects import write_project
+from shaderloom import standard
 from shaderloom.build import build_project
 from shaderloom.build.reflection import reflect
 from shaderloom.core.capabilities import Needs
@@ -131,7 +132,10 @@ def test_an_extension_is_enabled_for_a_library_that_is_loaded(registry, monkeypa
         with pytest.raises(KernelLookupError, match="lacks VK_NONE_such_extension"):
             registry.lookup("total", device=device, form="absent")
     monkeypatch.setattr("shaderloom.runtime.engine.needed_extensions", set)
-    with open_device() as device, pytest.raises(sl.UnsupportedError, match="before the device"):
+    with (
+        open_device() as device,
+        pytest.raises(sl.UnsupportedError, match="load the library before the device"),
+    ):
         run(device, exotic)
 
 
@@ -175,3 +179,18 @@ def test_only_a_driver_that_needs_it_gets_folded_modules(monkeypatch, folds):
             x = device.tensor(np.arange(6, dtype=np.float32).reshape(2, 3))
             assert (-x.T).tolist() == [[0, -3], [-1, -4], [-2, -5]]
         assert (codes[0] == seen[0].spirv()) is not folds
+
+
+def test_a_variant_that_the_target_dropped_is_named(tmp_path):
+    only = "unary_neg_*_buffer*"
+    built = build_project(standard.ROOT, tmp_path, only=only, target="android-2022")
+    with open_device(registry=built.registry) as device:
+        x = device.tensor([1.0], dtype="float16")
+        if x.physical_dtype != "float16":
+            pytest.skip("this device holds float16 as the target does")
+        with pytest.raises(sl.Error, match="open it `like` that target"):
+            _ = -x
+    with open_device(registry=built.registry, like="android-2022") as device:
+        for dtype in ("float16", "int64"):
+            result = -device.tensor([1], dtype=dtype)
+            assert (result.item(), result.dtype) == (-1, dtype)

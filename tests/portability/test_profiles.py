@@ -10,8 +10,10 @@ from shaderloom.core.features import KNOWN_FEATURES
 from shaderloom.core.profiles import format_profiles, profile_names, read_profiles
 from shaderloom.inspection.default_calls import default_calls
 from shaderloom.ops.planning.plan import Plan
+from shaderloom.registry import winners
 from shaderloom.simulation import GPUS
 from shaderloom.testing.validation import open_device
+from shaderloom.tuning.store import shipping_target
 
 BUFFERS = "maxPerStageDescriptorStorageBuffers"
 
@@ -56,6 +58,7 @@ def test_a_file_comes_before_a_profile_of_its_name(tmp_path, monkeypatch):
     [
         ("android2022", "Did you mean 'android-2022'.*The profiles are"),
         ("missing.json", "cannot be read"),
+        ("", "neither a file nor"),
         (2022, "A profile is a name"),
     ],
 )
@@ -97,3 +100,9 @@ def test_every_default_call_plans_within_a_profiles_limits(name):
     for call in default_calls():
         assert call.jobs(plan := Plan(profile, sl.Registry.standard()))
         assert not any(profile.lacks(each.kernel.needs) for each in plan.dispatches)
+
+
+def test_tuning_keeps_profiles_apart_from_the_device(device, narrow_device):
+    assert winners.path_for(narrow_device.capabilities) != winners.path_for(device.capabilities)
+    with pytest.raises(sl.ArgumentError, match="is a baseline"):
+        shipping_target(device.capabilities, "android-2022")

@@ -14,7 +14,8 @@ PROJECT = {
     "shader_templates/lanes.glsl": """\
         #version 450
         #extension GL_KHR_shader_subgroup_arithmetic : require
-        layout(local_size_x = 128) in;
+        layout(local_size_x = 128, local_size_x_id = 0) in;
+        layout(constant_id = 0) const uint width = 128;
         layout(binding = 0) writeonly buffer Out { uvec2 out_[]; };
         void main() { out_[gl_LocalInvocationID.x] = uvec2(gl_SubgroupSize, subgroupAdd(1u)); }
         """,
@@ -44,8 +45,10 @@ def built(tmp_path_factory):
 
 
 def test_every_subgroup_is_full_and_of_that_size(built, device):
-    out = device.empty((128, 2), "uint32")
-    device.dispatch(built.registry.lookup("lanes"), 1, out=out)
+    # On lavapipe that is more than maxComputeWorkgroupSubgroups.
+    width = min(device.capabilities.limits["maxComputeWorkGroupInvocations"], 512)
+    out = device.empty((width, 2), "uint32")
+    device.dispatch(built.registry.lookup("lanes"), 1, out=out, width=width)
     assert (out.numpy() == device.capabilities.subgroup_sizes[0]).all()
 
 

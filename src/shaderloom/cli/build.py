@@ -14,6 +14,8 @@ from shaderloom.cli._text import counted
 from shaderloom.core.errors import Error
 from shaderloom.variants.files import JSON_SCHEMA
 
+_MAX_REASONS = 6
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -87,8 +89,11 @@ def _build(args: argparse.Namespace) -> None:
         depfile=args.depfile,
     )
     _print_sizes(result)
-    for reason, count in Counter(result.skipped.values()).items():
+    reasons = Counter(result.skipped.values()).most_common()
+    for reason, count in reasons[:_MAX_REASONS]:
         print(f"Skipped {counted(count, 'variant')}: {reason}")
+    if others := sum(count for _, count in reasons[_MAX_REASONS:]):
+        print(f"Skipped {others} more for other reasons, which a lookup of each one gives.")
     for notice in result.notices:
         print(f"warning: {notice}", file=sys.stderr)
     print(

@@ -89,6 +89,8 @@ class Capabilities:
     """Its name and version."""
     extensions: frozenset[str] | None = None
     """Those that it offers; of an open device, those that are enabled. None is not known."""
+    idle_extensions: frozenset[str] = frozenset()
+    """Those that an open device offers, and that no library needed when it was opened."""
     like: tuple["Capabilities", ...] = ()
     """The profiles that it has been weakened to."""
 
@@ -128,7 +130,11 @@ class Capabilities:
         """Name each need that this device does not meet."""
         lacking = [feature for feature in needs.features if feature not in self.features]
         if absent := [name for name in needs.extensions if not self.has_extension(name)]:
-            lacking += sorted(set(absent) - extensions_of(lacking))
+            idle = self.idle_extensions.intersection(absent)
+            lacking += sorted(set(absent) - extensions_of(lacking) - idle)
+            lacking += [
+                f"{x} (to enable it, load the library before the device)" for x in sorted(idle)
+            ]
         if needs.vulkan > self.vulkan:
             lacking.append("Vulkan {}.{} (it has {}.{})".format(*needs.vulkan, *self.vulkan))
         if needs.subgroup_size and needs.subgroup_size not in self.subgroup_sizes:

@@ -53,11 +53,11 @@ def profile_names() -> list[str]:
 def profile_path(profile: str | PathLike[str]) -> Path:
     """A file of that name comes before a profile in the package."""
     path, names = Path(profile).expanduser(), profile_names()
-    if path.is_file() or len(path.parts) != 1:
+    if path.is_file() or len(path.parts) > 1:
         return path
     if (name := path.name.strip().lower()) in names:
         return _PACKAGED / f"{name}.json"
-    if path.exists() or path.suffix.lower() == ".json":
+    if (name and path.exists()) or path.suffix.lower() == ".json":
         return path
     raise ArgumentError(
         f"'{profile}' is neither a file nor the name of a profile.{did_you_mean(name, names)} "

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
 from shaderloom.core.capabilities import Capabilities
+from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import ArgumentError, KernelLookupError, did_you_mean
 from shaderloom.core.locks import fork_safe_lock
 from shaderloom.core.specs import TensorSpec
@@ -251,6 +252,22 @@ class Registry:
             for skip in manifest.skipped
             if not any(skip.entry.name in other.names for other in self.manifests)
         }
+
+    def _target_advice(self, device: Capabilities) -> str:
+        """What to do, if `--target` dropped the variants of a dtype that this device holds."""
+        for skip in (skip for manifest in self.manifests for skip in manifest.skipped):
+            dtype = skip.entry.axes.get("dtype")
+            if (
+                isinstance(dtype, DType)
+                and skip.reason.startswith("the target")
+                and any(name in skip.reason for name in dtype.features)
+                and device.physical_dtype(dtype) is dtype
+            ):
+                return (
+                    " The library was built for a target that holds 16- or 64-bit tensors in 32 "
+                    "bits, and this device does not: open it `like` that target."
+                )
+        return ""
 
     def kernels(self, family: str | None = None) -> list[Kernel]:
         """Every kernel, or those of one family, in declared order."""

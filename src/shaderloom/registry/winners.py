@@ -42,7 +42,9 @@ Winners = Mapping[str, Sequence[Ranking]]
 
 
 def path_for(device: Capabilities) -> Path:
-    identity = json.dumps([device.name, device.driver]).encode()
+    identity = json.dumps(
+        [device.name, device.driver, *(each.name for each in device.like)]
+    ).encode()
     return cache_root() / "tuning" / f"{hashlib.sha256(identity).hexdigest()[:16]}.json"
 
 

@@ -210,17 +210,19 @@ class Pipelines:
     def _subgroups(self, kernel: Kernel, workgroup: tuple[int, int, int]) -> tuple[int, CData]:
         """Return the stage's flags and its `pNext`."""
         api, adapter, features = self._context.api, self._context.adapter, self._context.features
-        needs, size = kernel.needs, kernel.needs.subgroup_size
-        if not size and not _USES_SUBGROUPS.isdisjoint(needs.features):
-            # Left alone, Intel's driver reports 32 and may run 8 or 16.
-            size = self._context.capabilities.subgroup_sizes[0]
-        if not size:
+        required = kernel.needs.subgroup_size
+        if not required and _USES_SUBGROUPS.isdisjoint(kernel.needs.features):
             return 0, api.null
+        size = required or self._context.capabilities.subgroup_sizes[0]
         is_whole = "computeFullSubgroups" in features and workgroup[0] % size == 0
         flags = _REQUIRE_FULL_SUBGROUPS if is_whole else 0
-        if "subgroupSizeControl" not in features or not adapter.sizes_subgroups:
+        # Left alone, Intel's driver reports 32 and may run 8 or 16.
+        varies = len(adapter.capabilities.subgroup_sizes) > 1
+        if not (varies and adapter.sizes_subgroups):
             return flags, api.null
         if math.prod(workgroup) > size * adapter.most_subgroups:
+            if not required:
+                return 0, api.null
             raise UnsupportedError(
                 f"The workgroup of {kernel.name} has more subgroups of {size} than the "
                 f"device's maxComputeWorkgroupSubgroups, {adapter.most_subgroups}."
@@ -252,16 +254,9 @@ def require(
     if lacking := context.capabilities.lacks(
         dataclasses.replace(kernel.needs, workgroup_size=size)
     ):
-        unused = {*kernel.needs.extensions} & context.adapter.extensions
-        advice = "".join(
-            f" A vendor's extension, such as {name}, is enabled only if a library that needs it "
-            "is loaded before the device is opened."
-            for name in sorted(unused)[:1]
-            if not (context.capabilities.has_extension(name) or context.capabilities.like)
-        )
         raise UnsupportedError(
             f"{kernel.name} cannot run on {context.capabilities.name}, "
-            f"which lacks {', '.join(lacking)}.{advice}"
+            f"which lacks {', '.join(lacking)}."
         )
 
 

@@ -39,7 +39,8 @@ def as_used(offered: Capabilities, needed: Collection[str]) -> Capabilities:
     used = {name for name in usable if name.startswith(("VK_KHR_", "VK_EXT_"))}
     used.update(needed, offered.traits.vendor_extensions)
     unused = (offered.extensions or frozenset()) - used
-    return weaken(offered, [name for name in unused if not is_promoted(name, offered.vulkan)], {})
+    idle = frozenset(name for name in unused if not is_promoted(name, offered.vulkan))
+    return dataclasses.replace(_without(offered, idle), idle_extensions=idle)
 
 
 def weaken_to(full: Capabilities, profile: Capabilities) -> Capabilities:
@@ -56,7 +57,7 @@ def weaken_to(full: Capabilities, profile: Capabilities) -> Capabilities:
     first, *others = full.subgroup_sizes
     shared = dataclasses.replace(
         full,
-        limits=limits,
+        limits=MappingProxyType(limits),
         subgroup_sizes=(first, *(size for size in others if size in profile.subgroup_sizes)),
         cooperative_matrices=tuple(
             each for each in full.cooperative_matrices if each in profile.cooperative_matrices
@@ -64,21 +65,25 @@ def weaken_to(full: Capabilities, profile: Capabilities) -> Capabilities:
         extensions=frozenset(filter(profile.has_extension, full.extensions or ())),
         like=(*full.like, profile),
     )
-    return weaken(shared, full.features - profile.features, {})
+    return _without(shared, full.features - profile.features)
 
 
 def weaken(full: Capabilities, disable: Iterable[str], limits: Mapping[str, Any]) -> Capabilities:
     """Return `full` without some features or extensions, and with some limits lowered."""
     disabled = [disable] if isinstance(disable, str) else list(disable)
-    extensions = full.extensions or frozenset()
-    known = extensions | extensions_of(KNOWN_FEATURES) | {*_PLAIN_EXTENSIONS}
+    known = KNOWN_FEATURES | extensions_of(KNOWN_FEATURES) | {*_PLAIN_EXTENSIONS}
     for name in disabled:
-        if name not in KNOWN_FEATURES and name not in known:
-            hint = did_you_mean(name, KNOWN_FEATURES | known)
+        if name not in known:
+            hint = did_you_mean(name, known)
             raise ArgumentError(f"'{name}' is not a feature that can be disabled.{hint}")
-    disabled += [name for name, extension in EXTENSIONS.items() if extension in disabled]
-    features = without(full.features, disabled)
     lowered = {name: _lowered(name, value, full.limits) for name, value in limits.items()}
+    weaker = _without(full, disabled)
+    return dataclasses.replace(weaker, limits=MappingProxyType({**full.limits, **lowered}))
+
+
+def _without(full: Capabilities, names: Collection[str]) -> Capabilities:
+    brought = [feature for feature, extension in EXTENSIONS.items() if extension in names]
+    features = without(full.features, [*names, *brought])
     matrices = tuple(
         matrix
         for matrix in full.cooperative_matrices
@@ -87,10 +92,9 @@ def weaken(full: Capabilities, disable: Iterable[str], limits: Mapping[str, Any]
     return dataclasses.replace(
         full,
         features=features,
-        limits=MappingProxyType({**full.limits, **lowered}),
         subgroup_sizes=full.subgroup_sizes[: None if "subgroupSizeControl" in features else 1],
         cooperative_matrices=matrices,
-        extensions=extensions.difference(disabled),
+        extensions=(full.extensions or frozenset()).difference(names),
     )
 
 

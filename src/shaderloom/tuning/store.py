@@ -8,7 +8,7 @@ from shaderloom.build.cache import Cache, key_of
 from shaderloom.build.shipping import Shipped, read_shipped, replace_shipped
 from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.errors import ArgumentError
-from shaderloom.core.profiles import read_profiles
+from shaderloom.core.profiles import profile_names, read_profiles
 from shaderloom.registry import Kernel, winners
 from shaderloom.registry.registry import forget_device_lookups
 
@@ -63,6 +63,10 @@ def shipping_target(device: Capabilities, ship: Ship) -> Capabilities | None:
         raise ArgumentError(
             f"{ship} lists {', '.join(listed) or 'no device'}, and {device.name} is being tuned. "
             "Leave in the profile only the device that the winners are for."
+        )
+    if not meant[0].driver and meant[0].name in profile_names():
+        raise ArgumentError(
+            f"Winners go by a device's name, and {ship} is a baseline, not a device."
         )
     return meant[0]
 

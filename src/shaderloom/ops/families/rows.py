@@ -55,6 +55,11 @@ def rows_of(registry: Registry, family: str) -> dict[str, ElementwiseRow]:
         row.fusable &= is_stock and own == standard.get(name, row.parameters)
         if (dtype := as_dtype(kernel.axes["dtype"])) not in row.dtypes:
             row.dtypes.append(dtype)
+    # A dtype whose variants a target dropped is held wider there, and must not be promoted.
+    for skip in (skip for manifest in registry.manifests for skip in manifest.skipped):
+        axes = skip.entry.axes
+        if skip.family == family and (known := rows.get(str(axes.get("op")))) and "dtype" in axes:
+            known.dtypes += {as_dtype(axes["dtype"])}.difference(known.dtypes)
     return rows
 
 

@@ -163,7 +163,8 @@ class Operator:
                 plan, partial(self.definition, *bound.args, **bound.kwargs)
             )
         except ArgumentError as error:
-            raise type(error)(f"{self.name}: {error}") from None
+            advice = plan.registry._target_advice(plan.capabilities)
+            raise type(error)(f"{self.name}: {error}{advice}") from None
         finally:
             plan.checks_calls = checked
 
