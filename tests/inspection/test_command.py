@@ -121,8 +121,13 @@ def test_ctrl_c_leaves_no_child(project, fake_gpu, inspect):
                 return
             time.sleep(0.01)
 
-    threading.Thread(target=interrupt, daemon=True).start()
-    assert inspect(project, "--gpu", "adreno-740", "--variant", "plain")[0] == 130
+    # A test run in the background inherits an ignored SIGINT.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        threading.Thread(target=interrupt, daemon=True).start()
+        assert inspect(project, "--gpu", "adreno-740", "--variant", "plain")[0] == 130
+    finally:
+        signal.signal(signal.SIGINT, inherited)
     assert_no_child(gpu)
 
 

@@ -20,6 +20,9 @@ from shaderloom.ops.planning.plan import Plan, Value
 from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to
 from shaderloom.registry.bindings import tensor_bindings
 
+# Sixteen steps over four inputs spill on Mali.
+_MAX_STEPS_IN_FEW_REGISTERS = 10
+
 
 @dataclass(frozen=True)
 class Chain:
@@ -37,6 +40,8 @@ def encode(term: Term, plan: Plan) -> tuple[Chain, list[Any]] | None:
     max_inputs, max_scalars, max_steps = (
         limits[f"max_{name}"] for name in ("inputs", "scalars", "steps")
     )
+    if plan.capabilities.traits.registers < 128:
+        max_steps = min(max_steps, _MAX_STEPS_IN_FEW_REGISTERS)
     tensors: dict[int, Any] = {}
     scalars: dict[int, int] = {}
     steps: dict[Term, int] = {}
