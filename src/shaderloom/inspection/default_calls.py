@@ -146,6 +146,7 @@ def _movement(half: bool) -> Iterator[OperatorCall]:
         yield call("contiguous", x(1024, 4096, transposed=True))
         yield call("index_copy", x(1, 8, 4096, 128), 2, x(1, dtype="int64"), x(1, 8, 1, 128))
         yield call("add", texture(64, 56, 56), texture(64, 56, 56))
+        yield call("conv2d", texture(1, 64, 56, 56), texture(64, 64, 3, 3), padding=1)
         yield call("softmax", texture(512, 1024), -1)
     else:
         yield call("contiguous", x(1023, 4095, transposed=True))

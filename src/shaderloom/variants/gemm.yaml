@@ -65,8 +65,10 @@ gemm:
           - {size_class: *large, tile_m: 128, tile_n: 64, tile_k: 8, stages: 2, group_size: 128, lanes_n: 8}
           - {size_class: *small, tile_m: 32, tile_n: 32, tile_k: 16, stages: 2, group_size: 64, lanes_n: 8}
           - {size_class: *medium, tile_m: 64, tile_n: 64, tile_k: 8, stages: 2, group_size: 128, lanes_n: 16}
-          - {size_class: *few_registers, tile_m: 32, tile_n: 32, tile_k: 8, stages: 2, group_size: 64, lanes_n: 8}
+          - {size_class: *few_registers, tile_m: 32, tile_n: 32, tile_k: 8, stages: 1, group_size: 64, lanes_n: 8}
         launch:
+          values:
+            prefetches: size_class != FEW_REGISTERS or storage != 'texture'
           when: >-
             size_class == FEW_REGISTERS
             or device.registers >= (255 if size_class == LARGE else 128)
@@ -82,10 +84,14 @@ gemm:
           values:
             # Loads of single elements, and int8 products, take more registers for each row.
             costs: (1 if min(a_alignment, b_alignment) < 4 else 0) + (1 if a_holds == int32 else 0)
-            most_rows: 8 if roomy else min(4 >> costs, device.registers // 32)
+            most_rows: >-
+              8 if roomy else 4 >> costs if device.registers >= 128
+              else 2 if costs + weight_bits == 0 else 1
             tile_m: next_power_of_two(min(rows, most_rows))
-            # Unrolled, each of 32 codes that are loaded singly would hold its own scale.
-            unrolls: device.kind != 'cpu' and (roomy or weight_bits == 0 or b_alignment > 1)
+            # Unrolled, each of 32 elements that are loaded singly would hold a scale or a texel.
+            unrolls: >-
+              device.kind != 'cpu'
+              and (roomy or b_alignment > 1 or weight_bits == 0 and storage != 'texture')
             b_vector_width: gcd(b_alignment, tile_k * tile_n // 4 // group_size)
           when: has_few_rows and (size_class == FEW_ROWS_SHALLOW or size_class == best_class)
     operands:

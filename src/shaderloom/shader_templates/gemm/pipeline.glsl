@@ -6,6 +6,8 @@
 
 {% macro constants() %}
 {{ sl.constant("stages", 1) }}
+// Off where the next tile would not fit in registers beside the sums.
+{{ sl.constant("prefetches", true) }}
 {% endmacro %}
 
 {#
@@ -26,12 +28,13 @@
   block multiplies one `step` of the tiles in shared-memory stage `slot`.
 #}
 {% macro k_loop(steps) %}
-    fetch(row, column, k);
+    if (prefetches) fetch(row, column, k);
     for (uint slot = 0; k < end; k += tile_k, slot = stages - 1 - slot) {
+        if (!prefetches) fetch(row, column, k);
         store_tiles(slot);
         barrier();
         // The last tile is fetched twice: a branch here would stop loads overlapping the math.
-        fetch(row, column, k + tile_k < end ? k + tile_k : k);
+        if (prefetches) fetch(row, column, k + tile_k < end ? k + tile_k : k);
 {{ unrollable_for("step", steps, caller=caller) }}
         if (stages == 1) barrier();
     }
