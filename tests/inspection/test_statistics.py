@@ -18,7 +18,11 @@ from shaderloom.inspection.statistics import Figures, figures_of
         ({"VGPRs": 24, "Spilled SGPRs": 58, "Spilled VGPRs": 0}, Figures(24, 0), False),
         ({"Spill Size": 4096, "TMU Spills": 4096}, Figures(None, None, 4096), True),
         ({"Register Count": 32, "Local Memory Size": 1 << 36}, Figures(32, None, 0), False),
-        ({"Register Count": 255, "Local Memory Size": (1 << 36) + 16}, Figures(255, None, 16), True),
+        (
+            {"Register Count": 255, "Local Memory Size": (1 << 36) + 16},
+            Figures(255, None, 16),
+            True,
+        ),
     ],
 )
 def test_drivers_names_become_figures(statistics, figures, spilled):

@@ -73,7 +73,9 @@ def run(args: argparse.Namespace) -> int:
     from shaderloom.inspection.survey import survey
 
     if args.timeout is not None and not 0 < args.timeout < 1e6:
-        raise ArgumentError(f"--timeout takes seconds, above 0 and under a million, not {args.timeout:g}.")
+        raise ArgumentError(
+            f"--timeout takes seconds, above 0 and under a million, not {args.timeout:g}."
+        )
     gpus: list[simulation.Gpu | None] = [
         simulation.find_gpu(name) for name in dict.fromkeys(args.gpu)
     ]
