@@ -46,6 +46,7 @@ gemm:
           - {size_class: *large, tile_m: 128, tile_n: 128, tile_k: 32, stages: 1, subgroups_m: 2, subgroups_n: 2, subgroups_k: 1}
           - {size_class: *small, tile_m: 16, tile_n: 32, tile_k: 128, stages: 1, subgroups_m: 1, subgroups_n: 1, subgroups_k: 4}
           - {size_class: *small, tile_m: 32, tile_n: 32, tile_k: 32, stages: 2, subgroups_m: 2, subgroups_n: 2, subgroups_k: 1}
+          # One matrix of eight rows for each subgroup: a second spills on Intel.
           - {size_class: *few_registers, tile_m: 32, tile_n: 32, tile_k: 32, stages: 1, subgroups_m: 4, subgroups_n: 2, subgroups_k: 1}
           - {size_class: *medium, tile_m: 64, tile_n: 64, tile_k: 64, stages: 1, subgroups_m: 2, subgroups_n: 2, subgroups_k: 1}
         launch:
@@ -57,6 +58,7 @@ gemm:
             group_size: subgroups_m * subgroups_n * subgroups_k * device.subgroup_size
           when: >-
             device.fast_matrices and matrix_m > 0 and not has_few_rows
+            and subgroups_m * matrix_m <= tile_m
             and (size_class == MEDIUM or size_class == best_class if roomy
             else size_class == FEW_REGISTERS)
       tiled:
@@ -126,6 +128,8 @@ gemm:
     - {path: cooperative, storage: [mixed, texture]}
     - {path: cooperative, dtype: float32, operands: [alike, float16_weights, bfloat16_weights, int8_weights, int4_weights, int8_dot, int8_unpacked]}
     - {path: [tiled, few_rows], operands: bfloat16_products}
+    # No device that we can run has bfloat16 matrices of eight rows.
+    - {path: cooperative, size_class: *few_registers, dtype: [float32, bfloat16]}
     # Only the commonest operands have tiles for every size.
     - {path: tiled, size_class: [*small, *large], storage: texture}
     - {size_class: [*few_rows, *few_rows_across, *small, *medium, *large], storage: mixed}

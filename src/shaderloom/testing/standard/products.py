@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pytest
 import torch
 
 from shaderloom.core.dtypes import bfloat16, float32, int8
@@ -52,7 +53,11 @@ def _gelu(x: Array) -> Array:
 
 
 def gemm(trial: Trial) -> Iterator[Case]:
-    operands = str(trial.kernel.axes["operands"])
+    operands, tile = str(trial.kernel.axes["operands"]), trial.kernel.constants
+    if trial.kernel.axes["path"] == "cooperative":
+        rows = trial.device.capabilities.matrix_shape(trial.physical)[0]
+        if int(tile["subgroups_m"]) * rows > int(tile["tile_m"]):
+            pytest.skip(f"its tile is too small for matrices of {rows} rows")
     if operands.startswith("int"):
         yield from _quantized(trial, operands)
         return
