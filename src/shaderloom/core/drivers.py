@@ -26,12 +26,12 @@ _MATRIX2 = ("VK_NV_cooperative_matrix2",)
 
 # By a pattern for the start of "DRIVER: DEVICE". The first row that matches holds.
 _DRIVERS = {
-    # The largest tiles spill nothing on an H200, and are the fastest there.
+    # The largest tiles take up to 250 registers on an H100, and are the fastest there.
     "NVIDIA ": Driver(registers=255, fast_matrices=True, vendor_extensions=_MATRIX2),
     # RADV offers matrices from RDNA3 on. Only the largest float32 tile and longest rows spill.
     "radv .*: .*RADV (NAVI3|GFX1[12]|PHOENIX|STRIX)": Driver(registers=192, fast_matrices=True),
-    # Intel reports subgroups of 32, which halve each invocation's registers: the smallest
-    # cooperative GEMM spills at 32 on Xe2, and not at 16.
+    # Intel reports subgroups of 32, but left alone it compiled at 16, which leaves each invocation
+    # twice the registers. On Xe2, only the smallest cooperative tile is free of spills.
     "Intel open-source .*: .*[(](LNL|BMG|PTL)": Driver(
         registers=128, fast_matrices=True, subgroup_size=16
     ),
