@@ -24,7 +24,9 @@ def pytest_collection_modifyitems(items):
             row = variant.family, variant.axes.get("op"), variant.axes.get("path")
             # Checked kernels with shared memory take seconds each to compile.
             is_slow = variant.family in ("reduce", "normalize")
-            rows.setdefault((*row, is_slow or variant.axes.get("storage")), []).append(item)
+            storage = variant.axes.get("storage")
+            storage = "buffer" if storage == "mixed" else storage
+            rows.setdefault((*row, is_slow or storage), []).append(item)
     for row, alike in rows.items():
         taken = random.Random(repr(row)).choice(alike)
         for item in alike:

@@ -100,7 +100,8 @@ def test_a_weight_is_packed_once_unless_it_is_tied(request, which, precision):
     x = ops.embedding(rec.graph.constant(np.array([3, 1])), table) + rec.input((2, 16))
     y = (x @ own @ own) @ table.T + table[:, 0] * rec.input(())
     program = rec.compare(y, 1e-5, fp32_precision=precision)
-    assert launches(program) == 5
+    # With four storage buffers, the last addend is first copied to a texture.
+    assert launches(program) == (6 if which == "narrow_device" else 5)
     packed = any_device.capabilities.physical_dtype(bfloat16).itemsize
     width = packed if precision == "bf16" else 4
     assert program.memory().constant_bytes == (32 * 16 + 2 * 16) * 4 + 16 * 16 * width

@@ -6,6 +6,7 @@ import pytest
 
 from kernel_projects import write_project
 from shaderloom.simulation import GPUS
+from shaderloom.simulation.bundles import STABLE
 
 pytestmark = pytest.mark.exhaustive
 
@@ -39,7 +40,8 @@ void main() {
 
 def test_every_driver_tells_a_kernel_that_spills_from_one_that_does_not(tmp_path, inspect):
     write_project(tmp_path, {"variants/live.yaml": YAML, "shader_templates/live.glsl": GLSL})
-    native = [name for name, gpu in GPUS.items() if not gpu.emulated]
+    # Backports move, so .ci/run tries those GPUs by itself.
+    native = [n for n, gpu in GPUS.items() if gpu.driver.suite == STABLE and not gpu.emulated]
     gpus = [word for name in native for word in ("--gpu", name)]
     status, lines, errors = inspect(tmp_path, *gpus, "--fail-on-spill", "--json")
     assert status == 1

@@ -9,6 +9,7 @@ import pytest
 from shaderloom.core.features import KNOWN_FEATURES, extensions_for, without
 from shaderloom.core.profiles import profile_names, read_profiles
 from shaderloom.simulation import GPUS, python_command
+from shaderloom.simulation.bundles import STABLE
 
 OPEN = """
 import json
@@ -36,7 +37,9 @@ def test_a_profile_agrees_with_itself(name):
 @pytest.mark.exhaustive
 @pytest.mark.skipif(not shutil.which("apt-get"), reason="needs apt")
 @pytest.mark.parametrize(
-    "name", [name for name, gpu in GPUS.items() if not gpu.emulated or name == "raspberry-pi-5"]
+    # Backports move, so .ci/run tries those GPUs by itself. One Pi stands for qemu.
+    "name",
+    [n for n, gpu in GPUS.items() if gpu.driver.suite == STABLE and n != "raspberry-pi-4"],
 )
 def test_a_gpu_opens_alone_and_in_silence(name):
     command, environment = python_command(name, ["-c", OPEN])
