@@ -113,10 +113,11 @@ def depthwise(
     given: dict[str, Any] = {"x": dense(x, storage), "weight": dense(weight, storage)}
     given |= {"rounds_operands": rounds, **window.arguments()}
     given |= epilogue.arguments(out, sizes, storage)
-    if (side := plan.choose("depthwise", {}, **given).launcher.storages["bias"]) != storage:
+    scope = plan.choose("depthwise", {}, **given)
+    if (side := scope.launcher.storages["bias"]) != storage:
         given |= epilogue.arguments(out, sizes, side)
-    launched = plan.launch("depthwise", {}, **given)
-    epilogue.customize(launched.dispatch, plan)
+        scope = plan.choose("depthwise", {}, **given)
+    epilogue.customize(plan.launch_chosen(scope, given).dispatch, plan)
     return out
 
 
