@@ -19,6 +19,20 @@ SUBGROUP_BITS = tuple(
         "QUAD",
     )
 )
+USES_SUBGROUPS = frozenset((*SUBGROUP_BITS, "cooperativeMatrix"))
+# By VkComponentTypeKHR.
+COMPONENT_TYPES = {
+    **{index: f"float{16 << index}" for index in range(3)},
+    **{3 + index: f"int{8 << index}" for index in range(4)},
+    **{7 + index: f"uint{8 << index}" for index in range(4)},
+    1000141000: "bfloat16",
+}
+PLAIN_EXTENSIONS = (
+    "VK_EXT_shader_subgroup_ballot",
+    "VK_EXT_shader_subgroup_vote",
+    "VK_KHR_shader_non_semantic_info",
+)
+"""Shaders can use these with no feature."""
 
 
 class _Group(NamedTuple):

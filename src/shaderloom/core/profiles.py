@@ -15,7 +15,7 @@ VERSION = 1
 Profile = str | PathLike | Capabilities  # type: ignore[type-arg]
 """A device, the name of a profile in the package, or a file from `shaderloom devices --json`."""
 
-_PACKAGED = Path(__file__).parent.parent / "profiles"
+PACKAGED = Path(__file__).parent.parent / "profiles"
 _NEEDED_LIMITS = {
     "maxComputeSharedMemorySize": int,
     "maxComputeWorkGroupCount": tuple,
@@ -47,7 +47,7 @@ def format_profiles(devices: Iterable[Capabilities]) -> str:
 
 
 def profile_names() -> list[str]:
-    return sorted(path.stem for path in _PACKAGED.glob("*.json"))
+    return sorted(path.stem for path in PACKAGED.glob("*.json"))
 
 
 def profile_path(profile: str | PathLike[str]) -> Path:
@@ -56,7 +56,7 @@ def profile_path(profile: str | PathLike[str]) -> Path:
     if path.is_file() or len(path.parts) > 1:
         return path
     if (name := path.name.strip().lower()) in names:
-        return _PACKAGED / f"{name}.json"
+        return PACKAGED / f"{name}.json"
     if (name and path.exists()) or path.suffix.lower() == ".json":
         return path
     raise ArgumentError(

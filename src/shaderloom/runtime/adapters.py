@@ -8,7 +8,7 @@ from typing import Any
 from shaderloom.core.capabilities import KINDS, Capabilities, CooperativeMatrix
 from shaderloom.core.drivers import find_driver
 from shaderloom.core.errors import ArgumentError, DeviceError
-from shaderloom.core.features import FLOAT_CONTROLS, SUBGROUP_BITS
+from shaderloom.core.features import COMPONENT_TYPES, FLOAT_CONTROLS, SUBGROUP_BITS
 from shaderloom.runtime.api import CData, no_driver
 from shaderloom.runtime.features import FeatureChain
 from shaderloom.runtime.instance import Instance
@@ -16,14 +16,6 @@ from shaderloom.runtime.weakening import weaken
 
 _KINDS = dict(enumerate(KINDS))
 _PREFERENCE = ("discrete", "integrated", "virtual", "lavapipe", "cpu", "other")
-
-# By VkComponentTypeKHR.
-_COMPONENTS = {
-    **{index: f"float{16 << index}" for index in range(3)},
-    **{3 + index: f"int{8 << index}" for index in range(4)},
-    **{7 + index: f"uint{8 << index}" for index in range(4)},
-    1000141000: "bfloat16",
-}
 
 
 class Adapter:
@@ -133,8 +125,8 @@ class Adapter:
         for each in found:
             types = (each.AType, each.BType, each.CType, each.ResultType)
             plain = each.scope == self.api.vk.VK_SCOPE_SUBGROUP_KHR
-            if plain and not each.saturatingAccumulation and set(types) <= _COMPONENTS.keys():
-                names = (_COMPONENTS[component] for component in types)
+            if plain and not each.saturatingAccumulation and set(types) <= COMPONENT_TYPES.keys():
+                names = (COMPONENT_TYPES[component] for component in types)
                 matrices.append(CooperativeMatrix(each.MSize, each.NSize, each.KSize, *names))
         return tuple(dict.fromkeys(matrices))
 

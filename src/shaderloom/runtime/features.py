@@ -37,7 +37,7 @@ class FeatureChain:
             flags = api.ffi.cast(
                 "VkBool32 *", api.ffi.addressof(self._struct(api, struct).features)
             )
-            order = names if isinstance(struct, int) else _booleans(api, struct)
+            order = names if isinstance(struct, int) else booleans(api, struct)
             for name in names:
                 self._flags[name] = flag = flags + order.index(name)
                 flag[0] = enable is not None and name in enable
@@ -58,6 +58,6 @@ class FeatureChain:
         return self._structs[struct]
 
 
-def _booleans(api: Api, struct: str) -> list[str]:
+def booleans(api: Api, struct: str) -> list[str]:
     members = api.members(f"VkPhysicalDevice{struct}")
     return [name for name in members if name not in ("sType", "pNext")]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from shaderloom.core.cache import cache_root
 from shaderloom.core.errors import DeviceError, UnsupportedError
-from shaderloom.core.features import SUBGROUP_BITS
+from shaderloom.core.features import USES_SUBGROUPS
 from shaderloom.core.files import write_atomically
 from shaderloom.registry.kernel import Kernel
 from shaderloom.runtime import statistics
@@ -27,7 +27,6 @@ _MAGIC = b"shaderloom pipelines 1\n"
 _LARGEST_FILE = 64 << 20
 _MAX_FILES = 8
 _REQUIRE_FULL_SUBGROUPS = 2  # A stage flag that the `vulkan` package does not name.
-_USES_SUBGROUPS = frozenset((*SUBGROUP_BITS, "cooperativeMatrix"))
 # Those that nothing holds are kept as in the 2Q cache (Johnson and Shasha, 1994): a few of the
 # newest, and more of those that were wanted again after their release. One may take megabytes.
 _KEPT_NEW, _KEPT_RECURRING, _REMEMBERED = 16, 256, 1024
@@ -211,7 +210,7 @@ class Pipelines:
         """Return the stage's flags and its `pNext`."""
         api, adapter, features = self._context.api, self._context.adapter, self._context.features
         required = kernel.needs.subgroup_size
-        if not required and _USES_SUBGROUPS.isdisjoint(kernel.needs.features):
+        if not required and USES_SUBGROUPS.isdisjoint(kernel.needs.features):
             return 0, api.null
         size = required or self._context.capabilities.subgroup_sizes[0]
         is_whole = "computeFullSubgroups" in features and workgroup[0] % size == 0

@@ -11,6 +11,7 @@ from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.core.features import (
     EXTENSIONS,
     KNOWN_FEATURES,
+    PLAIN_EXTENSIONS,
     extensions_of,
     is_promoted,
     without,
@@ -22,12 +23,6 @@ _COMPONENT_FEATURES = {
     "bfloat16": "shaderBFloat16CooperativeMatrix",
     **{f"{sign}int{bits}": f"shaderInt{bits}" for sign in ("", "u") for bits in (8, 16, 64)},
 }
-# Shaders can use these with no feature.
-_PLAIN_EXTENSIONS = (
-    "VK_EXT_shader_subgroup_ballot",
-    "VK_EXT_shader_subgroup_vote",
-    "VK_KHR_shader_non_semantic_info",
-)
 
 
 def as_used(offered: Capabilities, needed: Collection[str]) -> Capabilities:
@@ -35,7 +30,7 @@ def as_used(offered: Capabilities, needed: Collection[str]) -> Capabilities:
 
     Merely enabling VK_NV_cooperative_matrix2 makes our matrices fail validation on Intel.
     """
-    usable = extensions_of(offered.features).union(_PLAIN_EXTENSIONS)
+    usable = extensions_of(offered.features).union(PLAIN_EXTENSIONS)
     used = {name for name in usable if name.startswith(("VK_KHR_", "VK_EXT_"))}
     used.update(needed, offered.traits.vendor_extensions)
     unused = (offered.extensions or frozenset()) - used
@@ -71,7 +66,7 @@ def weaken_to(full: Capabilities, profile: Capabilities) -> Capabilities:
 def weaken(full: Capabilities, disable: Iterable[str], limits: Mapping[str, Any]) -> Capabilities:
     """Return `full` without some features or extensions, and with some limits lowered."""
     disabled = [disable] if isinstance(disable, str) else list(disable)
-    known = KNOWN_FEATURES | extensions_of(KNOWN_FEATURES) | {*_PLAIN_EXTENSIONS}
+    known = KNOWN_FEATURES | extensions_of(KNOWN_FEATURES) | {*PLAIN_EXTENSIONS}
     for name in disabled:
         if name not in known:
             hint = did_you_mean(name, known)
