@@ -1,6 +1,7 @@
 """Saved programs: what survives, where they run, and what damage does."""
 
 import copy
+import gc
 import json
 import math
 import os
@@ -253,6 +254,43 @@ def test_any_damaged_byte_is_caught(device, tmp_path):
         path.write_bytes(whole[:at] + middle + whole[rest:])
         with pytest.raises(sl.LibraryError):
             sl.Program.load(path, device)
+
+
+@pytest.mark.parametrize("positioned", [True, False])
+def test_a_file_of_many_pieces_is_checked_whole_and_then_let_go(
+    graph, device, tmp_path, monkeypatch, positioned
+):
+    monkeypatch.setattr(container, "_PIECE", 1000)
+    if not positioned:
+        monkeypatch.delattr(os, "preadv", raising=False)
+    weight, path = np.arange(2100, dtype=np.float32), tmp_path / "file"
+    graph.compile(graph.constant(weight) + graph.input("x", ())).save(path, kernels=False)
+    whole, program = path.read_bytes(), sl.Program.load(path, device)
+    head, first, second, rest = np.split(np.frombuffer(whole, "u1"), [-8400, -7400, -6400])
+    for parts in [(head, second, first, rest), (head, first, second, rest[:-400]), (head,)]:
+        path.write_bytes(b"".join(parts))
+        with pytest.raises(sl.LibraryError, match="checksum"):
+            sl.Program.load(path, device)
+    np.testing.assert_array_equal(program(1.0), weight + 1)
+    program.save(path, kernels=False)
+    assert path.read_bytes() == whole
+
+
+def test_a_cut_library_under_a_right_checksum_is_refused_while_loading(saved, device, tmp_path):
+    description, arrays = container.read(saved)
+    name = description["libraries"][0]["data"]
+    for length in (100, arrays[name].size - 100):
+        cut = arrays | {name: arrays[name][:length]}
+        tensors = {key: (array, as_dtype(array.dtype)) for key, array in cut.items()}
+        container.write(tmp_path / "cut", description, tensors)
+        with pytest.raises(sl.LibraryError, match="is damaged"):
+            sl.Program.load(tmp_path / "cut", device)
+
+
+def test_loading_works_once_the_main_thread_has_ended(saved, device, monkeypatch):
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    check_varied(sl.Program.load(saved, device))
+    assert gc.isenabled()
 
 
 ODD_VALUES = [None, True, -1, 0, 3, 2**70, 1.5, "", "n", "texture", "kernels", "cumsum", [], {}]

@@ -171,6 +171,17 @@ def test_a_warm_program(device, sweep):
     sweep(lambda: program(RAMP), lambda: check_counting(program, 8))
 
 
+def test_a_program_between_device_tensors(device, sweep):
+    program, x = counting(device), device.tensor(RAMP)[::2]
+
+    def check():
+        assert program.on_device(x).tolist() == (RAMP[::2] + 6).tolist()
+        check_counting(program, 4)
+
+    check()
+    sweep(lambda: program.on_device(x), check, step=5)
+
+
 def test_a_program_at_new_sizes(device, sweep, monkeypatch):
     monkeypatch.setattr(recording, "_LONG", 4)
     program, sizes = counting(device), [1]

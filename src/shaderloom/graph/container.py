@@ -6,20 +6,25 @@ The safetensors package would copy every weight to write it, and has no place fo
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Mapping
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
+import xxhash
 
 from shaderloom.core.dtypes import DTYPES, DType
 from shaderloom.core.errors import LibraryError
 from shaderloom.core.files import saving
+from shaderloom.core.workers import Workers
 from shaderloom.runtime.host import Array, convert_into
 
 FORMAT = "shaderloom-program"
 VERSION = 2
+EXPORT_MAGIC = b"SHLMPROG"
 
 _CODES = {
     dtype: {"bool": "BOOL", "bfloat16": "BF16"}.get(name, f"{name[0].upper()}{8 * dtype.itemsize}")
@@ -28,6 +33,9 @@ _CODES = {
 _BY_CODE = {code: dtype for dtype, code in _CODES.items()}
 _UNSIGNED = b"0" * 64
 _CHUNK = 1 << 20
+# The checksum takes each piece's own digest, so that threads can share the work.
+_PIECE = 4 << 20
+_MAX_THREADS = 8
 
 
 def write(
@@ -48,10 +56,9 @@ def write(
     checksum = hashlib.sha256(head)
     with saving(path) as file:
         file.write(head)
-        for _, (array, dtype) in ordered:
-            for chunk in _chunks(array, dtype):
-                checksum.update(chunk)
-                file.write(chunk)
+        for piece in _pieces(chunk for _, each in ordered for chunk in _chunks(*each)):
+            checksum.update(_digest(piece))
+            file.write(piece)
         file.seek(head.index(_UNSIGNED))
         file.write(checksum.hexdigest().encode())
 
@@ -67,11 +74,59 @@ def _chunks(array: Array, dtype: DType) -> Iterator[bytes]:
         yield chunk.tobytes()
 
 
+def _pieces(chunks: Iterable[bytes]) -> Iterator[bytearray]:
+    """The same bytes, cut anew into pieces that are all whole but the last."""
+    pending = bytearray()
+    for chunk in chunks:
+        pending += chunk
+        while len(pending) >= _PIECE:
+            yield pending[:_PIECE]
+            del pending[:_PIECE]
+    if pending:
+        yield pending
+
+
+def _digest(piece: bytearray | memoryview) -> bytes:
+    # Unlike the functions that do it in one call, `update` lets other threads run.
+    digest = xxhash.xxh3_128()
+    digest.update(piece)
+    return digest.digest()
+
+
+def _summands(file: BinaryIO, start: int, data: Array, whole: bool) -> Iterator[bytes | memoryview]:
+    """Fill `data` from byte `start` on. Yield each piece's digest in order, or else it `whole`.
+
+    A mapping would save this copy, but end the process once the file is truncated.
+    """
+    seeking = threading.Lock()
+
+    def fill(at: int) -> bytes | memoryview:
+        rest = piece = data[at : at + _PIECE].data
+        while rest:
+            position = start + at + len(piece) - len(rest)
+            if hasattr(os, "preadv"):
+                count = os.preadv(file.fileno(), [rest], position)
+            else:
+                with seeking:
+                    file.seek(position)
+                    count = file.readinto(rest)  # type: ignore[attr-defined]
+            if not count:
+                raise ValueError("it was cut short while it was read")
+            rest = rest[count:]
+        return piece if whole else _digest(piece)
+
+    starts = range(0, data.size, _PIECE)
+    with Workers(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
+        yield from threads.map(fill, starts) if len(starts) > 1 else map(fill, starts)
+
+
 def read(path: Path) -> tuple[Any, dict[str, Array]]:
     """Return the JSON data and the arrays. A damaged file raises one of Python's own errors."""
     with path.open("rb") as file:
         head = file.read(8)
-        length, size = int.from_bytes(head, "little"), path.stat().st_size
+        if head == EXPORT_MAGIC:
+            raise LibraryError(f"{path} is an export, for the C runtime. Load what save() wrote.")
+        length, size = int.from_bytes(head, "little"), os.fstat(file.fileno()).st_size
         head += file.read(length) if length <= size else b""
         if FORMAT.encode() not in head:
             raise LibraryError(f"{path} is not a saved shaderloom program, or is cut short.")
@@ -82,9 +137,10 @@ def read(path: Path) -> tuple[Any, dict[str, Array]]:
                 f"{path} has format version {metadata['version']}, and this release reads "
                 f"versions up to {VERSION}. Upgrade shaderloom, or save the program again."
             )
-        data = np.fromfile(file, np.uint8)
-    checksum = hashlib.sha256(head.replace(metadata["checksum"].encode(), _UNSIGNED, 1))
-    checksum.update(data.data)
+        checksum = hashlib.sha256(head.replace(metadata["checksum"].encode(), _UNSIGNED, 1))
+        data = np.empty(size - len(head), np.uint8)
+        for each in _summands(file, len(head), data, whole=metadata["version"] == "1"):
+            checksum.update(each)
     if checksum.hexdigest() != metadata["checksum"]:
         raise ValueError("its checksum does not match")
 

@@ -4,7 +4,8 @@ import hashlib
 import json
 import lzma
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from shaderloom.core.errors import LibraryError
 from shaderloom.registry import Kernel, Registry
 from shaderloom.registry.manifest import Manifest, Record, winners_of, write_manifest
 
-_MAX_BYTES = 1 << 29
+_MAX_BYTES, _STEP = 1 << 29, 1 << 20
 _OPERATORS_AND_KERNELS = ("ops", "graph/fusion", "variants", "shader_templates")
 _compress = lru_cache(maxsize=2)(partial(lzma.compress, preset=2))
 
@@ -32,7 +33,10 @@ def release_digest() -> str:
 
 @dataclass(frozen=True, eq=False)
 class _EmbeddedKernel(Kernel):
-    code: bytes | None = field(default=None, repr=False)
+    @property
+    def code(self) -> bytes | None:
+        code: bytes | None = self.library.code.get(self.digest)
+        return code
 
     def spirv(self) -> bytes:
         if self.code is None and self.library.standard:
@@ -46,23 +50,40 @@ class _EmbeddedKernel(Kernel):
 
 
 class EmbeddedLibrary(Manifest):
-    """Unpacks what `pack` made, in memory."""
+    """Unpacks what `pack` made, in memory: the modules in `meanwhile`, if that is given."""
 
-    def __init__(self, path: Path, packed: bytes, standard: bool = False) -> None:
+    def __init__(
+        self, path: Path, packed: bytes, standard: bool = False, meanwhile: Executor | None = None
+    ) -> None:
         self.standard = standard
         unpacker = lzma.LZMADecompressor(memlimit=_MAX_BYTES)
-        content = unpacker.decompress(packed, _MAX_BYTES)
-        if not unpacker.eof:
-            raise ValueError("a library is cut short, or too large")
-        index, manifest, modules = content.split(b"\n", 2)
-        self.code: Mapping[str, bytes] = {
-            digest: modules[start:end] for digest, (start, end) in json.loads(index).items()
-        }
+        head = bytearray(unpacker.decompress(packed, _STEP))
+        while not (unpacker.eof or unpacker.needs_input) and head.count(b"\n") < 2:
+            if len(head) >= _MAX_BYTES:
+                raise ValueError("a library is too large")
+            head += unpacker.decompress(b"", len(head))
+        index, manifest, first = bytes(head).split(b"\n", 2)
+
+        def modules() -> Mapping[str, bytes]:
+            content = first if unpacker.eof else first + unpacker.decompress(b"", _MAX_BYTES)
+            if not unpacker.eof:
+                raise ValueError("a library is cut short, or too large")
+            return {name: content[start:end] for name, (start, end) in json.loads(index).items()}
+
+        # They are most of the bytes, and planning needs only the manifest.
+        self._modules = meanwhile.submit(modules).result if meanwhile else cache(modules)
+        if not meanwhile:
+            self._modules()
         super().__init__(path, manifest)
+
+    @property
+    def code(self) -> Mapping[str, bytes]:
+        """The modules by digest. This waits for them, and raises if they are damaged."""
+        return self._modules()
 
     def _located(self, kernel: Kernel) -> Kernel:
         own: dict[str, Any] = vars(kernel) | {"path": self.folder}
-        return _EmbeddedKernel(**own, code=self.code.get(kernel.digest))
+        return _EmbeddedKernel(**own)
 
 
 def pack(kernels: Sequence[Kernel], registry: Registry, whole: Collection[Kernel]) -> bytes:

@@ -4,8 +4,10 @@ What is stored is the graph as recorded: public operators, and weights as they w
 records it again, which checks every node, and so it suits any device and any later release.
 """
 
+import gc
 import lzma
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import asdict, astuple
 from functools import cache
@@ -19,6 +21,7 @@ from shaderloom.core.dtypes import DType, uint8
 from shaderloom.core.errors import ArgumentError, Error, LibraryError, UnsupportedError
 from shaderloom.core.files import named_file
 from shaderloom.core.sizes import OPERATIONS, Size, combine
+from shaderloom.core.workers import Workers
 from shaderloom.eager import Device
 from shaderloom.graph import container, embedded
 from shaderloom.graph.ir import IR, Node, Options, Ref
@@ -162,20 +165,33 @@ class _Writer:
 def loaded(path: str | PathLike[str], device: Device) -> Iterator[tuple[IR, Options, Registry]]:
     """Read a program. What goes wrong in the block is laid to the file too."""
     file = named_file(path)
+    was_collecting = gc.isenabled()
     try:
+        # Nearly all that loading makes stays alive, and collecting takes a tenth of its time.
+        if was_collecting:
+            gc.disable()
         description, arrays = container.read(file)
-        registry = _registry(file, description, arrays)
-        reader = _Reader(file, Graph(device, registry=registry), arrays)
-        yield reader.record(description), Options(**description["options"]), registry
+        with Workers(1) as meanwhile:
+            registry = _registry(file, description, arrays, meanwhile)
+            reader = _Reader(file, Graph(device, registry=registry), arrays)
+            yield reader.record(description), Options(**description["options"]), registry
+        for library in registry.manifests:
+            # Damaged modules are raised now, rather than in some call.
+            getattr(library, "code", None)
     except OSError as error:
         raise LibraryError(f"{file} cannot be read ({error.strerror}).") from None
     except _MALFORMED as error:
         if isinstance(error, Error) and not isinstance(error, ArgumentError):
             raise
         raise LibraryError(f"{file} is damaged ({error}). Save the program again.") from None
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
-def _registry(path: Path, description: Any, arrays: Mapping[str, Array]) -> Registry:
+def _registry(
+    path: Path, description: Any, arrays: Mapping[str, Array], meanwhile: Executor
+) -> Registry:
     registry = Registry()
     for entry in description["libraries"]:
         standard, data = bool(entry["standard"]), entry["data"]
@@ -183,7 +199,8 @@ def _registry(path: Path, description: Any, arrays: Mapping[str, Array]) -> Regi
         if standard and (data is None or description["release"] != embedded.release_digest()):
             registry |= Registry.standard()
             continue
-        library = Registry([embedded.EmbeddedLibrary(path, arrays[data].tobytes(), standard)])
+        packed = arrays[data].tobytes()
+        library = Registry([embedded.EmbeddedLibrary(path, packed, standard, meanwhile)])
         if standard:
             adopt_standard(library)
         registry |= library

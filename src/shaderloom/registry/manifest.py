@@ -192,7 +192,8 @@ class Manifest:
     def _reading(self) -> Iterator[None]:
         # Decoding makes many containers and no cycles. Collecting them doubles its time.
         was_collecting = gc.isenabled()
-        gc.disable()
+        if was_collecting:
+            gc.disable()
         try:
             yield
         except _SIGNS_OF_DAMAGE as error:
