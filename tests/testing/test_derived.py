@@ -9,6 +9,9 @@ from shaderloom.build import build_project
 from shaderloom.testing.calls import Call, CallFinder
 from shaderloom.testing.runner import launcher_of
 
+# All read one run of a project, which takes half a minute.
+pytestmark = pytest.mark.exhaustive
+
 HEADER = """
     {% import "lib/sl.glsl" as sl %}
     {{ sl.header(dtype) }}
@@ -248,7 +251,6 @@ def run(write_project, run_pytest):
     return run_pytest(write_project(files), SHADERLOOM_CHECKED="0")
 
 
-@pytest.mark.exhaustive
 def test_what_passes_also_passes_checked(run, run_pytest):
     passed = {name: each for name, each in run.outcomes.items() if each == "passed"}
     again = run_pytest(run.root, *(f"--variant={name}" for name in passed), SHADERLOOM_CHECKED="1")

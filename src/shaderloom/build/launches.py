@@ -97,7 +97,7 @@ def _check_names(launcher: Launcher) -> set[str]:
         cycle = error.args[1]
         path = " needs ".join(keys[-1] for keys in reversed(cycle))
         raise LaunchError(cycle[0], f"this depends on itself: {path}.") from None
-    return {name for _, expression in block.expressions() for name in names_in(expression)}
+    return block.names_read()
 
 
 def _check_use(launcher: Launcher, read: set[str]) -> None:

@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("instead of building").add_argument
     add("--prune-cache", metavar="DAYS", type=float, help="remove cache entries unused for DAYS")
     add("--cmake-dir", action="store_true", help="print the folder of the CMake package")
+    add("--runtime-dir", action="store_true", help="print the folder of the C runtime's sources")
     add("--schema", action="store_true", help="print the JSON Schema of variant files")
 
 
@@ -53,6 +54,8 @@ def run(args: argparse.Namespace) -> int:
         print(f"Freed {prune_cache(args.prune_cache) / 1e6:.1f} MB.")
     elif args.cmake_dir:
         print((standard.ROOT / "cmake").as_posix())
+    elif args.runtime_dir:
+        print((standard.ROOT / "c_runtime").as_posix())
     elif args.schema:
         print(JSON_SCHEMA.read_text(encoding="utf-8"), end="")
     elif args.watch:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from shaderloom.core.expressions import Expression, spelled
+from shaderloom.core.expressions import Expression, names_in, spelled
 
 LEADING = "..."
 """In a shape: any number of dimensions, the same in every operand."""
@@ -70,6 +70,9 @@ class LaunchBlock:
         for key in ("threads", "groups", "when"):
             if getattr(self, key) is not None:
                 yield (key,), getattr(self, key)
+
+    def names_read(self) -> set[str]:
+        return {name for _, expression in self.expressions() for name in names_in(expression)}
 
     def rows(self) -> Iterator[tuple[str, str, str]]:
         """A table of it, for readers."""

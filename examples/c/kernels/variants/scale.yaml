@@ -5,3 +5,7 @@ scale:
     dtype: [float32, int32]
   constants:
     local_size_x: [32, 64]
+  launch:
+    inputs: {values: [count]}
+    outputs: {values: [count]}
+    threads: count

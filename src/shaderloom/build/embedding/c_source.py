@@ -1,6 +1,6 @@
 """A library as a C99 header and source.
 
-Only the prefix becomes an identifier. Every other name is written as an escaped string.
+Only the prefix and the names in push structs become identifiers. All others are escaped strings.
 """
 
 import math
@@ -10,8 +10,11 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from shaderloom.build.embedding.launches import describe_family
+from shaderloom.build.embedding.push_structs import push_structs
 from shaderloom.build.publishing import EMITTED_MARK
 from shaderloom.core.capabilities import Needs
+from shaderloom.core.descriptions import VERSION
 from shaderloom.core.dtypes import DType
 from shaderloom.core.features import extensions_for
 from shaderloom.registry import Kernel
@@ -40,7 +43,8 @@ def emit_c(manifest: Manifest, prefix: str, read: Callable[[str], bytes]) -> dic
     """Return both files by name. `read` gives the module that has a digest."""
     writer = _Writer()
     modules = {digest: writer.module(read(digest)) for digest in manifest.digests}
-    kernels = [kernel for family in manifest.families for kernel in manifest.kernels(family)]
+    by_family = {family: manifest.kernels(family) for family in manifest.families}
+    kernels = [kernel for own in by_family.values() for kernel in own]
     rows = [writer.kernel(kernel, modules[kernel.digest]) for kernel in kernels]
     places = {kernel.name: place for place, kernel in enumerate(kernels)}
     rankings = [
@@ -49,9 +53,13 @@ def emit_c(manifest: Manifest, prefix: str, read: Callable[[str], bytes]) -> dic
         for each in own
     ]
     extensions = [writer.extensions(kernel.needs) for kernel in kernels]
+    families = [writer.family(name, describe_family(manifest, name)) for name in manifest.families]
+    library = writer.library(families, modules.values())
     source = [
         f'#include "{prefix}.h"\n\n#include <string.h>\n',
+        _fixed_text("library.c", prefix),
         *writer.definitions,
+        f"\nstatic const struct shaderloom_library library = {library};",
         "\nstatic const shaderloom_kernel table[] = {",
         *(f"    {row}," for row in rows),
         "    {.name = NULL},\n};\n",
@@ -63,7 +71,9 @@ def emit_c(manifest: Manifest, prefix: str, read: Callable[[str], bytes]) -> dic
         "    {NULL, 0, 0, NULL},\n};\n",
         _fixed_text("lookup.c", prefix),
     ]
-    texts = {f"{prefix}.h": _fixed_text("header.h", prefix), f"{prefix}.c": "\n".join(source)}
+    structs = push_structs(prefix, by_family)
+    header = _fixed_text("header.h", prefix).replace("/* STRUCTS */\n", structs)
+    texts = {f"{prefix}.h": header, f"{prefix}.c": "\n".join(source)}
     return {name: EMITTED_MARK + text.encode() for name, text in texts.items()}
 
 
@@ -129,12 +139,26 @@ class _Writer:
     def _strings(self, texts: Iterable[str]) -> str:
         return self._array("char *const", [*map(_string, texts), "NULL"])
 
-    def module(self, code: bytes) -> str:
+    def _words(self, code: bytes) -> str:
         words = list(map(str, struct.unpack(f"<{len(code) // 4}I", code)))
         starts = range(0, len(words), _WORDS_IN_A_LINE)
         lines = "".join(f"\n{','.join(words[at : at + _WORDS_IN_A_LINE])}," for at in starts)
-        name = self._define("uint32_t", lines + "\n")
+        return self._define("uint32_t", lines + "\n")
+
+    def module(self, code: bytes) -> str:
+        name = self._words(code)
         return f"{name}, sizeof {name}"
+
+    def family(self, name: str, description: bytes) -> str:
+        words = self._words(description) if description else "NULL"
+        return _braced(_string(name), words, len(description) // 4)
+
+    def library(self, families: Sequence[str], modules: Iterable[str]) -> str:
+        return _braced(
+            VERSION,
+            self._counted("struct shaderloom_family", families),
+            self._counted("struct shaderloom_module", [*map(_braced, modules)]),
+        )
 
     def _members(self, members: Sequence[Member]) -> str:
         rows = [

@@ -1,4 +1,4 @@
-/* The kernels of one library. This header is the same whatever kernels it has. */
+/* The kernels of one library. */
 #ifndef SHADERLOOM_PREFIX_H
 #define SHADERLOOM_PREFIX_H
 
@@ -78,9 +78,15 @@ typedef struct shaderloom_kernel {
 #error "These libraries were written by different releases of shaderloom. Build them again."
 #endif
 
+/* STRUCTS */
+struct shaderloom_library;
+
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* For the C runtime's sl_kernel_run. */
+const struct shaderloom_library *PREFIX_library(void);
 
 size_t PREFIX_count(void);
 

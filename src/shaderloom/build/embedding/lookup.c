@@ -9,6 +9,8 @@ static int matches(const shaderloom_kernel *kernel, const char *name, const char
     return !wanted || !*wanted;
 }
 
+const struct shaderloom_library *PREFIX_library(void) { return &library; }
+
 size_t PREFIX_count(void) { return sizeof table / sizeof table[0] - 1; }
 
 const shaderloom_kernel *PREFIX_at(size_t index) {
