@@ -57,6 +57,18 @@ def test_a_written_input_must_be_writable(program, given):
         program(given, torch.zeros(4))
 
 
+def test_a_written_input_on_the_device_is_written_there(program, device, storage):
+    x = device.tensor(np.arange(8, dtype=np.float32), storage)
+    assert torch.equal(program(x[::2], x[1::2]), torch.tensor([11.0, 15, 19, 23]))
+    assert x.tolist() == [10, 1, 12, 3, 14, 5, 16, 7]
+    with pytest.raises(sl.ArgumentError, match="'args_0', which shares memory with 'args_1'"):
+        program(x[:4], x[3:7])
+
+    on_host = torch.zeros(4)
+    got = program.on_device(on_host, x[:4])
+    assert (type(got), got.tolist(), on_host.tolist()) == (sl.Tensor, [20, 11, 22, 13], [10] * 4)
+
+
 def test_inputs_that_are_only_read_may_overlap(device):
     x = torch.arange(4.0)
     assert compile_function(torch.add, device, x, x + 1)(x, x).tolist() == [0, 2, 4, 6]
@@ -66,8 +78,10 @@ def test_examples_that_were_one_tensor_must_stay_equal(device):
     x = torch.tensor([1.0, float("nan")])
     program = compile_function(lambda a, b: a * 10 + b, device, x, x)
     assert program(x, x.clone())[0] == 11
-    with pytest.raises(sl.ArgumentError, match="were one tensor in the export"):
-        program(x, x + 1)
+    assert program(x, device.tensor(x))[0] == 11
+    for a, b in [(x, x + 1), (device.tensor(x * 0), device.tensor(x * -0.0))]:
+        with pytest.raises(sl.ArgumentError, match="were one tensor in the export"):
+            program(a, b)
 
 
 def test_written_examples_may_not_overlap(device):

@@ -89,8 +89,9 @@ def test_a_fault_goes_with_what_is_computed_from_it(device, storage):
     assert zero.tolist() == [0, 1]
     late = bad * 2
     device.copy(bad.memory, copied.memory)
+    program, index = compiled(device), bad[:1].to("int64")
     with pytest.raises(sl.DivisionByZeroError):
-        compiled(device)(bad[:1])
+        program(index)
     for each in (early, late, copied):
         with pytest.raises(sl.DivisionByZeroError):
             each.numpy()

@@ -118,14 +118,28 @@ class Bound(NamedTuple):
 class Arena:
     def __init__(self, device: Device, demand: Demand) -> None:
         self.demand, self._limit = demand, device.capabilities.limits["maxStorageBufferRange"]
-        self.upload = device.host_memory(demand.upload)
-        self.download = device.host_memory(demand.download, readback=True)
+        self._device = device
+        self._mapped = (
+            device.host_memory(demand.upload),
+            device.host_memory(demand.download, readback=True),
+        )
+        self._staging: dict[bool, Memory] = {}
         self.fault_records = device.fault_records()
         self._buffer = device.device_memory(demand.buffer)
         # Kernels number texels row by row, so a texture serves any tensor that is no larger.
         self._textures = {
             key: device.allocate(spec).memory for key, spec in demand.textures.items()
         }
+
+    @property
+    def device_bytes(self) -> int:
+        return self.demand.device_bytes + sum(each.nbytes for each in self._staging.values())
+
+    def ports(self, outward: bool, on_device: bool) -> Memory:
+        """What tensors enter or leave through. That on the device is made when first needed."""
+        if on_device and outward not in self._staging:
+            self._staging[outward] = self._device.device_memory(self._mapped[outward].nbytes)
+        return self._staging[outward] if on_device else self._mapped[outward]
 
     def holds(self, demand: Demand) -> bool:
         return covering([self.demand, demand]) == self.demand

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from shaderloom.core.dtypes import bfloat16, find_dtype, float16, float32
+from shaderloom.core.dtypes import NO_STRUCTS, DType, bfloat16, find_dtype, float16, float32
 from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.core.sizes import Evaluator, Size, Symbol, evaluate, symbols_in
 from shaderloom.graph.ir import IR, Ref
 from shaderloom.ops.planning.arguments import leaves
+from shaderloom.runtime import Device, Tensor
 from shaderloom.runtime.host import Array, read_host
 
 SymbolValues = dict[str, int]
@@ -33,16 +34,14 @@ class Boundary:
         self.names = [each.name for each in ir.inputs]
         self._rounded = (bfloat16, float16) if force_fp16 else (bfloat16,)
         self._float64_as_float32 = float64_as_float32
-        self._sizes: list[tuple[str, Any]] = []
+        self.sizes: list[tuple[str, Any]] = []
         """What each number of a call is, and the size that it must equal."""
         for name, value, _ in ir.inputs:
             if isinstance(value, Ref):
-                self._sizes += [
-                    (f"Dimension {n} of '{name}'", s) for n, s in enumerate(value.shape)
-                ]
+                self.sizes += [(f"Dimension {n} of '{name}'", s) for n, s in enumerate(value.shape)]
             else:
-                self._sizes.append((f"'{name}'", value))
-        self._guards, self._solutions = ir.guards, self._solve_order(ir)
+                self.sizes.append((f"'{name}'", value))
+        self._guards, self.solutions = ir.guards, self._solve_order(ir)
 
     def arrange(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """Return one argument for each input. Tuples, lists and dicts of arrays are unpacked."""
@@ -58,32 +57,42 @@ class Boundary:
             raise ArgumentError(f"{self._takes()}, and got {len(listed) + len(kwargs)} arguments.")
         return listed + [kwargs[name] for name in rest]
 
-    def read(self, args: Sequence[Any]) -> tuple[list[Array], tuple[int, ...]]:
-        """Return the arrays, and all their sizes and the integer arguments in one row."""
-        arrays: list[Array] = []
+    def read(
+        self, args: Sequence[Any], device: Device
+    ) -> tuple[list[Any], tuple[int, ...], tuple[int, ...]]:
+        """Return the tensors, the call's numbers, and the places of the tensors on the device.
+
+        The numbers are all the tensors' sizes and the integer arguments, in one row.
+        """
+        tensors: list[Array | Tensor] = []
         numbers: list[int] = []
+        resident: tuple[int, ...] = ()
         for (name, ref, exact), arg in zip(self._inputs, args, strict=True):
-            if not isinstance(ref, Ref):
+            if type(ref) is not Ref:
                 if isinstance(arg, bool) or not hasattr(type(arg), "__index__") or np.ndim(arg):
                     raise ArgumentError(f"'{name}' takes an integer, not {arg!r}.")
                 numbers.append(operator.index(arg))
                 continue
-            if type(arg) is not np.ndarray or arg.dtype != exact:
-                arg = self._array(name, ref, arg)
+            if type(arg) is not np.ndarray or (arg.dtype is not exact and arg.dtype != exact):
+                if isinstance(arg, Tensor):
+                    self._check_tensor(name, ref, arg, device)
+                    resident += (len(tensors),)
+                else:
+                    arg = self._array(name, ref, arg)
             if arg.ndim != len(ref.shape):
                 raise ArgumentError(f"'{name}' takes the shape {ref.shape}, not {arg.shape}.")
-            arrays.append(arg)
+            tensors.append(arg)
             numbers += arg.shape
-        return arrays, tuple(numbers)
+        return tensors, tuple(numbers), resident
 
     def binding(self, numbers: Sequence[int]) -> SymbolValues:
         found: SymbolValues = {}
-        for name, index in self._solutions:
-            place, size = self._sizes[index]
+        for name, index in self.solutions:
+            place, size = self.sizes[index]
             at_0, at_1 = (evaluate(size, found | {name: value}) for value in (0, 1))
             found[name] = (numbers[index] - at_0) // (at_1 - at_0 or 1)
             _require_within(self.symbols[name], found[name], f"{place} is {numbers[index]}, but ")
-        for (place, size), number in zip(self._sizes, numbers, strict=True):
+        for (place, size), number in zip(self.sizes, numbers, strict=True):
             if (wanted := evaluate(size, found)) != number:
                 rule = f"{size} = " if isinstance(size, Size) else ""
                 raise ArgumentError(f"{place} must be {rule}{wanted}, and is {number}.")
@@ -96,7 +105,7 @@ class Boundary:
 
     def numbers(self, binding: SymbolValues) -> tuple[int, ...]:
         """The row that `read` gives for a call at these sizes."""
-        return tuple(evaluate(size, binding) for _, size in self._sizes)
+        return tuple(evaluate(size, binding) for _, size in self.sizes)
 
     def completed(self, sizes: Mapping[str, int]) -> SymbolValues:
         """Fill in the examples of the symbols that are not given."""
@@ -114,11 +123,25 @@ class Boundary:
         except ArgumentError as error:
             raise ArgumentError(f"'{name}': {error}") from None
         dtype = float32 if own == "float64" and self._float64_as_float32 else find_dtype(own)
-        takes = [ref.dtype, float32] if ref.dtype in self._rounded else [ref.dtype]
+        takes = self._dtypes(ref)
         untyped = not hasattr(data, "dtype") and not hasattr(data, "__dlpack__")
         if dtype in takes or (untyped and dtype and dtype.kind in ref.dtype.kind):
             return array
         raise ArgumentError(f"'{name}' takes {' or '.join(takes)}, not {own}.")
+
+    def _check_tensor(self, name: str, ref: Ref, tensor: Tensor, device: Device) -> None:
+        if tensor.device is not device:
+            raise ArgumentError(
+                f"'{name}' is a tensor of another device, {tensor.device!r}. "
+                "Pass its numpy(), or make it on the program's device."
+            )
+        if tensor.dtype.kind == "struct":
+            raise ArgumentError(f"'{name}': {NO_STRUCTS} This one is {tensor.dtype}.")
+        if tensor.dtype not in (takes := self._dtypes(ref)):
+            raise ArgumentError(f"'{name}' takes {' or '.join(takes)}, not {tensor.dtype}.")
+
+    def _dtypes(self, ref: Ref) -> list[DType]:
+        return [ref.dtype, float32] if ref.dtype in self._rounded else [ref.dtype]
 
     def _takes(self) -> str:
         return f"The program takes {', '.join(self.names) or 'no arguments'}"
@@ -127,11 +150,11 @@ class Boundary:
         """For each symbol, a number of the call in whose size it is the only one still unknown."""
         solved: dict[str, int] = {}
         for plain in (True, *[False] * len(self.symbols)):
-            for index, (_, size) in enumerate(self._sizes):
+            for index, (_, size) in enumerate(self.sizes):
                 unknown = _symbols_in(size) - solved.keys()
                 if len(unknown) == 1 and (size.op == "symbol" if plain else _is_linear(size)):
                     solved[unknown.pop()] = index
-        sizes = [size for _, size in self._sizes]
+        sizes = [size for _, size in self.sizes]
         used = _symbols_in([sizes, [node.arguments for node in ir.nodes], ir.outputs, ir.guards])
         if unsettled := sorted(used - solved.keys()):
             raise ArgumentError(
@@ -144,7 +167,9 @@ class Boundary:
 def _nests(argument: Any) -> bool:
     if not isinstance(argument, _NESTS):
         return False
-    return isinstance(argument, dict) or any(getattr(each, "ndim", 0) for each in leaves(argument))
+    return isinstance(argument, dict) or any(
+        getattr(each, "ndim", 0) or isinstance(each, Tensor) for each in leaves(argument)
+    )
 
 
 def _symbols_in(data: Any) -> set[str]:

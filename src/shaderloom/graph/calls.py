@@ -18,7 +18,7 @@ from shaderloom.ops.planning.operator import Operator, Trait
 from shaderloom.ops.planning.plan import Plan, Value
 
 # An operator that needs the very value of a size has an alternative for each.
-_MAX_ALTERNATIVES = 1024
+MAX_ALTERNATIVES = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,13 +122,14 @@ class Call:
 
     def __init__(self, plan_at: Callable[[Evaluator], Traced], outputs: Sequence[Any]) -> None:
         self._plan_at, self._outputs = plan_at, outputs
-        self._tree: dict[Any, Any] = {}
+        self.tree: dict[Any, Any] = {}
+        """Its root is under None. A branch is a guard, and the branches or leaves of its values."""
         self._results: dict[tuple[View, ...], tuple[View, ...]] = {}
         self.alternatives: list[Alternative] = []
         self.regions: dict[Region, int] = {}
 
     def alternative(self, sizes: Evaluator) -> Alternative:
-        branch = self._tree.get(None)
+        branch = self.tree.get(None)
         while type(branch) is tuple:
             guard, children = branch
             branch = children.get(sizes[guard])
@@ -136,9 +137,9 @@ class Call:
 
     def _traced(self, sizes: Evaluator) -> Alternative:
         traced = self._plan_at(sizes)
-        if len(self.alternatives) >= _MAX_ALTERNATIVES:
-            self._tree, self.alternatives = {}, []
-        children, value = self._tree, None
+        if len(self.alternatives) >= MAX_ALTERNATIVES:
+            self.tree, self.alternatives = {}, []
+        children, value = self.tree, None
         for guard, found in traced.guards.items():
             children, value = children.setdefault(value, (guard, {}))[1], found
         children[value] = alternative = self._laid_out(traced)

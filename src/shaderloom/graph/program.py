@@ -1,14 +1,15 @@
-"""`sl.Program`: a graph on a device, called with host arrays."""
+"""`sl.Program`: a graph on a device, called with host arrays or device tensors."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from shaderloom.core import profiles
 from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.core.locks import fork_safe_lock
@@ -18,10 +19,11 @@ from shaderloom.graph import saving
 from shaderloom.graph.arena import Arena, Bound, Placement, Reservations, covering
 from shaderloom.graph.boundary import Boundary, SymbolValues
 from shaderloom.graph.compiling import families_used, optimize
-from shaderloom.graph.ir import IR, Dimension, Options, Ref, map_refs
+from shaderloom.graph.ir import IR, Dimension, Options, Ref, map_refs, refs_in
 from shaderloom.graph.memory import aligned
 from shaderloom.graph.passes import simplify
 from shaderloom.graph.persistent import fold_constants, reset_state, view_of
+from shaderloom.graph.ports import Resident
 from shaderloom.graph.replay import Replay
 from shaderloom.graph.reports import MemoryUse, Profile, explain, timed_launches
 from shaderloom.graph.schedule import Schedule, Scheduler
@@ -41,8 +43,9 @@ class TensorType(NamedTuple):
 
 
 class Program:
-    """Call it with NumPy arrays or DLPack tensors, by position or by name. It returns NumPy arrays.
+    """Call it with NumPy arrays, DLPack tensors or its device's tensors, by position or by name.
 
+    It returns NumPy arrays, and `on_device` returns device tensors.
     `Graph.compile` and `Program.load` make one. Calls from several threads take turns.
     """
 
@@ -52,7 +55,7 @@ class Program:
         """The names of the callbacks that the last call ran on the host, in order."""
         self._source, self._registry = simplify(ir), registry
         self._lock = fork_safe_lock()
-        self._replays: OrderedDict[tuple[int, ...], Replay] = OrderedDict()
+        self._replays: OrderedDict[tuple[tuple[int, ...], ...], Replay] = OrderedDict()
         self._last: Replay | None = None
         self._pipelines: set[object] = set()
         """Those of replays that have gone too, since other sizes will want them."""
@@ -63,6 +66,7 @@ class Program:
         self._optimized = optimize(self._source, options, plan)
         self._boundary = Boundary(self._optimized, options.force_fp16, device.float64_as_float32)
         self._binding = self._boundary.completed({})
+        self._output_places = tuple(range(len(refs_in(self._optimized.outputs))))
         self._ir, self._persistent = fold_constants(self._optimized, device, plan, options.storage)
         for state in self._ir.states:
             shape: Any = state.ref.shape
@@ -80,9 +84,16 @@ class Program:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         boundary = self._boundary
-        arrays, numbers = boundary.read(boundary.arrange(args, kwargs))
+        tensors, numbers, resident = boundary.read(boundary.arrange(args, kwargs), self.device)
         with self._lock:
-            return self._run(self._replay(numbers), arrays)
+            return self._run(self._replay(numbers, resident), tensors)
+
+    def on_device(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The same call, whose results stay on the device as new tensors, in buffers."""
+        boundary = self._boundary
+        tensors, numbers, resident = boundary.read(boundary.arrange(args, kwargs), self.device)
+        with self._lock:
+            return self._run(self._replay(numbers, resident, self._output_places), tensors)
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -132,26 +143,42 @@ class Program:
         with self._lock:
             self.device.require_open()
             if args or kwargs:
-                arrays, numbers = boundary.read(boundary.arrange(args, kwargs))
+                tensors, numbers, _ = boundary.read(boundary.arrange(args, kwargs), self.device)
                 binding = boundary.binding(numbers)
             else:
-                binding, arrays = self._binding, self._last_arrays()
-            replay = self._record(binding, profile=True)
+                binding, tensors = self._binding, self._last_inputs()
+            resident = (n for n, each in enumerate(tensors) if not isinstance(each, np.ndarray))
+            replay = self._record(binding, Resident(tuple(resident)), profile=True)
             before = [(each, each.numpy()) for each in self.states.values()]
             # The first run may compile.
             for _ in range(2):
                 try:
-                    self._run(replay, arrays, restoring=before)
+                    self._run(replay, tensors, restoring=before)
                 finally:
                     self._restore_states()
             return Profile(self.device.name, timed_launches(replay))
 
     def save(self, path: str | PathLike[str], *, kernels: bool = True) -> None:
         """Write one file. Without `kernels` it leaves the standard ones out, and is smaller."""
-        self._require_open()
+        self._require_savable()
         plan = self.device.new_plan(self._registry)
         used = families_used(self._source, self.options, plan) if kernels else None
         saving.save(path, self._source, self.options, plan, used)
+
+    def export(
+        self,
+        path: str | PathLike[str],
+        target: profiles.Profile | Iterable[profiles.Profile] | None = None,
+    ) -> None:
+        """Write one file for the C runtime.
+
+        `target` is a device profile or several, by default this device.
+        """
+        from shaderloom.graph import exporting
+
+        self._require_savable()
+        plan = self.device.new_plan(self._registry)
+        exporting.export(path, self._source, self.options, plan, target)
 
     @classmethod
     def load(cls, path: str | PathLike[str], device: Device | None = None) -> Self:
@@ -185,6 +212,10 @@ class Program:
         if self._closed:
             raise ArgumentError("The program is closed.")
 
+    def _require_savable(self) -> None:
+        """Raise unless a file can stand for this program."""
+        self._require_open()
+
     def _report(self, given: Mapping[str, int]) -> tuple[Any, ...]:
         """Place the tensors as if for these sizes alone."""
         self._require_open()
@@ -193,11 +224,11 @@ class Program:
         placement = Reservations().including(schedule, choices, sizes).place(schedule)
         held = {id(each.memory): each.memory.nbytes for each in self._persistent.values()}
         states = sum(each.nbytes for each in self.states.values())
-        peak, reserved = placement.demand.device_bytes, self._arena.demand.device_bytes
+        peak, reserved = placement.demand.device_bytes, self._arena.device_bytes
         use = MemoryUse(peak, placement.live_bytes, reserved, sum(held.values()) - states, states)
         return schedule, choices, sizes, placement, use
 
-    def _last_arrays(self) -> list[Array]:
+    def _last_inputs(self) -> list[Any]:
         if self._last:
             return [port.read() for port in self._last.inputs]
         refs = [each.value for each in self._ir.inputs if isinstance(each.value, Ref)]
@@ -212,7 +243,7 @@ class Program:
                 self._unrestored = []
 
     def _run(
-        self, replay: Replay, arrays: list[Array], restoring: Sequence[tuple[Tensor, Array]] = ()
+        self, replay: Replay, tensors: list[Any], restoring: Sequence[tuple[Tensor, Array]] = ()
     ) -> Any:
         # Mapped memory may be shared with the parent of a forked process.
         self.device.require_open()
@@ -224,17 +255,22 @@ class Program:
         self._unrestored = restoring
         self._last, self._binding = replay, replay.binding
         self._interrupted, self.callbacks_run = True, []
-        outputs = replay.run(arrays, self.callbacks_run)
+        outputs = replay.run(tensors, self.callbacks_run)
         self._interrupted = False
         return outputs
 
-    def _replay(self, numbers: tuple[int, ...]) -> Replay:
-        replays = self._replays
-        if numbers in replays:
-            replays.move_to_end(numbers)
-            return replays[numbers]
+    def _replay(
+        self, numbers: tuple[int, ...], inputs: tuple[int, ...] = (), outputs: tuple[int, ...] = ()
+    ) -> Replay:
+        """`inputs` and `outputs` are the places of the tensors that are on the device."""
+        replays, key = self._replays, (numbers, inputs, outputs)
+        if replay := replays.get(key):
+            if replay is not self._last:
+                replays.move_to_end(key)
+            return replay
         self.device.require_open()
-        replay = replays[numbers] = self._record(self._boundary.binding(numbers))
+        binding = self._boundary.binding(numbers)
+        replay = replays[key] = self._record(binding, Resident(inputs, outputs))
         if len(self._pipelines) > _MAX_PIPELINES:
             self._pipelines.clear()
         self._pipelines |= replay.pipelines
@@ -242,7 +278,7 @@ class Program:
             replays.popitem(last=False)
         return replay
 
-    def _record(self, binding: SymbolValues, profile: bool = False) -> Replay:
+    def _record(self, binding: SymbolValues, resident: Resident, profile: bool = False) -> Replay:
         self._require_open()
         sizes = Evaluator(binding)
         schedule, choices = self._scheduler.schedule(sizes)
@@ -259,7 +295,7 @@ class Program:
             self._bind(schedule, placement)
         # Only now, so that a size for which memory ran out costs later calls nothing.
         self._reserved, bound = reserved, self._bound[schedule]
-        return Replay(self.device, schedule, choices, sizes, self._arena, bound, profile)
+        return Replay(self.device, schedule, choices, sizes, self._arena, bound, resident, profile)
 
     def _bind(self, schedule: Schedule, placement: Placement) -> None:
         persistent = {ref: tensor.memory for ref, tensor in self._persistent.items()}

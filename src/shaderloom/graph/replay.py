@@ -1,48 +1,24 @@
-"""A schedule as recorded commands, from mapped memory to mapped memory."""
+"""A schedule as recorded commands, from its input ports to its output ports."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from shaderloom.core.errors import ArgumentError, Error
 from shaderloom.core.sizes import Evaluator
-from shaderloom.core.specs import TensorSpec
 from shaderloom.eager import Device
 from shaderloom.eager.running import prepare
 from shaderloom.graph.arena import Arena, Bound
 from shaderloom.graph.calls import Call, View
 from shaderloom.graph.ir import Node
 from shaderloom.graph.memory import aligned
+from shaderloom.graph.ports import DevicePort, HostPort, Resident
 from shaderloom.graph.schedule import Choices, HostCall, Schedule, StateUpdate, Transfer, located
 from shaderloom.runtime import HostMemory, Launch, Memory, Recording
 from shaderloom.runtime.bundle import Bundle
-from shaderloom.runtime.host import Array, check_fits, convert_into, read_host, storage_type
+from shaderloom.runtime.host import read_host
 
 _MAX_BUNDLED = 64
-
-
-class Port:
-    """A tensor's elements in mapped memory."""
-
-    def __init__(self, memory: HostMemory, spec: TensorSpec) -> None:
-        self._spec, self._logical = spec, spec.dtype.numpy
-        self._flat = memory.array.view(storage_type(spec.physical))
-        self._array = self._flat.reshape(spec.shape)
-        self._as_is = self._array.dtype == self._logical
-
-    def write(self, array: Array) -> None:
-        if self._as_is and array.dtype == self._logical:
-            self._array[...] = array
-        else:
-            check_fits(array, self._spec.dtype, self._spec.physical)
-            convert_into(self._flat, array, 0, self._spec.dtype)
-
-    def read(self) -> Array:
-        if self._as_is:
-            return self._array.copy()
-        with np.errstate(invalid="ignore"):
-            return self._array.astype(self._logical)
 
 
 class Replay:
@@ -56,15 +32,19 @@ class Replay:
         sizes: Evaluator,
         arena: Arena,
         bound: Bound,
+        resident: Resident,
         profile: bool = False,
     ) -> None:
         self.binding = sizes.binding
-        self.inputs: list[Port] = []
+        self.inputs: list[HostPort | DevicePort] = []
         self.recordings: list[Recording] = [device.recording(profile, arena.fault_records)]
         self._device, self._arena, self._profile, self._sizes = device, arena, profile, sizes
-        self._calls: list[tuple[Node, HostCall]] = []
-        self._ports: dict[tuple[View, bool], Port] = {}
-        self._mapped = {False: 0, True: 0}
+        self._calls: list[tuple[Recording, Node, HostCall]] = []
+        self._resident, self._offsets = resident, {False: 0, True: 0}
+        self._unread = deque[HostPort | DevicePort]()
+        """The ports of results and of callbacks' arguments that have no reader yet, in order."""
+        self._returned: dict[View, HostPort | DevicePort] = {}
+        """Those of what callbacks return."""
         self._node: Node | None = None
         launches, pickers = list[Launch](), dict[Call, Any]()
         try:
@@ -87,11 +67,11 @@ class Replay:
         self._outputs = self._reader(schedule.outputs)
         self.pipelines = {launch.pipeline for launch in launches}
 
-    def run(self, arrays: Sequence[Array], callbacks_run: list[str]) -> Any:
-        for port, array in zip(self.inputs, arrays, strict=True):
-            port.write(array)
-        for number, (node, call) in enumerate(self._calls):
-            self.recordings[number].run_and_wait()
+    def run(self, tensors: Sequence[Any], callbacks_run: list[str]) -> Any:
+        for port, tensor in zip(self.inputs, tensors, strict=True):
+            port.write(tensor)
+        for recording, node, call in self._calls:
+            recording.run_and_wait()
             callbacks_run.append(node.op)
             self._call_host(node, call)
         self.recordings[-1].run_and_wait()
@@ -119,30 +99,42 @@ class Replay:
             case Bundle():
                 recording.extend(action, launches, lazily=bool(self.binding))
             case Transfer(view, to_host):
-                spec = view.spec.at(self._sizes)
-                mapped = self._arena.download if to_host else self._arena.upload
-                window = mapped.window(self._mapped[to_host], spec.nbytes)
-                assert isinstance(window, HostMemory)
-                self._mapped[to_host] += aligned(spec.nbytes)
-                self._ports[view, to_host] = port = Port(window, spec)
-                source, target = (memories[0], window) if to_host else (window, memories[0])
-                recording.copy(source, target, spec.nbytes)
-                if not to_host and node is None:
-                    self.inputs.append(port)
+                self._transfer(view, to_host, memories[0])
             case StateUpdate(nbytes):
                 recording.copy(memories[0], memories[1], nbytes)
             case HostCall(args):
                 assert node is not None
                 recording.finish()
-                self._calls.append((node, action._replace(args=self._reader(args))))
+                self._calls.append((recording, node, action._replace(args=self._reader(args))))
                 self.recordings.append(
                     self._device.recording(self._profile, self._arena.fault_records)
                 )
 
+    def _transfer(self, view: View, outward: bool, memory: Memory) -> None:
+        """Record a copy to or from a new port. Those of a node are a callback's, on the host."""
+        spec, resident = view.spec.at(self._sizes), self._resident
+        ports, places = (
+            (self._unread, resident.outputs) if outward else (self.inputs, resident.inputs)
+        )
+        on_device = self._node is None and len(ports) in places
+        window = self._arena.ports(outward, on_device).window(self._offsets[outward], spec.nbytes)
+        self._offsets[outward] += aligned(spec.nbytes)
+        port = (
+            HostPort(window, spec)
+            if isinstance(window, HostMemory)
+            else DevicePort(self._device, window, spec)
+        )
+        source, target = (memory, window) if outward else (window, memory)
+        self.recordings[-1].copy(source, target, spec.nbytes)
+        if outward or self._node is None:
+            ports.append(port)
+        else:
+            self._returned[view] = port
+
     def _reader(self, data: Any) -> Callable[[], Any]:
         """Return what builds nested data anew, with copies of the tensors last brought back."""
         if isinstance(data, View):
-            return self._ports[data, True].read
+            return self._unread.popleft().read
         if isinstance(data, dict):
             named = {key: self._reader(each) for key, each in data.items()}
             return lambda: {key: read() for key, read in named.items()}
@@ -156,9 +148,9 @@ class Replay:
         assert node.callback is not None
         returned = node.callback(*call.args())
         listed = returned if isinstance(returned, tuple | list) else [returned]
-        arrays = [read_host(each)[0] for each in listed] if call.results else []
+        arrays: list[Any] = [read_host(each)[0] for each in listed] if call.results else []
         got, wanted = [x.shape for x in arrays], [self._sizes(x.spec.shape) for x in call.results]
         if got != wanted:
             raise ArgumentError(f"The callback {node.op} must return shapes {wanted}, not {got}.")
         for view, array in zip(call.results, arrays, strict=True):
-            self._ports[view, False].write(array)
+            self._returned[view].write(array)

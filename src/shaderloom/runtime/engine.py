@@ -149,6 +149,13 @@ class Engine:
                 convert_into(part, staging.borrow()[:nbytes].view(held), 0, spec.dtype)
         return result
 
+    def raise_faults(self, memory: Memory) -> None:
+        """Raise what reading the memory would. This waits only if it may carry a fault."""
+        with self.context.lock:
+            self.context.check()
+            if any(each.live for each in memory.allocation.faults):
+                self._wait_to_read(memory)
+
     def _wait_to_read(self, memory: Memory) -> None:
         self.faults.wait()
         if memory.allocation.faults:

@@ -10,12 +10,16 @@ import torch
 
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.sizes import Evaluator
-from shaderloom.eager import Device
+from shaderloom.eager import Device, Tensor
 from shaderloom.graph.ir import Options
+from shaderloom.graph.ports import Resident
 from shaderloom.graph.program import Program
 from shaderloom.graph.replay import Replay
 from shaderloom.graph.reports import Profile
+from shaderloom.ops.families.maps import convert, overwrite
 from shaderloom.ops.planning.arguments import exact_key
+from shaderloom.ops.planning.operator import Operator
+from shaderloom.ops.planning.plan import Value
 from shaderloom.torch.arrays import address_of, to_numpy, to_torch
 from shaderloom.torch.fallback import HostValue, record_callback
 from shaderloom.torch.lowering import Lowering
@@ -61,26 +65,38 @@ class TorchProgram(Program):
         super().__init__(graph.finish(outputs), options, graph.target, graph.registry)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        leaves = self._arguments.flatten(args, kwargs)
-        arrays, numbers = self._boundary.read(self._arrays(leaves))
-        if self._written or self._merged:
-            self._check_sharing(leaves)
-        with self._lock:
-            outputs = self._run(self._replay(numbers), arrays)
-            if self._written:
-                outputs, *values = outputs
-                for place, value in zip(self._written, values, strict=True):
-                    if isinstance(leaves[place], np.ndarray):
-                        leaves[place][...] = value
-                    else:
-                        leaves[place].detach().copy_(to_torch(value))
-            return self._read(outputs)
+        return self._call(self._arguments.flatten(args, kwargs), ())
+
+    def on_device(self, /, *args: Any, **kwargs: Any) -> Any:
+        returned = self._output_places[: len(self._output_places) - len(self._written)]
+        return self._call(self._arguments.flatten(args, kwargs), returned)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         arrays = self._arrays(self._arguments.flatten(args, kwargs)) if args or kwargs else ()
         return super().profile(*arrays)
 
-    def save(self, path: str | PathLike[str], *, kernels: bool = True) -> None:
+    @classmethod
+    def load(cls, path: str | PathLike[str], device: Device | None = None) -> Any:
+        """A saved program holds nothing of torch, so this is a plain `sl.Program`."""
+        return Program.load(path, device)
+
+    def _call(self, leaves: Sequence[Any], kept: tuple[int, ...]) -> Any:
+        """`kept` are the places of the outputs that stay on the device."""
+        tensors, numbers, resident = self._boundary.read(self._arrays(leaves), self.device)
+        if self._written or self._merged:
+            self._check_sharing(leaves)
+            # The new values of inputs are the last outputs, and go to where those inputs are.
+            written = enumerate(self._written, len(self._output_places) - len(self._written))
+            kept += tuple(n for n, place in written if isinstance(leaves[place], Tensor))
+        with self._lock:
+            outputs = self._run(self._replay(numbers, resident, kept), tensors)
+            if self._written:
+                outputs, *values = outputs
+                for place, value in zip(self._written, values, strict=True):
+                    _write(leaves[place], value)
+            return self._read(outputs)
+
+    def _require_savable(self) -> None:
         for text in self._unsaved:
             raise UnsupportedError(
                 f"The model was traced for {text}, which a saved program cannot check."
@@ -91,12 +107,7 @@ class TorchProgram(Program):
                     f"The memory of '{name}' has moved since compiling, as by share_memory() or "
                     "resize_(). Save before that, or compile again."
                 )
-        super().save(path, kernels=kernels)
-
-    @classmethod
-    def load(cls, path: str | PathLike[str], device: Device | None = None) -> Any:
-        """A saved program holds nothing of torch, so this is a plain `sl.Program`."""
-        return Program.load(path, device)
+        super()._require_savable()
 
     def _check_sharing(self, leaves: Sequence[Any]) -> None:
         names = self._names
@@ -127,12 +138,26 @@ class TorchProgram(Program):
                 raise ArgumentError(f"'{name}' was exported as {value!r}, and is {given!r}.")
         return arrays
 
-    def _record(self, binding: dict[str, int], profile: bool = False) -> Replay:
+    def _record(self, binding: dict[str, int], resident: Resident, profile: bool = False) -> Replay:
         for text, condition in self._unsaved.items():
             if not condition(Evaluator(binding)):
                 given = ", ".join(f"{name} = {value}" for name, value in binding.items())
                 raise ArgumentError(f"The model was traced for {text}, and got {given}.")
-        return super()._record(binding, profile)
+        return super()._record(binding, resident, profile)
+
+
+@Operator
+def _copy_(target: Value, value: Value) -> None:
+    overwrite(target, convert(value, target.dtype))
+
+
+def _write(target: Any, value: Any) -> None:
+    if isinstance(target, Tensor):
+        _copy_(target, value)
+    elif isinstance(target, np.ndarray):
+        target[...] = value
+    else:
+        target.detach().copy_(to_torch(value))
 
 
 def _output(lowering: Lowering, value: Any, fake: Any) -> tuple[Any, Reader]:
@@ -141,7 +166,7 @@ def _output(lowering: Lowering, value: Any, fake: Any) -> tuple[Any, Reader]:
     if isinstance(fake, torch.SymFloat | torch.SymBool) and hasattr(value, "dtype"):
         return value, lambda array: array.item()
     if getattr(fake, "dtype", None) is torch.float64:
-        return value, lambda array: to_torch(array).double()
+        return value, lambda got: got if isinstance(got, Tensor) else to_torch(got).double()
     return value, to_torch
 
 

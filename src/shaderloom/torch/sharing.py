@@ -9,6 +9,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from shaderloom.eager import Tensor
 from shaderloom.torch.arrays import address_of, to_numpy
 from shaderloom.torch.writes import storage_of, written_storages
 
@@ -43,6 +44,8 @@ def is_writable(x: Any) -> bool:
         strides = x.strides
     elif is_strided(x):
         strides = x.stride()
+    elif isinstance(x, Tensor):
+        strides = x.spec.strides
     else:
         return False
     return 0 in x.shape or all(n == 1 or step for n, step in zip(x.shape, strides, strict=True))
@@ -51,6 +54,8 @@ def is_writable(x: Any) -> bool:
 def same_bits(a: Any, b: Any) -> bool:
     if a is b:
         return True
+    if isinstance(a, Tensor) or isinstance(b, Tensor):
+        return _same_on_device(a, b) if isinstance(a, Tensor) else _same_on_device(b, a)
     a, b = np.asarray(to_numpy(a)), np.asarray(to_numpy(b))
     return bool(a.shape == b.shape and a.tobytes() == b.tobytes())
 
@@ -59,10 +64,19 @@ def is_strided(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and x.layout is torch.strided
 
 
+def _same_on_device(a: Any, b: Any) -> bool:
+    """Only the answer comes to the host."""
+    b = b if isinstance(b, Tensor) else a.device.tensor(to_numpy(b))
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    # Reciprocals tell the two zeros apart.
+    return bool((((a == b) & ((a != 0) | (1 / a == 1 / b))) | ((a != a) & (b != b))).all())
+
+
 def _span(x: Any) -> tuple[int, int] | None:
     """Addresses between which the elements lie. The examples of an export may have no memory."""
-    if isinstance(x, np.ndarray):
-        # Arrays are few, so each is compared with everything.
+    if isinstance(x, np.ndarray | Tensor):
+        # These are few, so each is compared with everything.
         return 0, 1 << 63
     if not is_strided(x) or not x.numel() or x.untyped_storage().device.type == "meta":
         return None
@@ -73,6 +87,9 @@ def _span(x: Any) -> tuple[int, int] | None:
 
 
 def _overlap(a: Any, b: Any) -> bool:
+    first, second = (x.memory.allocation if isinstance(x, Tensor) else None for x in (a, b))
+    if first is not second:
+        return False
     try:
         return bool(np.shares_memory(_footprint(a), _footprint(b), _MAX_WORK))
     except np.exceptions.TooHardError:
@@ -83,6 +100,11 @@ def _footprint(x: Any) -> Any:
     """An array at a tensor's addresses. It is never read, so they may be another device's."""
     if isinstance(x, np.ndarray):
         return x
-    layout = {"shape": tuple(x.shape), "strides": tuple(n * x.itemsize for n in x.stride())}
-    interface = {"version": 3, "data": (x.data_ptr(), True), "typestr": f"|V{x.itemsize}"}
+    if isinstance(x, Tensor):
+        itemsize, strides = x.spec.physical.itemsize, x.spec.strides
+        address = x.memory.span[0] + x.spec.offset * itemsize
+    else:
+        itemsize, strides, address = x.itemsize, x.stride(), x.data_ptr()
+    layout = {"shape": tuple(x.shape), "strides": tuple(n * itemsize for n in strides)}
+    interface = {"version": 3, "data": (address, True), "typestr": f"|V{itemsize}"}
     return np.asarray(SimpleNamespace(__array_interface__=interface | layout))

@@ -13,6 +13,7 @@ from shaderloom.ops.planning.operand import Operand
 
 _float_bits = struct.Struct("d").pack
 _PLAIN = frozenset((int, bool, str, type(None), type(...), Size))
+_NESTS = (tuple, list, dict, slice)
 
 
 def exact_key(argument: Any, tensors: list[Any] | None = None) -> Hashable:
@@ -38,14 +39,14 @@ def exact_key(argument: Any, tensors: list[Any] | None = None) -> Hashable:
 
 def map_leaves(data: Any, change: Callable[[Any], Any], lists: type = list) -> Any:
     """Rebuild nested tuples, lists, dicts and slices around changed leaves."""
-    if isinstance(data, tuple | list):
-        items = [map_leaves(each, change, lists) for each in data]
-        return lists(items) if isinstance(data, list) else tuple(items)
+    if not isinstance(data, _NESTS):
+        return change(data)
     if isinstance(data, dict):
         return {key: map_leaves(each, change, lists) for key, each in data.items()}
     if isinstance(data, slice):
         return slice(*map_leaves((data.start, data.stop, data.step), change, lists))
-    return change(data)
+    items = [map_leaves(each, change, lists) for each in data]
+    return lists(items) if isinstance(data, list) else tuple(items)
 
 
 def leaves(data: Any) -> list[Any]:
