@@ -88,6 +88,33 @@ def test_a_missing_peer_is_reported_in_its_row(bench, capsys):
     assert "it is not installed (output not checked)" in capsys.readouterr().out
 
 
+def test_host_memory_has_a_row_and_a_target_of_its_own(bench, capsys):
+    class Hungry(Scripted):
+        @contextmanager
+        def open(self, session):
+            yield Runner(self.time, host_bytes=lambda: 3_000_000)
+
+    status, (result,) = bench([Case("load", Hungry(), clock="host", target_host_bytes=2_000_000)])
+    assert (status, result["host_bytes"]) == (0, 3_000_000)
+    *_, row, total = capsys.readouterr().out.splitlines()
+    assert row.split() == ["3.0", "MB", "host", "memory", "2.0", "MB", "MISSED"]
+    assert "0 met, 1 missed" in total
+
+
+@pytest.mark.parametrize(
+    ("compiler", "note"),
+    [
+        ("absent-cc", "There is no C compiler 'absent-cc'"),
+        ("sh -c 'echo error: vulkan_core.h >&2; exit 1'", "finds no Vulkan headers"),
+    ],
+)
+def test_the_c_suite_says_what_is_missing(bench, monkeypatch, compiler, note):
+    monkeypatch.setenv("CC", compiler)
+    status, results = bench(select(["c_runtime"], small=True), "--small")
+    assert status == 1
+    assert all(note in result["note"] for result in results)
+
+
 def test_ours_is_measured_without_torch(bench, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     status, (result,) = bench(select(["core/add/float32"], small=True), "--small")

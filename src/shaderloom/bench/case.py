@@ -43,6 +43,8 @@ class Runner(NamedTuple):
     time: Callable[[], float]
     """Makes one timing, and returns the seconds of one launch."""
     output: Sample | Sequence[Sample] | None = None
+    host_bytes: Callable[[], int] | None = None
+    """Gives the most host memory that the timings took."""
 
 
 class Sample(NamedTuple):
@@ -87,3 +89,4 @@ class Case:
     clock: Clock = "gpu"
     target_seconds: float | None = None
     """The most that a launch may take, for a case with no peer."""
+    target_host_bytes: int | None = None

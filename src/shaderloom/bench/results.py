@@ -45,6 +45,14 @@ class Result:
     flops: int | None = None
     peers: list[PeerResult] = field(default_factory=list)
     note: str = ""
+    host_bytes: int | None = None
+    target_host_bytes: int | None = None
+
+    @property
+    def memory_met(self) -> bool | None:
+        if self.host_bytes is None or self.target_host_bytes is None:
+            return None
+        return self.host_bytes <= self.target_host_bytes
 
     @property
     def met(self) -> bool | None:

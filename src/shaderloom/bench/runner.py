@@ -57,6 +57,9 @@ class Bench:
 
         timings = self._measure(case, case.ours, ours)
         result.seconds, result.spread = timings.median, [timings.least, timings.most]
+        if ours.host_bytes:
+            result.host_bytes = ours.host_bytes()
+            result.target_host_bytes = None if self._session.small else case.target_host_bytes
         for peer, row, theirs in ready:
             try:
                 timings = self._measure(case, peer.side, theirs)

@@ -28,6 +28,9 @@ class Table:
                 note = f"{note} (output not checked)".lstrip()
             yield self._line(*own, *_peer_cells(peer), note=note)
             own = "", "", ""
+        if result.host_bytes:
+            used, most = map(_megabytes, (result.host_bytes, result.target_host_bytes))
+            yield self._line("", used, "host memory", target=most, note=_verdict(result.memory_met))
 
     def _line(
         self,
@@ -49,6 +52,7 @@ class Table:
 def summary(results: Sequence[Result]) -> str:
     peers = [peer for result in results for peer in result.peers]
     verdicts = [result.met for result in results] + [peer.met for peer in peers]
+    verdicts += [result.memory_met for result in results]
     statuses = [result.status for result in results]
     counts = ", ".join(f"{statuses.count(status)} {status}" for status in ("ok", "wrong", "failed"))
     met, missed = verdicts.count(True), verdicts.count(False)
@@ -69,6 +73,10 @@ def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
     return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+
+
+def _megabytes(nbytes: int | None) -> str:
+    return "" if nbytes is None else f"{nbytes / 1e6:.1f} MB"
 
 
 def _rate(result: Result, seconds: float) -> str:

@@ -21,6 +21,8 @@ SUITES = {
     "products": "matrix products, attention and convolution",
     "quantized": "one row times int8 and int4 weights, beside our float16",
     "models": "MiniLM and SmolLM2 from host input to host output, and a replay's host cost",
+    "loading": "opening a saved SmolLM2 and a saved Llama of 1B parameters, in a new process",
+    "c_runtime": "the C runtime's calls beside Python's, its new sizes, and its start",
     "registry": "loading a library of 10,000 variants, and one lookup",
 }
 DEFAULT_SUITES = ("core", "operators")

@@ -22,7 +22,7 @@ _MINILM = {
     "num_hidden_layers": 6,
     "num_attention_heads": 12,
 }
-_SMOLLM2: dict[str, Any] = {
+SMOLLM2: dict[str, Any] = {
     "vocab_size": 49152,
     "hidden_size": 576,
     "intermediate_size": 1536,
@@ -32,8 +32,8 @@ _SMOLLM2: dict[str, Any] = {
     "rms_norm_eps": 1e-5,
     "tie_word_embeddings": True,
 }
-_SMALL = {"vocab_size": 256, "hidden_size": 72, "intermediate_size": 96, "num_hidden_layers": 1}
-_ENCODED, _PROMPT, _DECODED, _CACHE = 128, 32, 64, 256
+SMALL = {"vocab_size": 256, "hidden_size": 72, "intermediate_size": 96, "num_hidden_layers": 1}
+_ENCODED, _PROMPT, _DECODED, CACHE = 128, 32, 64, 256
 _SHORT, _LONG = 2, 1000
 _VECTOR = Input((64,))
 
@@ -80,29 +80,32 @@ class _Model(Torch):
             yield Runner(time_once, sample_torch(torch, call()))
 
 
-@lru_cache(maxsize=1)
-def _random_model(session: Session, kind: str, dtype: str) -> Any:
+def transformers_class(name: str) -> Any:
     try:
-        transformers = importlib.import_module("transformers")
+        return getattr(importlib.import_module("transformers"), name)
     except ImportError as error:
         raise PeerMissingError(f"transformers cannot be imported: {error}") from error
-    sizes = _MINILM if kind == "BertModel" else _SMOLLM2
-    model_class = getattr(transformers, kind)
-    config = model_class.config_class(**(sizes | _SMALL if session.small else sizes))
+
+
+@lru_cache(maxsize=1)
+def _random_model(session: Session, kind: str, dtype: str) -> Any:
+    sizes = _MINILM if kind == "BertModel" else SMOLLM2
+    model_class = transformers_class(kind)
+    config = model_class.config_class(**(sizes | SMALL if session.small else sizes))
     session.torch.manual_seed(0)
     return model_class(config).to(getattr(session.torch, dtype)).eval()
 
 
-def _random_tokens(session: Session, count: int) -> Any:
+def random_tokens(session: Session, count: int) -> Any:
     seeded = session.torch.Generator().manual_seed(1)
-    return session.torch.randint(_SMALL["vocab_size"], (1, count), generator=seeded)
+    return session.torch.randint(SMALL["vocab_size"], (1, count), generator=seeded)
 
 
-def _compiled(session: Session, exported: Any) -> Any:
+def compiled(session: Session, exported: Any) -> Any:
     return importlib.import_module("shaderloom.torch").compile(exported, device=session.device)
 
 
-def _encoder(session: Session) -> tuple[Any, tuple[Any, Any]]:
+def encoder(session: Session) -> tuple[Any, tuple[Any, Any]]:
     """MiniLM as a function of tokens and their padding mask, and those two."""
     torch, bert = session.torch, _random_model(session, "BertModel", "float16")
 
@@ -115,20 +118,20 @@ def _encoder(session: Session) -> tuple[Any, tuple[Any, Any]]:
         def forward(self, tokens: Any, mask: Any) -> Any:
             return self.bert(input_ids=tokens, attention_mask=mask).last_hidden_state
 
-    tokens = _random_tokens(session, 16 if session.small else _ENCODED)
+    tokens = random_tokens(session, 16 if session.small else _ENCODED)
     mask = torch.ones_like(tokens)
     mask[:, -5:] = 0
     return Encoder(), (tokens, mask)
 
 
 def _our_encoder(session: Session) -> Work:
-    model, inputs = _encoder(session)
-    program = _compiled(session, session.torch.export.export(model, inputs))
+    model, inputs = encoder(session)
+    program = compiled(session, session.torch.export.export(model, inputs))
     return lambda: program(*inputs), _nothing
 
 
 def _eager_encoder(session: Session) -> Work:
-    model, inputs = _encoder(session)
+    model, inputs = encoder(session)
     model.to(place := session.torch_device)
     return lambda: model(*[each.to(place) for each in inputs]).cpu(), _nothing
 
@@ -136,7 +139,7 @@ def _eager_encoder(session: Session) -> Work:
 def _graphed_encoder(session: Session) -> Work:
     if session.torch_device != "cuda":
         raise PeerMissingError("A CUDA graph needs a CUDA device.")
-    torch, (model, inputs) = session.torch, _encoder(session)
+    torch, (model, inputs) = session.torch, encoder(session)
     model.cuda()
     static = [each.cuda() for each in inputs]
 
@@ -168,24 +171,24 @@ def _decoded(small: bool) -> int:
     return 4 if small else _DECODED
 
 
-def _text(session: Session) -> tuple[Any, list[Any]]:
+def text(session: Session) -> tuple[Any, list[Any]]:
     """A prompt and the tokens after it. Both sides pick a token at each step, but are fed these.
 
     Random weights give near ties, after which their own picks would part the two sides.
     """
-    tokens = _random_tokens(session, _PROMPT + _decoded(session.small))
+    tokens = random_tokens(session, _PROMPT + _decoded(session.small))
     return tokens[:, :_PROMPT], list(tokens[:, _PROMPT:].split(1, 1))
 
 
-def _exported_decoder(session: Session, max_tokens: int) -> Any:
+def exported_decoder(session: Session, max_tokens: int) -> Any:
     generation = importlib.import_module("shaderloom.torch.generation")
     model = _random_model(session, "LlamaForCausalLM", "bfloat16")
-    return generation.CachedDecoder(model, _CACHE).export(max_tokens)
+    return generation.CachedDecoder(model, CACHE).export(max_tokens)
 
 
 def _our_decoder(session: Session) -> Work:
-    program = _compiled(session, _exported_decoder(session, _PROMPT))
-    prompt, tokens = _text(session)
+    program = compiled(session, exported_decoder(session, _PROMPT))
+    prompt, tokens = text(session)
     positions = session.torch.arange(_PROMPT + len(tokens))
     steps = list(zip(tokens, positions[_PROMPT:].split(1), strict=True))
 
@@ -201,7 +204,7 @@ def _our_decoder(session: Session) -> Work:
 def _eager_decoder(session: Session) -> Work:
     place = session.torch_device
     model = copy.deepcopy(_random_model(session, "LlamaForCausalLM", "bfloat16")).to(place)
-    prompt, tokens = _text(session)
+    prompt, tokens = text(session)
     cache: dict[str, Any] = {}
 
     def prefill() -> None:
@@ -229,15 +232,15 @@ class _NewLength:
 
     @contextmanager
     def open(self, session: Session) -> Iterator[Runner]:
-        torch, longest = session.torch, 16 if session.small else _CACHE
-        exported, tokens = _exported_decoder(session, longest), _random_tokens(session, longest)
+        torch, longest = session.torch, 16 if session.small else CACHE
+        exported, tokens = exported_decoder(session, longest), random_tokens(session, longest)
         lengths = list(range(2, longest + 1))
         random.Random(0).shuffle(lengths)
         # Another program makes the pipelines, so that ours has seen none of these lengths.
-        with _compiled(session, exported) as other:
+        with compiled(session, exported) as other:
             for length in lengths:
                 other(tokens[:, :length], torch.arange(length))
-        program = _compiled(session, exported)
+        program = compiled(session, exported)
 
         def time_once() -> float:
             length, stamps = lengths.pop(), []
