@@ -1,4 +1,4 @@
-"""Installs what examples/c needs, from conda-forge, into the folder given."""
+"""Installs what `.ci/check-c` needs, from conda-forge, into the folder given."""
 
 import sys
 from pathlib import Path
@@ -6,7 +6,14 @@ from pathlib import Path
 from bootstrap import conda
 from bootstrap.steps import SetupError
 
-PACKAGES = ["c-compiler", "cmake", "make", "ninja", "libvulkan-headers", "libvulkan-loader"]
+# What the formatter writes and what the linter finds both depend on the version.
+LLVM = "22.1.0"
+PACKAGES = [
+    *("c-compiler", "cmake", "make", "ninja", "libvulkan-headers", "libvulkan-loader"),
+    *("cxx-compiler", "gcc_impl_linux-aarch64", "gcc_impl_win-64"),
+    *(f"{name}={LLVM}" for name in ("clang", "clang-tools", "compiler-rt")),
+    f"llvm-tools={LLVM.partition('.')[0]}",
+]
 
 if __name__ == "__main__":
     if len(sys.argv) != 2 or Path(sys.argv[1]).exists():

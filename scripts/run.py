@@ -41,6 +41,11 @@ def prepare(plan: Plan) -> dict[str, str]:
     python.activate(env)
     if plan.validation and system.has_validation_layer(env):
         env.setdefault("SHADERLOOM_VALIDATE", "1")
+    if plan.parallel:
+        # The cores are taken, and torch's and NumPy's threads would spin while they wait for one.
+        env.setdefault("OMP_NUM_THREADS", "1")
+        # The tests start hundreds of Pythons, each of which would compile shaderloom anew.
+        env.pop("PYTHONDONTWRITEBYTECODE", None)
     return env
 
 

@@ -1,5 +1,6 @@
 """Devices for the whole suite, and the rule that a validation message fails a test."""
 
+import gc
 import random
 import sys
 
@@ -13,6 +14,18 @@ from shaderloom.testing.plugin import session_of
 def pytest_addoption(parser):
     help_text = "take every OpInfo sample through the torch front end, which takes hours"
     parser.addoption("--every-sample", action="store_true", help=help_text)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What torch and the test modules make lives to the end, so the collector need not walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)

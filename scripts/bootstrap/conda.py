@@ -1,4 +1,4 @@
-"""Compilers, the Vulkan loader, lavapipe and the validation layer, from conda-forge."""
+"""Compilers, lavapipe, and Vulkan's loader, validation layer and headers, from conda-forge."""
 
 import json
 import os
@@ -12,6 +12,9 @@ TOOLCHAIN_PACKAGES = ["glslang", "shaderc", "spirv-tools", "libvulkan-loader", "
 # A prefix of its own, so that adding it never touches files that a running command has open.
 VALIDATION = VENV / "validation"
 VALIDATION_PACKAGES = ["vulkan-validation-layers"]
+# Likewise, and because beside the loader they would hold it back to their own version.
+HEADERS = VENV / "headers"
+HEADER_PACKAGES = ["libvulkan-headers"]
 
 # All that goes on the library path. The whole of the prefix's lib would also replace libdrm,
 # libxcb and the like under a GPU's driver. The C++ runtime is here because NumPy would otherwise
@@ -30,6 +33,8 @@ def ensure(*, validation: bool) -> None:
     once("toolchain", inputs, EXPOSED, _install_toolchain)
     if validation:
         once("validation", (str(VENV), VALIDATION_PACKAGES), LAYER_MANIFEST, _install_validation)
+        product = TOOLCHAIN / "include" / "vulkan"
+        once("headers", (str(VENV), HEADER_PACKAGES), product, _install_headers)
 
 
 def activate(env: dict[str, str]) -> None:
@@ -69,6 +74,16 @@ def _install_toolchain() -> None:
     EXPOSED.mkdir()
     for name in EXPOSED_LIBRARIES:
         (EXPOSED / name).symlink_to(Path("..", "lib", name))
+
+
+def _install_headers() -> None:
+    create(HEADERS, HEADER_PACKAGES)
+    # Beside the compilers, as in the Vulkan SDK, where the C runtime's tests look for them.
+    for name in ("vk_video", "vulkan"):
+        link = TOOLCHAIN / "include" / name
+        link.parent.mkdir(exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(HEADERS / "include" / name)
 
 
 def _install_validation() -> None:

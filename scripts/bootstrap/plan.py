@@ -22,6 +22,8 @@ class Plan(NamedTuple):
     validation: bool
     help_words: list[str] | None = None
     """The arguments of a `shaderloom` that only prints its help."""
+    parallel: bool = False
+    """Whether the command starts a process for each core."""
 
 
 def plan_for(arguments: list[str]) -> Plan:
@@ -38,10 +40,11 @@ def plan_for(arguments: list[str]) -> Plan:
     tool, rest = command[start - 1], command[start:]
     options = set(takewhile("--".__ne__, rest))
     is_help = tool in ("shaderloom", "pytest") and not HELP_OPTIONS.isdisjoint(options)
+    parallel = tool == "pytest" and SERIAL_PYTEST_OPTIONS.isdisjoint(rest)
 
     if tool == "pytest":
         extras.append("test")
-        if SERIAL_PYTEST_OPTIONS.isdisjoint(rest):
+        if parallel:
             # In front, so that the user's own -n wins.
             command[start:start] = ["-n", "auto", "--dist", "worksteal"]
     elif tool in LINTERS:
@@ -54,7 +57,7 @@ def plan_for(arguments: list[str]) -> Plan:
     elif tool == "shaderloom" and rest[0] == "bench":
         extras += _bench_extras(rest[1:])
     toolchain = tool not in LINTERS and not is_help
-    return Plan(command, extras, toolchain, validation=toolchain and "test" in extras)
+    return Plan(command, extras, toolchain, toolchain and "test" in extras, parallel=parallel)
 
 
 def _bench_extras(words: list[str]) -> list[str]:

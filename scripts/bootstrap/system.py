@@ -1,4 +1,4 @@
-"""Compilers, the Vulkan loader, lavapipe and the validation layer, from the system's packages."""
+"""Compilers, lavapipe, and Vulkan's loader, validation layer and headers, from the system."""
 
 import ctypes
 import os
@@ -20,18 +20,21 @@ PACKAGES = {
         "loader": ["libvulkan1"],
         "lavapipe": ["mesa-vulkan-drivers"],
         "validation layer": ["vulkan-validationlayers"],
+        "headers": ["libvulkan-dev"],
     },
     "dnf": {
         "compiler": ["glslc", "glslang", "spirv-tools"],
         "loader": ["vulkan-loader"],
         "lavapipe": ["mesa-vulkan-drivers"],
         "validation layer": ["vulkan-validation-layers"],
+        "headers": ["vulkan-headers"],
     },
     "pacman": {
         "compiler": ["shaderc", "glslang", "spirv-tools"],
         "loader": ["vulkan-icd-loader"],
         "lavapipe": ["vulkan-swrast"],
         "validation layer": ["vulkan-validation-layers"],
+        "headers": ["vulkan-headers"],
     },
 }
 ADVICE = "micromamba needs no root, and SHADERLOOM_SETUP=none goes on with what is installed."
@@ -67,6 +70,11 @@ def _has_loader() -> bool:
     return True
 
 
+def _has_headers() -> bool:
+    roots = filter(None, [os.environ.get("VULKAN_SDK"), "/usr/local", "/usr"])
+    return any(Path(root, "include", "vulkan", "vulkan_core.h").exists() for root in roots)
+
+
 def _missing(validation: bool) -> list[str]:
     env = os.environ
     compilers = [env.get("SHADERLOOM_COMPILER", ""), "glslc", "glslang", "glslangValidator"]
@@ -78,6 +86,7 @@ def _missing(validation: bool) -> list[str]:
         "lavapipe": has_lavapipe or drivers_chosen,
         # A layer of the system's would not be found on a path that the user chose.
         "validation layer": not validation or "VK_LAYER_PATH" in env or has_validation_layer(env),
+        "headers": not validation or _has_headers(),
     }
     return [part for part, found in present.items() if not found]
 

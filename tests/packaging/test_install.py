@@ -122,6 +122,13 @@ def test_a_wheel_made_from_the_sdist_is_complete_and_needs_no_compiler(repositor
     shaderloom = install(wheel, tmp_path, compiler=False)
     assert not list(tmp_path.glob("venv/lib/*/site-packages/torch"))
     check_standard_library(shaderloom, tmp_path, compiler=False)
+    env = user_environment(tmp_path, compiler=False)
+    runtime = Path(run(shaderloom, "build", "--runtime-dir", cwd=tmp_path, env=env).strip())
+    assert runtime.is_relative_to(tmp_path / "venv")
+    assert (runtime / "shaderloom_runtime.h").is_file()
+    written = {path.name for path in (repository / "src/shaderloom/c_runtime").glob("*.c")}
+    assert written
+    assert {path.name for path in runtime.glob("*.c")} == written
     check_kernel_package(shaderloom, tmp_path)
     check_demo_and_user_project(shaderloom, tmp_path)
 

@@ -39,6 +39,9 @@ else:
                  "share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json"):
         (prefix / name).parent.mkdir(parents=True)
         (prefix / name).write_text(layer)
+    if "libvulkan-headers" in words:
+        (prefix / "include/vulkan").mkdir(parents=True)
+        (prefix / "include/vulkan/vulkan.h").touch()
     if os.environ.get("INSTALL_ENDS") == "killed":
         os.kill(os.getppid(), signal.SIGKILL)
     sys.exit(os.environ.get("INSTALL_ENDS") == "failed")
@@ -117,6 +120,7 @@ def test_tests_get_their_tools_and_validation(checkout, command):
     assert env["SHADERLOOM_VALIDATE"] == "1"
     (manifest,) = Path(env["VK_LAYER_PATH"]).iterdir()
     assert Path(json.loads(manifest.read_text())["layer"]["library_path"]).is_absolute()
+    assert (checkout.root / ".venv/toolchain/include/vulkan/vulkan.h").exists()
 
 
 def test_linters_and_benchmarks_get_their_extras(checkout):
@@ -165,9 +169,9 @@ def test_only_the_suites_and_charts_get_the_bench_extra(monkeypatch, arguments, 
 
 
 def test_pytest_is_parallel_unless_it_must_print(checkout):
-    checkout.run("pytest", "-n", "0")
+    assert checkout.run("pytest", "-n", "0")["OMP_NUM_THREADS"] == "1"
     assert checkout.out.startswith("-n auto --dist worksteal -n 0\n")
-    checkout.run("pytest", "-s")
+    assert "OMP_NUM_THREADS" not in checkout.run("pytest", "-s")
     assert checkout.out.startswith("-s\n")
 
 
@@ -195,7 +199,7 @@ def test_set_up_repeats_only_when_its_inputs_change(checkout):
 
     checkout.root = checkout.root.rename(checkout.root.with_name("moved"))
     checkout.run("pytest")
-    assert len(checkout.installs().splitlines()) == 5
+    assert len(checkout.installs().splitlines()) == 6
 
 
 @pytest.mark.parametrize(("ending", "status"), [("failed", 1), ("killed", -signal.SIGKILL)])
