@@ -4,7 +4,6 @@ What is stored is the graph as recorded: public operators, and weights as they w
 records it again, which checks every node, and so it suits any device and any later release.
 """
 
-import gc
 import lzma
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
@@ -20,6 +19,7 @@ import numpy as np
 from shaderloom.core.dtypes import DType, uint8
 from shaderloom.core.errors import ArgumentError, Error, LibraryError, UnsupportedError
 from shaderloom.core.files import named_file
+from shaderloom.core.garbage import collector_paused
 from shaderloom.core.sizes import OPERATIONS, Size, combine
 from shaderloom.core.workers import Workers
 from shaderloom.eager import Device
@@ -165,13 +165,10 @@ class _Writer:
 def loaded(path: str | PathLike[str], device: Device) -> Iterator[tuple[IR, Options, Registry]]:
     """Read a program. What goes wrong in the block is laid to the file too."""
     file = named_file(path)
-    was_collecting = gc.isenabled()
     try:
         # Nearly all that loading makes stays alive, and collecting takes a tenth of its time.
-        if was_collecting:
-            gc.disable()
-        description, arrays = container.read(file)
-        with Workers(1) as meanwhile:
+        with collector_paused(), Workers(1) as meanwhile:
+            description, arrays = container.read(file)
             registry = _registry(file, description, arrays, meanwhile)
             reader = _Reader(file, Graph(device, registry=registry), arrays)
             yield reader.record(description), Options(**description["options"]), registry
@@ -184,9 +181,6 @@ def loaded(path: str | PathLike[str], device: Device) -> Iterator[tuple[IR, Opti
         if isinstance(error, Error) and not isinstance(error, ArgumentError):
             raise
         raise LibraryError(f"{file} is damaged ({error}). Save the program again.") from None
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _registry(

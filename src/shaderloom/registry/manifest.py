@@ -5,7 +5,6 @@ becomes a `Kernel` only when it is asked for.
 """
 
 import contextlib
-import gc
 import hashlib
 import json
 import re
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple
 from shaderloom.core.capabilities import Needs
 from shaderloom.core.errors import LibraryError
 from shaderloom.core.features import extensions_for
+from shaderloom.core.garbage import collector_paused
 from shaderloom.registry.encoding import decode, decode_interface, decode_needs, encode
 from shaderloom.registry.interface import Interface, descriptor_counts
 from shaderloom.registry.kernel import AxisValue, Kernel
@@ -190,19 +190,14 @@ class Manifest:
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
-        # Decoding makes many containers and no cycles. Collecting them doubles its time.
-        was_collecting = gc.isenabled()
-        if was_collecting:
-            gc.disable()
         try:
-            yield
+            # Decoding makes many containers and no cycles. Collecting them doubles its time.
+            with collector_paused():
+                yield
         except _SIGNS_OF_DAMAGE as error:
             raise LibraryError(
                 f"{self.folder / MANIFEST_NAME} is damaged ({error}). Build it again."
             ) from None
-        finally:
-            if was_collecting:
-                gc.enable()
 
     def _verified(self, content: bytes) -> Any:
         data = json.loads(content)
