@@ -32,7 +32,6 @@ _CODES = {
 }
 _BY_CODE = {code: dtype for dtype, code in _CODES.items()}
 _UNSIGNED = b"0" * 64
-_CHUNK = 1 << 20
 # The checksum takes each piece's own digest, so that threads can share the work.
 _PIECE = 4 << 20
 _MAX_THREADS = 8
@@ -56,7 +55,7 @@ def write(
     checksum = hashlib.sha256(head)
     with saving(path) as file:
         file.write(head)
-        for piece in _pieces(chunk for _, each in ordered for chunk in _chunks(*each)):
+        for piece in _pieces(chunk for _, each in ordered for chunk in chunks_of(*each, _PIECE)):
             checksum.update(_digest(piece))
             file.write(piece)
         file.seek(head.index(_UNSIGNED))
@@ -67,9 +66,11 @@ def _compact(data: Any) -> str:
     return json.dumps(data, separators=(",", ":"), allow_nan=False)
 
 
-def _chunks(array: Array, dtype: DType) -> Iterator[bytes]:
-    for start in range(0, array.size, _CHUNK):
-        chunk = np.empty(min(_CHUNK, array.size - start), dtype.numpy)
+def chunks_of(array: Array, dtype: DType, nbytes: int) -> Iterator[bytes]:
+    """Its elements as `dtype`, `nbytes` at a time, so that no whole copy is made."""
+    step = nbytes // dtype.itemsize
+    for start in range(0, array.size, step):
+        chunk = np.empty(min(step, array.size - start), dtype.numpy)
         convert_into(chunk, array, start, dtype)
         yield chunk.tobytes()
 

@@ -5,14 +5,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 from os import PathLike
 
-import numpy as np
 import xxhash
 
 from shaderloom.core.descriptions import VERSION
 from shaderloom.core.dtypes import DType
 from shaderloom.core.files import saving
-from shaderloom.graph.container import EXPORT_MAGIC
-from shaderloom.runtime.host import Array, convert_into
+from shaderloom.graph.container import EXPORT_MAGIC, chunks_of
+from shaderloom.runtime.host import Array
 
 CHUNK = 1 << 20
 """Each chunk's XXH64 is the seed of the next one's, so a reader needs no streaming hash."""
@@ -32,9 +31,9 @@ class Blobs:
     def add_array(self, array: Array, dtype: DType) -> int:
         """It is stored in its logical dtype, which the runtime widens where it must."""
         if array.size * dtype.itemsize <= CHUNK:
-            return self.add_bytes(b"".join(_converted(array, dtype)))
+            return self.add_bytes(b"".join(chunks_of(array, dtype, CHUNK)))
         place = array.ctypes.data, array.shape, array.strides, array.dtype, dtype
-        return self._add(place, partial(_converted, array, dtype))
+        return self._add(place, partial(chunks_of, array, dtype, CHUNK))
 
     def _add(self, key: Hashable, source: _Source) -> int:
         if key not in self._numbers:
@@ -61,11 +60,3 @@ class Blobs:
 
 def _cut(data: bytes) -> Iterator[bytes]:
     return (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
-
-
-def _converted(array: Array, dtype: DType) -> Iterator[bytes]:
-    step = CHUNK // dtype.itemsize
-    for start in range(0, array.size, step):
-        chunk = np.empty(min(step, array.size - start), dtype.numpy)
-        convert_into(chunk, array, start, dtype)
-        yield chunk.tobytes()
