@@ -13,7 +13,7 @@ from typing import Any
 import shaderloom as sl
 from shaderloom.bench.case import Case, Runner
 from shaderloom.bench.session import Session
-from shaderloom.bench.suites.models import SMALL, SMOLLM2, transformers_class
+from shaderloom.bench.suites.models import CACHE, SMALL, SMOLLM2, compiled, transformers_class
 
 _LLAMA_1B: dict[str, Any] = {
     "vocab_size": 128256,
@@ -25,7 +25,6 @@ _LLAMA_1B: dict[str, Any] = {
     "rms_norm_eps": 1e-5,
     "tie_word_embeddings": True,
 }
-_CACHE = 256
 
 _LOAD = """
 import sys, time
@@ -59,9 +58,8 @@ class _Load:
             model = model_class(model_class.config_class(**self.sizes))
         model = model.to(torch.bfloat16).cpu()
         generation = importlib.import_module("shaderloom.torch.generation")
-        exported = generation.CachedDecoder(model, _CACHE).export()
-        front_end = importlib.import_module("shaderloom.torch")
-        with front_end.compile(exported, device=session.device) as program:
+        exported = generation.CachedDecoder(model, CACHE).export()
+        with compiled(session, exported) as program:
             program.save(path)
 
     @contextmanager

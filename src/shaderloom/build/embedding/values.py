@@ -77,13 +77,9 @@ class Vocabulary:
         return found
 
     def truth(self, value: Any) -> Any:
-        return (
-            value.length
-            if type(value) is Sizes
-            else value
-            if type(value) is Formula
-            else bool(value)
-        )
+        if type(value) is Sizes:
+            return value.length
+        return value if type(value) is Formula else bool(value)
 
     def select(self, condition: Any, yes: Any, no: Any) -> Any:
         if type(condition) is not Formula:
