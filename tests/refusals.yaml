@@ -5,7 +5,7 @@
 # or in those that set the keyword `when`.
 
 operators:
-  - entries: embedding
+  - entries: embedding embedding_bag
     says: max_norm
     reason: It rewrites the weight in place
   - entries: batch_norm

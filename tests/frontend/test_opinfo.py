@@ -25,7 +25,7 @@ from opinfo_samples import (
     with_special_values,
 )
 from refusals import FINITE, MODELS, NONEMPTY, UNTRACED, listed_as
-from torch_peer import assert_none, name_of
+from torch_peer import assert_none, name_of, selected, stably
 
 # The jiterator's entries claim dtypes for the CPU, but compile CUDA.
 ON_CPU = [x for x in op_db if x.supported_dtypes("cpu") and not x.name.startswith("jiterator")]
@@ -34,6 +34,7 @@ LISTS = {"refused": MODELS, "untraced": UNTRACED}
 # Other versions have other samples and decompositions. Their values are compared all the same.
 LISTS_APPLY = torch.__version__.startswith("2.13.")
 BATCH = 24
+TIED = {"argsort": stably, "sort": stably, "kthvalue": selected, "topk": selected}
 
 
 class Trial(NamedTuple):
@@ -116,6 +117,8 @@ def calls_of(name, trial):
 def judge_of(name):
     if "empty" in name:
         return compiled_peer.unspecified
+    if tied := TIED.get(name):
+        return lambda actual, expected, call, _: tied(actual, expected, *call)
     if "nearest" in name:
         return compiled_peer.exact
     return compiled_peer.elementwise if is_elementwise(INFOS[name]) else compiled_peer.composite

@@ -29,6 +29,8 @@ from torch_peer import (
     name_of,
     our_answer,
     scaled,
+    selected,
+    stably,
     summed,
 )
 
@@ -37,9 +39,13 @@ JUDGES = {
     **{name: elementwise(name) for name in ("clamp", "gelu", "hardswish", "leaky_relu")},
     **dict.fromkeys(("cumsum", "mean", "prod", "sum"), summed),
     **dict.fromkeys(("addmm", "baddbmm", "bmm", "linear", "matmul", "mm", "__rmatmul__"), summed),
+    **dict.fromkeys(("cumprod", "index_add", "index_put", "index_reduce", "scatter"), summed),
+    **dict.fromkeys(("embedding_bag", "scatter_add", "scatter_reduce"), summed),
     **dict.fromkeys(("adaptive_avg_pool2d", "avg_pool2d", "conv1d", "conv2d"), summed),
     **dict.fromkeys(("batch_norm", "group_norm", "layer_norm", "rms_norm"), scaled),
     **dict.fromkeys(("arange", "log_softmax", "softmax", "var"), scaled),
+    **dict.fromkeys(("kthvalue", "topk"), selected),
+    **dict.fromkeys(("argsort", "sort"), stably),
     "scaled_dot_product_attention": attended,
 }
 CALLS = {
@@ -48,6 +54,7 @@ CALLS = {
     "__rdiv__": lambda x, other: x.__rtruediv__(other),
     "constant_pad_nd": lambda x, pad, value=0: sl.ops.pad(x, pad, value=value),
     "embedding": lambda weight, index, **named: sl.ops.embedding(index, weight, **named),
+    "embedding_bag": lambda weight, index, **named: sl.ops.embedding_bag(index, weight, **named),
     "split_with_sizes": lambda *args, **named: sl.ops.split(*args, **named),
     "to": lambda x, *args, **named: x.to(*args[isinstance(args[0], torch.device | str) :], **named),
     "where": lambda x, condition, other: sl.ops.where(condition, x, other),

@@ -79,6 +79,28 @@ def exact(actual, expected, function, args, kwargs):
     assert_matches(actual, expected)
 
 
+def stably(actual, expected, function, args, kwargs):
+    """Ours is stable even where it is not asked to be."""
+    x, dim, descending = (*args, *(None, -1, False)[len(args) :])
+    stable = x.sort(**{"dim": dim, "descending": descending} | kwargs | {"stable": True})
+    is_order = np.array_equal(expected, as_array(tree_leaves(function(*args, **kwargs))[-1]))
+    assert_matches(actual, stable.indices if is_order else stable.values)
+
+
+def selected(actual, expected, function, args, kwargs):
+    """Exact, but torch does not say which of equal elements it names. Ours is the stable choice."""
+    values, indices = function(*args, **kwargs)
+    if not np.array_equal(expected, as_array(indices)) or np.array_equal(actual, expected):
+        return assert_matches(actual, expected)
+    x, k, dim, flag = (*args, *(None, None, -1, None)[len(args) :])[:4]
+    is_top = "topk" in function.__name__
+    order = x.argsort(dim=dim, descending=is_top and flag is not False, stable=True)
+    stable = order.narrow(dim, 0, k) if is_top else order.narrow(dim, k - 1, 1)
+    named = x.gather(dim, stable).reshape(values.shape)
+    torch.testing.assert_close(named, values, rtol=0, atol=0, equal_nan=True)
+    return assert_matches(actual, stable.reshape(indices.shape))
+
+
 def _spread(tensor):
     """The same values, at strides that keep ATen out of its vector loops."""
     return torch.stack([tensor, tensor], -1)[..., 0]

@@ -48,7 +48,7 @@ reduce:
 
 scan:
   template: reduction/scan.glsl
-  description: Running sums, as float32, int32 or int64.
+  description: Running sums or products, as float32, int32 or int64.
   axes: {dtype: *summed, storage: [buffer, texture]}
   launch:
     inputs: {x: [outer, size, inner], carries: {optional: true}}
@@ -56,6 +56,39 @@ scan:
     values: {chunks: "ceil_div(size, chunk_size)"}
     threads: outer * chunks * inner
   test: {cases: "shaderloom.testing.standard.reduction:scan"}
+
+segments:
+  template: reduction/segments.glsl
+  description: Reduces each segment of adjacent slices into a slice of `initial`.
+  axes:
+    op:
+      sum: {float: a + b, int: a + b, identity: 0}
+      prod: {float: a * b, int: a * b, identity: 1}
+      amax: {float: "sl_max(a, b)", int: "max(a, b)", identity: null}
+      amin: {float: "sl_min(a, b)", int: "min(a, b)", identity: null}
+    dtype: [float32, int32, int64]
+  launch:
+    inputs:
+      x: [outer, size, inner]
+      bounds: {shape: [segments + 1], dtype: int32}
+      initial: [outer, segments, inner]
+    outputs: {out: [outer, segments, inner]}
+    threads: out.size
+  test: {cases: "shaderloom.testing.standard.reduction:segments"}
+
+histogram:
+  template: reduction/histogram.glsl
+  description: Counts elements in equal bins.
+  axes: {dtype: *floats}
+  constants:
+    logical_dtype: {held_by: dtype}
+  launch:
+    inputs: {x: [size], limits: {shape: [2], optional: true}, counts: [bins]}
+    outputs: {counts: [bins]}
+    arguments: {low: 0.0, high: 0.0}
+    values: {has_limits: limits.given}
+    threads: size
+  test: {cases: "shaderloom.testing.standard.reduction:histogram"}
 
 normalize:
   template: reduction/normalize.glsl

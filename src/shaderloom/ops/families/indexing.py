@@ -11,11 +11,11 @@ from shaderloom.core.errors import ArgumentError, IndexOutOfRangeError, Unsuppor
 from shaderloom.core.specs import Shape, contiguous_strides
 from shaderloom.ops.families import views
 from shaderloom.ops.families.creation import arange, filled
-from shaderloom.ops.families.elementwise import where
 from shaderloom.ops.families.maps import convert, fitting_storage, parameters_of
 from shaderloom.ops.families.movement import cat
 from shaderloom.ops.families.reductions import cumsum
 from shaderloom.ops.families.rows import binary
+from shaderloom.ops.families.sort_kernels import search
 from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.promotion import is_integer, result_type
@@ -63,7 +63,7 @@ def _source(x: Value, shape: Sequence[int]) -> Value:
     return convert(x, x.dtype, fitting_storage(x.device, tuple(shape), x.dtype, x.storage))
 
 
-def _take(x: Value, dim: int, index: Value, *, from_end: bool = False) -> Value:
+def take_slices(x: Value, dim: int, index: Value, *, from_end: bool = False) -> Value:
     """Replace a dimension of x with the dimensions of index."""
     require_index(index)
     shape = (*x.shape[:dim], *index.shape, *x.shape[dim + 1 :])
@@ -91,7 +91,7 @@ def embedding(
         raise ArgumentError(f"padding_idx, {padding_idx}, is not one of {weight.shape[0]} rows.")
     if max_norm is not None:
         raise UnsupportedError("embedding does not take max_norm, which rewrites the weight.")
-    return _take(weight, 0, input)
+    return take_slices(weight, 0, input)
 
 
 @operator(_traits=Trait.MOVES)
@@ -101,8 +101,8 @@ def index_select(input: Value, dim: int, index: Value) -> Value:
     if index.ndim > 1 or (not input.ndim and index.size != 1):
         raise ArgumentError(f"An index of shape {index.shape} does not suit {input.shape}.")
     if not input.ndim:
-        return _take(views.reshape(input, 1), 0, views.reshape(index, ()))
-    return _take(input, dim, views.reshape(index, index.size))
+        return take_slices(views.reshape(input, 1), 0, views.reshape(index, ()))
+    return take_slices(input, dim, views.reshape(index, index.size))
 
 
 @operator(_traits=Trait.MOVES)
@@ -130,7 +130,7 @@ def index(input: Value, indices: Sequence[Value | None]) -> Value:
         raise ArgumentError(f"It takes 1 to {input.ndim} indices for the shape {input.shape}.")
     spread: list[Value | None] = []
     for each in indices:
-        if each is not None and _is_mask(each):
+        if each is not None and is_mask(each):
             input = input if each.ndim else views.unsqueeze(input, len(spread))
             spread += _true_coordinates(each, input.shape[len(spread) :])
         else:
@@ -140,7 +140,7 @@ def index(input: Value, indices: Sequence[Value | None]) -> Value:
         require_index(each)
     dims = list(given)
     if len(dims) == 1:
-        return _take(input, dims[0], given[dims[0]], from_end=True)
+        return take_slices(input, dims[0], given[dims[0]], from_end=True)
 
     # As in NumPy, indexed dimensions stay in place if adjacent, or else go first. Merge them.
     others = [dim for dim in range(input.ndim) if dim not in given]
@@ -152,15 +152,15 @@ def index(input: Value, indices: Sequence[Value | None]) -> Value:
     for dim, each in given.items():
         flat = binary("fold_index", flat, convert(each, int64, "buffer"), size=input.shape[dim])
     assert isinstance(flat, Value)
-    return _take(views.reshape(x, merged), place, flat)
+    return take_slices(views.reshape(x, merged), place, flat)
 
 
-def _is_mask(part: Any) -> bool:
+def is_mask(part: Any) -> bool:
     return isinstance(part, Value) and part.dtype in (bool_, uint8)
 
 
 def _dims_used(part: Any) -> int:
-    return int(part.ndim) if _is_mask(part) else 1
+    return int(part.ndim) if is_mask(part) else 1
 
 
 def _true_coordinates(mask: Value, sizes: Shape) -> list[Value]:
@@ -169,18 +169,20 @@ def _true_coordinates(mask: Value, sizes: Shape) -> list[Value]:
         raise IndexOutOfRangeError(
             f"A mask of shape {mask.shape} does not match the sizes {sizes[: mask.ndim]}."
         )
-    plan = mask.device
-    ranks = arange(plan.count_true(mask), dtype=int32, device=plan)
+    return coordinates(true_positions(mask, mask.device.count_true(mask)), mask.shape or (1,))
+
+
+def true_positions(mask: Value, count: int) -> Value:
+    """The flat positions of the first `count` true elements; `mask.size` where there are fewer."""
     running = cumsum(views.reshape(convert(mask, bool_, "buffer"), mask.size), 0, dtype=int32)
-    # A binary search for the first position whose running count exceeds each rank.
-    found = filled(plan, ranks.shape, 0, int32, "buffer")
-    for bit in reversed(range((mask.size - 1).bit_length() if ranks.size else 0)):
-        probe = binary("minimum", found + (2**bit - 1), mask.size - 1)
-        found = where(_take(running, 0, probe) <= ranks, probe + 1, found)
-    if mask.ndim < 2 or not ranks.size:
-        return [found] * max(mask.ndim, 1)
-    steps = contiguous_strides(mask.shape)
-    return [found // step % size for step, size in zip(steps, mask.shape, strict=True)]
+    return search(running, arange(count, dtype=int32, device=mask.device), right=True)
+
+
+def coordinates(positions: Value, shape: Shape) -> list[Value]:
+    if len(shape) == 1 or not positions.size or 0 in shape:
+        return [positions] * len(shape)
+    steps = contiguous_strides(shape)
+    return [positions // step % size for step, size in zip(steps, shape, strict=True)]
 
 
 @operator(_traits=Trait.STRIDED_VIEW)
@@ -208,11 +210,11 @@ def getitem(input: Value, key: Sequence[Any]) -> Value:
             x = views.select(x, dim, part)
         elif not isinstance(part, Value):
             raise ArgumentError(f"{part!r} is not an integer, a slice, a list or a tensor.")
-        elif part.ndim or _is_mask(part):
+        elif part.ndim or is_mask(part):
             indices.append(part)
         else:
             # A 0-dim tensor selects like a Python integer, and is no advanced index.
-            x = _take(x, dim, part, from_end=True)
+            x = take_slices(x, dim, part, from_end=True)
     return index(x, indices) if any(each is not None for each in indices) else x
 
 

@@ -1,4 +1,4 @@
-"""Launchers of the reduce and scan templates, which see a tensor as [outer, size, inner]."""
+"""Launchers of the templates that reduce and scan, which see a tensor as [outer, size, inner]."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from shaderloom.ops.families.maps import convert, dense
 from shaderloom.ops.families.movement import pad
 from shaderloom.ops.planning.plan import Value
 
-_SCAN_CHUNK = 32
+_SCAN_CHUNK, _SEGMENT_CHUNK = 32, 128
 
 
 def as_three_dims(x: Value, dims: Sequence[int]) -> Value:
@@ -54,16 +54,48 @@ def reduce_middle(op: str, x: Value, dtype: DType, **options: Any) -> Value:
     return out.strided((outer, 1, inner))
 
 
-def scan_middle(x: Value) -> Value:
-    """Return the running sums of a dense [outer, size, inner], as accumulators in a buffer."""
+def widened(x: Value) -> Value:
+    """x with the same values: dense, in a buffer, and as accumulators."""
+    return dense(convert(x, accumulator(x.dtype), "buffer"))
+
+
+def scan_middle(x: Value, op: str = "sum") -> Value:
+    """The running "sum" or "prod" of a dense [outer, size, inner], as accumulators in a buffer."""
     plan, (outer, size, inner) = x.device, x.shape
     chunks, carries = ceil_div(size, _SCAN_CHUNK), None
     if chunks > 1:
         spare = chunks * _SCAN_CHUNK - size
         padded = pad(convert(x, x.dtype, "buffer"), (0, 0, 0, spare)) if spare else x
         pieces = padded.strided((outer * chunks, _SCAN_CHUNK, inner))
-        totals = reduce_middle("sum", pieces, accumulator(x.dtype))
-        carries = scan_middle(totals.strided((outer, chunks, inner)))
+        totals = reduce_middle(op, pieces, accumulator(x.dtype))
+        carries = scan_middle(totals.strided((outer, chunks, inner)), op)
     out = plan.empty(x.shape, accumulator(x.dtype))
-    plan.launch("scan", {}, x=x, carries=carries, out=out, chunk_size=_SCAN_CHUNK)
+    settings = {"chunk_size": _SCAN_CHUNK, "multiplies": op == "prod"}
+    plan.launch("scan", {}, x=x, carries=carries, out=out, **settings)
     return out
+
+
+def reduce_segments(
+    op: str, x: Value, bounds: Value, initial: Value, includes_initial: bool = True
+) -> Value:
+    """Reduce x[:, bounds[n] : bounds[n + 1]] into initial[:, n]. Both are `widened`."""
+    if not x.size or not initial.size:
+        return initial
+    plan, unit, chunk = x.device, 1, _SEGMENT_CHUNK
+    whole = ("extreme", {"least": op == "amin"}) if op in ("amax", "amin") else (op, {})
+    while True:
+        outer, size, inner = x.shape
+        settings = {"unit": unit, "chunk": chunk, "is_top": size <= 2 * chunk}
+        settings["includes_initial"] = includes_initial or unit > 1
+        launched = plan.launch(
+            "segments", {"op": op}, x=x, bounds=bounds, initial=initial, **settings
+        )
+        initial = launched.outputs["out"]
+        if settings["is_top"]:
+            return initial
+        chunks = size // chunk
+        pieces = dense(views.narrowed(x, 1, 0, chunks * chunk)).strided(
+            (outer * chunks, chunk, inner)
+        )
+        x = reduce_middle(whole[0], pieces, x.dtype, **whole[1]).strided((outer, chunks, inner))
+        unit *= chunk

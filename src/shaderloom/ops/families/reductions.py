@@ -1,4 +1,4 @@
-"""Reductions and running sums. Floats accumulate in float32, as a tree, and round once."""
+"""Reductions and running totals. Floats accumulate in float32, as a tree, and round once."""
 
 import math
 from typing import Any
@@ -155,16 +155,27 @@ def all(input: Value, dim: Dims | None = None, keepdim: bool = False) -> Value:
     return _truth(True, input, dim, keepdim)
 
 
-@_accumulating
-def cumsum(input: Value, dim: int, *, dtype: Any = None) -> Value:
-    """The running sum along a dimension. That of integers or booleans is int64."""
+def _running(op: str, input: Value, dim: int, dtype: Any) -> Value:
     dim = wrap_dim(dim, input.ndim)
     result = _total_dtype(input, dtype)
     x = input if input.dtype.is_floating_point and result is float32 else convert(input, result)
     if x.dtype.itemsize < 4 and not result.is_floating_point:
         x = convert(x, int32)
     if result is bool_ and x.size and x.ndim:
-        raise ArgumentError("A running sum cannot be bool.")
+        raise ArgumentError("A running total cannot be bool.")
     shape = x.shape or (1,)
     three = math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])
-    return convert(scan_middle(dense(x).strided(three)).strided(x.shape), result, input.storage)
+    totals = scan_middle(dense(x).strided(three), op)
+    return convert(totals.strided(x.shape), result, input.storage)
+
+
+@_accumulating
+def cumsum(input: Value, dim: int, *, dtype: Any = None) -> Value:
+    """The running sum along a dimension. That of integers or booleans is int64."""
+    return _running("sum", input, dim, dtype)
+
+
+@_accumulating
+def cumprod(input: Value, dim: int, *, dtype: Any = None) -> Value:
+    """The running product along a dimension. That of integers or booleans is int64."""
+    return _running("prod", input, dim, dtype)

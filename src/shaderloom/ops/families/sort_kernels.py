@@ -6,14 +6,9 @@ from shaderloom.core.dtypes import int32
 from shaderloom.core.sizes import minimum
 from shaderloom.ops.families import views
 from shaderloom.ops.families.creation import filled
-from shaderloom.ops.families.maps import convert, dense, parameters_of
-from shaderloom.ops.families.reduce_kernels import accumulator
+from shaderloom.ops.families.maps import parameters_of
+from shaderloom.ops.families.reduce_kernels import widened
 from shaderloom.ops.planning.plan import Value
-
-
-def widened(x: Value) -> Value:
-    """x with the same values: dense, in a buffer, and as float32, int32 or int64."""
-    return dense(convert(x, accumulator(x.dtype), "buffer"))
 
 
 def sorted_positions(x: Value, k: int, descending: bool = False) -> Value:

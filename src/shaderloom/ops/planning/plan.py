@@ -34,8 +34,8 @@ class UncountedMaskError(UnsupportedError):
 
     def __init__(self, slot: int) -> None:
         super().__init__(
-            "A mask can index only in an eager call, since the result's shape depends on its "
-            "values. Use where or masked_fill."
+            "The result's shape depends on a mask's values, which are not known here. "
+            "Use nonzero_static, where or masked_fill."
         )
         self.slot = slot
 
@@ -142,6 +142,8 @@ class Plan:
     """The slots of inputs that nothing reads afterwards, so that a result may take their place."""
     true_counts: dict[int, int] = field(default_factory=dict)
     """The true elements of masks, by slot, where known: the caller may read an input's back."""
+    specs: dict[int, TensorSpec] = field(default_factory=dict)
+    """How each slot was first viewed."""
     images: set[int] = field(default_factory=set)
     """The slots whose extent and format are the user's."""
     checks_calls: bool = False
@@ -174,6 +176,7 @@ class Plan:
                 is_struct = spec.dtype.kind == "struct"
                 raise UnsupportedError(NO_STRUCTS if is_struct else "Operators take no uint64.")
             self.images.add(len(self.slot_bytes))
+        self.specs[len(self.slot_bytes)] = spec
         self.slot_bytes.append(memory_bytes)
         return Value(self, len(self.slot_bytes) - 1, spec)
 
@@ -191,6 +194,12 @@ class Plan:
             )
 
     def count_true(self, mask: Value) -> int:
+        is_made = mask.slot >= len(self.slot_bytes) - len(self.allocations)
+        if mask.slot not in self.true_counts if is_made else mask.spec != self.specs[mask.slot]:
+            raise UnsupportedError(
+                "A mask that sizes a result must be an argument, as it is. Compute it outside the "
+                "operator, or use nonzero_static."
+            )
         if mask.slot not in self.true_counts:
             raise UncountedMaskError(mask.slot)
         return self.true_counts[mask.slot]

@@ -1,13 +1,13 @@
 {#
-  Running sums along the middle of [outer, size, inner]. An invocation owns one chunk, and starts
-  from the running sum of the chunks before it, which `carries` holds as [outer, chunks, inner].
+  Running sums or products along the middle of [outer, size, inner]. An invocation owns one chunk,
+  and starts from the total of the chunks before it, which `carries` holds as [outer, chunks, inner].
 #}
 {% import "lib/sl.glsl" as sl %}
 {% set wide = dtypes.float32 if dtype.is_floating_point else dtype %}
 {{ sl.header() }}
 
 layout(local_size_x = 128) in;
-
+{{ sl.constant("multiplies", false) }}
 layout(push_constant) uniform Arguments {
     uint first_group;
     uint outer;
@@ -26,11 +26,12 @@ void main() {
     if (job >= outer * chunks * inner) return;
     uint column = job % inner, chunk = job / inner % chunks, row = job / inner / chunks;
 
-    {{ sl.scalar(wide) }} sum = chunk == 0 ? {{ sl.scalar(wide) }}(0) : carries_load(job - inner);
+    {{ sl.scalar(wide) }} total = multiplies ? 1 : 0;
+    if (chunk > 0) total = carries_load(job - inner);
     uint end = min((chunk + 1) * chunk_size, size);
     for (uint position = chunk * chunk_size; position < end; position++) {
         uint at = (row * size + position) * inner + column;
-        sum += x_load(at);
-        out_store(at, sum);
+        total = multiplies ? total * x_load(at) : total + x_load(at);
+        out_store(at, total);
     }
 }

@@ -1,4 +1,4 @@
-"""Cases of the reduce, scan and normalize families, judged against float64."""
+"""Cases of the families that reduce, scan and normalize, judged against float64."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +9,8 @@ import torch
 
 from shaderloom.core.dtypes import int64
 from shaderloom.ops.families import normalization, reduce_kernels
-from shaderloom.testing.compare import Array, is_float
+from shaderloom.ops.families.histograms import histc
+from shaderloom.testing.compare import Array, as_array, is_float
 from shaderloom.testing.standard.contract import FLOAT32_STEP, sum_bound, to_torch, wide
 from shaderloom.testing.standard.harness import Harness
 from shaderloom.testing.trial import Case, Trial
@@ -73,6 +74,40 @@ def scan(trial: Trial) -> Iterator[Case]:
         yield Case(
             {"x": x}, expected, run=Harness(trial).runner(reduce_kernels.scan_middle, x), atol=atol
         )
+    x = trial.values((2, 70, 3), special=False)
+    x = (1 + wide(x) / 64).astype(x.dtype) if is_float(x.dtype) else x | 1
+    expected = np.cumprod(wide(x) if is_float(x.dtype) else x.astype(np.int64), 1).astype(held)
+    run = Harness(trial).runner(partial(reduce_kernels.scan_middle, op="prod"), x)
+    yield Case({"x": x}, expected, run=run, rtol=FLOAT32_STEP / 2 * 70, label="products")
+
+
+def segments(trial: Trial) -> Iterator[Case]:
+    op = str(trial.kernel.axes["op"])
+    # One level, two and three; with segments that are empty, within a chunk, and across many.
+    layouts = ((2, 40, 3, True), (2, 700, 5, False), (1, 33000, 1, True))
+    for outer, size, inner, includes_initial in layouts:
+        bounds = np.int32([1, 1, 2, 9, 9, size // 3, size - 6, size - 1, size - 1])
+        x, initial = (_terms(trial, (outer, n, inner), 1) for n in (size, len(bounds) - 1))
+        if op == "prod":
+            x = (1 + x / 4096) if is_float(x.dtype) else x | 1
+        expected, atol = initial.copy(), np.zeros(initial.shape)
+        for n in np.flatnonzero(np.diff(bounds)):
+            parts = [initial[:, [n]]] * includes_initial + [x[:, bounds[n] : bounds[n + 1]]]
+            terms = np.concatenate(parts, 1)
+            exact, bound = _reduced("extreme" if op[0] == "a" else op, terms, least=op == "amin")
+            expected[:, [n]] = exact.astype(x.dtype)
+            atol[:, [n]] = bound.get("atol", bound.get("rtol", 0) * np.nan_to_num(abs(exact)))
+        launch = partial(reduce_kernels.reduce_segments, op, includes_initial=includes_initial)
+        run = Harness(trial).runner(launch, x, bounds, initial)
+        yield Case({"x": x, "bounds": bounds}, expected, run=run, atol=atol, ulp=0)
+
+
+def histogram(trial: Trial) -> Iterator[Case]:
+    for size, bins, ends in ((1, 3, (0, 0)), (129, 7, (-1.3, 2.1)), (250, 100, (0, 0))):
+        x = trial.values(size, special=ends != (0, 0))
+        expected = torch.histc(to_torch(x), bins, *ends)
+        run = Harness(trial).runner(partial(histc, bins=bins, min=ends[0], max=ends[1]), x)
+        yield Case({"x": x, "bins": bins, "range": ends}, as_array(expected), run=run, ulp=0)
 
 
 def normalize(trial: Trial) -> Iterator[Case]:

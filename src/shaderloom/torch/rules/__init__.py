@@ -3,6 +3,7 @@
 from shaderloom.torch.rules import (  # noqa: F401
     arithmetic,
     convolution,
+    indexing,
     interpolation,
     layers,
     losses,

@@ -98,55 +98,12 @@ def select_scatter(call: Call, x: Any, source: Any, dim: int, index: Any) -> Any
     return ops.index_copy(x, dim, place, ops.unsqueeze(source.to(x.dtype), dim))
 
 
-@lowers("index_put", "_unsafe_index_put")
-def index_put(call: Call, x: Any, indices: Any, values: Any, accumulate: bool) -> Any:
-    given = {dim: index for dim, index in enumerate(indices) if index is not None}
-    dim, index = next(iter(given.items()))
-    if any(each.dtype in ("bool", "uint8") for each in given.values()):
-        if len(given) > 1 or any(size != 1 for size in values.shape):
-            raise UnsupportedError("A mask can be given only one value.")
-        mask = ops.reshape(index, (*index.shape, *[1] * (x.ndim - dim - index.ndim)))
-        value = ops.reshape(values, ())
-        return ops.where(mask, x + value if accumulate else value, x)
-    if accumulate:
-        raise UnsupportedError("It cannot accumulate.")
-    if len(given) > 1 or index.ndim != 1:
-        return put(x, ops.index(places_of(x), indices), values)
-    shape = (*x.shape[:dim], *index.shape, *x.shape[dim + 1 :])
-    index = index.to("int64")
-    return ops.index_copy(
-        x, dim, ops.where(index < 0, index + x.shape[dim], index), _spread(values, shape)
-    )
-
-
-@lowers("scatter.src", "scatter.value")
-def scatter(call: Call, x: Any, dim: int, index: Any, source: Any) -> Any:
-    if isinstance(source, GraphTensor):
-        source = source[tuple(slice(size) for size in index.shape)]
-    else:
-        source = ops.scalar_tensor(source, dtype=x.dtype)
-    return put(x, ops.gather(places_of(x), dim, index), source)
-
-
-@lowers("take")
-def take(call: Call, x: Any, index: Any) -> Any:
-    return ops.index(ops.reshape(x, (x.size,)), [index])
-
-
 def places_of(x: Any) -> Any:
     return ops.reshape(ops.arange(x.size), x.shape)
 
 
-def _spread(values: Any, shape: Any) -> Any:
-    spare = max(values.ndim - len(shape), 0)
-    return ops.expand(ops.reshape(values, values.shape[spare:]) if spare else values, shape)
-
-
 def put(x: Any, places: Any, values: Any) -> Any:
-    flat, index, source = (
-        ops.reshape(t, (t.size,)) for t in (x, places, _spread(values, places.shape))
-    )
-    return ops.reshape(ops.index_copy(flat, 0, index, source), x.shape)
+    return ops.reshape(ops.index_put(ops.reshape(x, (x.size,)), [places], values), x.shape)
 
 
 @lowers("unfold")

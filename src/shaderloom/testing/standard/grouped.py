@@ -1,0 +1,22 @@
+"""Cases of the grouped GEMM, judged against float64."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from shaderloom.testing.standard.contract import product_bound, wide
+from shaderloom.testing.trial import Case, Trial
+from shaderloom.testing.values import round_once
+
+
+def grouped_gemm(trial: Trial) -> Iterator[Case]:
+    # Groups that are empty, within a tile and across tiles; and rows that are in none.
+    for ends, rows, columns, depth in (([0, 33, 33, 35], 37, 130, 20), ([1, 12], 12, 5, 131)):
+        x = trial.values((rows, depth), special=False)
+        weight = trial.values((len(ends), columns, depth), special=False)
+        exact, atol = np.zeros((2, rows, columns))
+        for start, end, own in zip([0, *ends], ends, weight, strict=False):
+            exact[start:end] = wide(x[start:end]) @ wide(own.T)
+            atol[start:end] = product_bound(x[start:end], own.T)
+        inputs = {"x": x, "weight": weight, "offsets": np.int32(ends)}
+        yield Case(inputs, round_once(exact, trial.dtype), atol=atol)
