@@ -44,8 +44,11 @@ typedef struct {
 } Dispatch;
 typedef struct { uint32_t link, offset, range; } Use; /* a range of 0 is all the rest */
 
-/* Links give slots. The value is a call's plan, a copy's bytes, or an upload's blob. */
-enum { DO_CALL, DO_COPY, DO_ZERO, DO_UPLOAD, DO_RELEASE, DO_RETURN };
+/*
+ * Links give slots. The value is a call's plan, a copy's bytes, or an upload's blob. Reads end a
+ * stage: each appends a size to the argument after the outputs, and the next stage is then chosen.
+ */
+enum { DO_CALL, DO_COPY, DO_ZERO, DO_UPLOAD, DO_RELEASE, DO_RETURN, DO_READ };
 typedef struct { uint32_t action, when, value; Span links; } Step;
 
 /* A tensor, which is made at its first use. A window is a part of an earlier slot's buffer. */

@@ -185,7 +185,7 @@ static sl_status open_formula(Unit *unit, uint32_t row) {
     if (x->op == OP_DEVICE) value->integer = answer(unit->device, TEXT_AT(x->a), x->b, x->c);
     if (fails) TRUST((uint64_t)x->b + x->c <= ROW_COUNT(Item));
     if (x->op == OP_COUNT || x->op == OP_ARGUMENT)
-        TRUST(x->a <= row && x->b < PORT_COUNT(SL_INPUT) + (uint64_t)PORT_COUNT(SL_OUTPUT));
+        TRUST(x->a <= row && x->b <= PORT_COUNT(SL_INPUT) + (uint64_t)PORT_COUNT(SL_OUTPUT));
     if (x->op >= OP_HAS_VALUE) TRUST(x->op <= OP_GCD && x->a < row && x->b < row && x->c < row);
     return SL_OK;
 }
@@ -209,8 +209,9 @@ static sl_status open_unit(Unit *unit, const uint32_t *words, size_t count) {
     TRY(check_tables(unit, count));
     const uint64_t ports = (uint64_t)PORT_COUNT(SL_INPUT) + PORT_COUNT(SL_OUTPUT);
     OWN(unit->values, ROW_COUNT(Formula));
-    OWN(unit->arguments, ports);
-    OWN(unit->numbers, ports * TENSOR_VALUES);
+    OWN(unit->arguments, ports + 1);
+    OWN(unit->numbers, ports * TENSOR_VALUES + ROW_COUNT(Step));
+    unit->arguments[ports].integers = unit->numbers + ports * TENSOR_VALUES;
     OWN(unit->linked, ROW_COUNT(Item));
     for (uint32_t row = 0; row < ROW_COUNT(Formula); row++) TRY(open_formula(unit, row));
     OWN(unit->slots, ROW_COUNT(Slot));

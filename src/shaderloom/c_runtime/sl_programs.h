@@ -14,7 +14,8 @@ struct sl_program {
     End *ends;
     Map recordings; /* by the numbers of a call, along with their descriptor sets */
     uint32_t recording_count;
-    Entry *latest; /* the one that `ends` describe */
+    Entry *latest; /* the one that `reads` and `ends` describe */
+    Span reads;    /* the steps that end its stage; the last stage has none */
     int has_results;
     VkCommandBuffer parts[MAX_PARTS]; /* of a run that had no recording; they are used again */
     uint32_t part_count;              /* those that hold the call of `latest` */
@@ -215,11 +216,17 @@ sl_status sl_program_set_input(sl_program *program, int index, const void *data,
 static sl_status choose_recording(sl_program *program, size_t key_size) {
     Unit *unit = &program->unit;
     sl_device *device = unit->device;
+    Span *reads = &program->reads;
+    uint64_t row;
     program->latest = NULL;
     program->part_count = 0;
     evaluate(unit);
-    TRY(explain(unit, ROWS(Root)->choice));
-    for (uint32_t i = 0; i < PORT_COUNT(SL_OUTPUT); i++) {
+    TRY(count_of(unit, ROWS(Root)->choice, &row));
+    TRUST(row < ROW_COUNT(Schedule));
+    *reads = ROWS(Schedule)[row];
+    for (; reads->count && ROWS(Step)[reads->first].action != DO_READ; reads->count--)
+        reads->first++;
+    for (uint32_t i = 0; !reads->count && i < PORT_COUNT(SL_OUTPUT); i++) {
         End *output = &program->ends[PORT_COUNT(SL_INPUT) + i];
         const Value value = unit->values[PORTS(SL_OUTPUT)[i].value];
         const float single = (float)real_of(value);
@@ -310,17 +317,11 @@ static sl_status start_unrecorded(sl_program *program, Entry *entry) {
     return SL_OK;
 }
 
-sl_status sl_program_run(sl_program *program) {
-    REQUIRE(program);
+/* `size` is that of the call's numbers, which end with the sizes that earlier stages have read. */
+static sl_status run_stage(sl_program *program, size_t size) {
     Unit *unit = &program->unit;
-    const size_t size =
-        ((size_t)PORT_COUNT(SL_INPUT) + PORT_COUNT(SL_OUTPUT)) * sizeof(int64_t[TENSOR_VALUES]);
-    program->has_results = 0;
-    for (uint32_t i = 0; i < PORT_COUNT(SL_INPUT); i++)
-        CHECK(program->ends[i].is_set, ARGUMENT, "Input %u, '%s', is not set.", i,
-              TEXT_AT(PORTS(SL_INPUT)[i].name));
-    TRY(sl_device_wait(unit->device)); /* a kernel's fault may have spoilt an input */
-    if (!program->latest || memcmp(program->latest->key, unit->numbers, size) != 0)
+    if (!program->latest || program->latest->key_size != size ||
+        memcmp(program->latest->key, unit->numbers, size) != 0)
         TRY(choose_recording(program, size));
     Entry *entry = program->latest;
     const sl_status status = entry->commands ? submit(unit->device, &entry->commands, 1)
@@ -334,7 +335,38 @@ sl_status sl_program_run(sl_program *program) {
         forget_commands(device, entry);
         return status;
     }
-    TRY(sl_device_wait(unit->device));
+    return sl_device_wait(unit->device);
+}
+
+static sl_status read_size(Unit *unit, const Step *step, int64_t *size) {
+    uint64_t row;
+    TRUST(step->links.count == 1);
+    TRY(count_of(unit, ROWS(Item)[step->links.first], &row));
+    TRY(need_slot(unit, row));
+    const Tensor *slot = unit->slots[row];
+    TRUST(slot->mapped && slot->host.dtype == SL_INT64 && slot->size >= sizeof *size);
+    *size = slot->physical == SL_INT64 ? *(int64_t *)slot->mapped : *(int32_t *)slot->mapped;
+    return SL_OK;
+}
+
+sl_status sl_program_run(sl_program *program) {
+    REQUIRE(program);
+    Unit *unit = &program->unit;
+    const size_t ports = (size_t)PORT_COUNT(SL_INPUT) + PORT_COUNT(SL_OUTPUT);
+    size_t *read = &unit->arguments[ports].count;
+    program->has_results = 0;
+    for (uint32_t i = 0; i < PORT_COUNT(SL_INPUT); i++)
+        CHECK(program->ends[i].is_set, ARGUMENT, "Input %u, '%s', is not set.", i,
+              TEXT_AT(PORTS(SL_INPUT)[i].name));
+    TRY(sl_device_wait(unit->device)); /* a kernel's fault may have spoilt an input */
+    *read = 0;
+    do {
+        TRY(run_stage(program, (ports * TENSOR_VALUES + *read) * sizeof(int64_t)));
+        TRUST(*read + program->reads.count <= ROW_COUNT(Step));
+        for (uint32_t i = 0; i < program->reads.count; i++)
+            TRY(read_size(unit, ROWS(Step) + program->reads.first + i,
+                          unit->numbers + ports * TENSOR_VALUES + (*read)++));
+    } while (program->reads.count);
     program->has_results = 1;
     return SL_OK;
 }

@@ -47,6 +47,7 @@ static sl_status run_step(Encoder *encoder, Unit *unit, const Step *step, File *
     case DO_COPY: return copy(encoder, linked[0], 0, linked[1], 0, value);
     case DO_ZERO: zero(encoder, *linked); return SL_OK;
     case DO_UPLOAD: return read_blob(unit, file, value, *linked, NULL);
+    case DO_READ: return SL_OK;
     case DO_RELEASE:
         TRUST(file);
         for (uint32_t i = 0; i < ROW_COUNT(Slot); i++)

@@ -71,6 +71,11 @@ class Action(enum.IntEnum):
     UPLOAD = 3
     RELEASE = 4
     RETURN = 5
+    READ = 6
+    """Once the schedule has run, append a slot's integer to the parameter after the outputs.
+
+    These end a schedule. The runtime then chooses the next one, and so runs a program's stages.
+    """
 
 
 class Place(enum.IntEnum):

@@ -12,8 +12,8 @@ import numpy as np
 
 from shaderloom.core.dtypes import NO_STRUCTS, DType, bfloat16, find_dtype, float16, float32
 from shaderloom.core.errors import ArgumentError, did_you_mean
-from shaderloom.core.sizes import Evaluator, Size, Symbol, evaluate, symbols_in
-from shaderloom.graph.ir import IR, Ref
+from shaderloom.core.sizes import Evaluator, Size, Symbol, evaluate
+from shaderloom.graph.ir import IR, Ref, symbol_names
 from shaderloom.ops.planning.arguments import leaves
 from shaderloom.runtime import Device, Tensor
 from shaderloom.runtime.host import Array, read_host
@@ -41,7 +41,9 @@ class Boundary:
                 self.sizes += [(f"Dimension {n} of '{name}'", s) for n, s in enumerate(value.shape)]
             else:
                 self.sizes.append((f"'{name}'", value))
-        self._guards, self.solutions = ir.guards, self._solve_order(ir)
+        self._guards = {guard: symbol_names(guard) for guard in ir.guards}
+        self._reads = ir.reads.keys()
+        self.solutions = self._solve_order(ir)
 
     def arrange(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """Return one argument for each input. Tuples, lists and dicts of arrays are unpacked."""
@@ -96,11 +98,19 @@ class Boundary:
             if (wanted := evaluate(size, found)) != number:
                 rule = f"{size} = " if isinstance(size, Size) else ""
                 raise ArgumentError(f"{place} must be {rule}{wanted}, and is {number}.")
-        found = self.completed(found)
-        for guard in itertools.filterfalse(Evaluator(found), self._guards):
-            given = ", ".join(f"{name} = {found[name]}" for name in sorted(_symbols_in(guard)))
-            rule = re.sub(r"^\((.*)\)$", r"\1", repr(guard))
-            raise ArgumentError(f"The model was traced for {rule}, and got {given}.")
+        found = {k: x for k, x in self.completed(found).items() if k not in self._reads}
+        return self.including(found, {})
+
+    def including(self, binding: SymbolValues, read: SymbolValues) -> SymbolValues:
+        """Add sizes that were read from tensors, and check the guards that can now be checked."""
+        for name, value in read.items():
+            _require_within(self.symbols[name], value, "The size ")
+        sizes = Evaluator(found := binding | read)
+        for guard, names in self._guards.items():
+            if names <= found.keys() and not sizes(guard):
+                given = ", ".join(f"{name} = {found[name]}" for name in sorted(names))
+                rule = re.sub(r"^\((.*)\)$", r"\1", repr(guard))
+                raise ArgumentError(f"The model was traced for {rule}, and got {given}.")
         return found
 
     def numbers(self, binding: SymbolValues) -> tuple[int, ...]:
@@ -151,12 +161,12 @@ class Boundary:
         solved: dict[str, int] = {}
         for plain in (True, *[False] * len(self.symbols)):
             for index, (_, size) in enumerate(self.sizes):
-                unknown = _symbols_in(size) - solved.keys()
+                unknown = symbol_names(size) - solved.keys()
                 if len(unknown) == 1 and (size.op == "symbol" if plain else _is_linear(size)):
                     solved[unknown.pop()] = index
         sizes = [size for _, size in self.sizes]
-        used = _symbols_in([sizes, [node.arguments for node in ir.nodes], ir.outputs, ir.guards])
-        if unsettled := sorted(used - solved.keys()):
+        used = symbol_names([sizes, [node.arguments for node in ir.nodes], ir.outputs, ir.guards])
+        if unsettled := sorted(used - solved.keys() - self._reads):
             raise ArgumentError(
                 f"No input settles the symbol '{unsettled[0]}'. "
                 "Make it a size of an input, or pass it with size_input()."
@@ -170,10 +180,6 @@ def _nests(argument: Any) -> bool:
     return isinstance(argument, dict) or any(
         getattr(each, "ndim", 0) or isinstance(each, Tensor) for each in leaves(argument)
     )
-
-
-def _symbols_in(data: Any) -> set[str]:
-    return {symbol.name for symbol in symbols_in(*leaves(data))}
 
 
 def _is_linear(size: Size) -> bool:
@@ -206,11 +212,16 @@ def likely_bindings(symbols: Sequence[Symbol]) -> Iterator[SymbolValues]:
         for step in (0, -1, 1, 2, 4)
         for power in range(max(span[-1] for span in spans).bit_length(), -1, -1)
     ]
-    others: Any = itertools.product(*spans)
-    if math.prod(span.stop - span.start for span in spans) > _MAX_BINDINGS:
+    others: Any
+    if math.prod(span.stop - span.start for span in spans) <= _MAX_BINDINGS:
+        others = itertools.product(*spans)
+    else:
         # Kernels are chosen by thresholds, which lie closer together among small sizes.
         draw = random.Random(0).random
-        count = range(_MAX_BINDINGS)
+        count, spans = (
+            range(_MAX_BINDINGS),
+            [range(max(s.start, min(s[-1], -64)), s.stop) for s in spans],
+        )
         others = [
             tuple(s.start + int((s.stop - s.start) ** draw()) - 1 for s in spans) for _ in count
         ]

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from shaderloom.core.dtypes import DType
 from shaderloom.core.errors import ArgumentError, did_you_mean
-from shaderloom.core.sizes import Size, Symbol
+from shaderloom.core.sizes import Size, Symbol, symbols_in
 from shaderloom.ops.planning.arguments import exact_key, leaves, map_leaves
 from shaderloom.ops.planning.operator import Operator, Trait, operator
 from shaderloom.ops.planning.plan import Value
@@ -146,11 +146,13 @@ class IR:
     outputs: Any
     guards: tuple[Size, ...] = ()
     """Conditions on the sizes, outside which the graph is not the model that it was made from."""
+    reads: Mapping[str, Ref] = field(default_factory=dict)
+    """The symbols that no input settles, each with the 0-dim integer tensor that holds it."""
 
     @property
     def results(self) -> list[Ref]:
-        """The tensors that outlive the nodes: the outputs, and the states' final values."""
-        return refs_in(self.outputs) + [state.final for state in self.states]
+        """The tensors that outlive the nodes: outputs, states' final values, and sizes."""
+        return [*refs_in(self.outputs), *(x.final for x in self.states), *self.reads.values()]
 
     def producers(self) -> dict[Ref, Node]:
         return {ref: node for node in self.nodes for ref in node.outputs}
@@ -172,6 +174,7 @@ class IR:
             nodes=tuple(replace(n, arguments=rename(n.arguments, names)) for n in self.nodes),
             states=tuple(s._replace(final=names.get(s.final, s.final)) for s in self.states),
             outputs=rename(self.outputs, names),
+            reads=rename(self.reads, names),
         )
 
 
@@ -181,6 +184,19 @@ def map_refs(data: Any, change: Callable[[Ref], Any]) -> Any:
 
 def refs_in(data: Any) -> list[Ref]:
     return [leaf for leaf in leaves(data) if type(leaf) is Ref]
+
+
+def named_leaves(data: Any, path: str = "") -> list[tuple[str, Any]]:
+    """The tensors and numbers among nested outputs, with names such as "hidden.0"."""
+    if isinstance(data, tuple | list | dict):
+        items = data.items() if isinstance(data, dict) else enumerate(data)
+        prefix = f"{path}." * bool(path)
+        return [leaf for key, each in items for leaf in named_leaves(each, f"{prefix}{key}")]
+    return [(path or "0", data)] if isinstance(data, Ref | Size | int | float) else []
+
+
+def symbol_names(data: Any) -> set[str]:
+    return {symbol.name for symbol in symbols_in(*leaves(data))}
 
 
 def rename(data: Any, names: Mapping[Ref, Ref]) -> Any:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import chain
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
@@ -27,6 +28,7 @@ from shaderloom.graph.ports import Resident
 from shaderloom.graph.replay import Replay
 from shaderloom.graph.reports import MemoryUse, Profile, explain, timed_launches
 from shaderloom.graph.schedule import Schedule, Scheduler
+from shaderloom.graph.stages import Stage, last_readers, stages_of
 from shaderloom.ops.fusion.kernels import compile_generated
 from shaderloom.ops.planning.operator import Trait
 from shaderloom.registry import Registry
@@ -36,6 +38,8 @@ _MAX_REPLAYS = 64
 _MAX_PIPELINES = 1024
 # For bindings that were not tried, where the planner may do a little worse.
 _HEADROOM = 1 / 16
+
+Places = tuple[int, ...]
 
 
 class TensorType(NamedTuple):
@@ -56,8 +60,10 @@ class Program:
         """The names of the callbacks that the last call ran on the host, in order."""
         self._source, self._registry = simplify(ir), registry
         self._lock = fork_safe_lock()
-        self._replays: OrderedDict[tuple[tuple[int, ...], ...], Replay] = OrderedDict()
+        self._replays: OrderedDict[Hashable, Replay] = OrderedDict()
         self._last: Replay | None = None
+        self._last_given: list[Any] = []
+        """In a program of several stages, whose ports they share."""
         self._pipelines: set[object] = set()
         """Those of replays that have gone too, since other sizes will want them."""
         self._unrestored: Sequence[tuple[Tensor, Array]] = []
@@ -75,26 +81,35 @@ class Program:
             self._persistent[state.ref] = tensor
         self.reset()
         views = {ref: view_of(ref, tensor) for ref, tensor in self._persistent.items()}
-        self._scheduler = Scheduler(self._ir, plan, options.storage, views)
+        self._schedulers = {
+            stage: Scheduler(stage.ir, plan, options.storage, views)
+            for stage in stages_of(self._ir)
+        }
+        self._stages = list(self._schedulers)
+        self._last_readers = last_readers(self._stages)
         self._reserved, self._bound = Reservations(), dict[Schedule, Bound]()
         self._arena: Arena
         self._plan_ahead()
         # Only recording checks the arguments of users' kernels.
-        if not ir.symbols or any(node.matches(Trait.FIXED_DTYPES) for node in self._ir.nodes):
+        has_kernels = any(node.matches(Trait.FIXED_DTYPES) for node in self._ir.nodes)
+        if ir.reads:
+            for stage in self._stages * has_kernels:
+                self._stage_replay(stage, self._binding, Resident())
+        elif has_kernels or not ir.symbols:
             self._replay(self._boundary.numbers(self._binding))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         boundary = self._boundary
         tensors, numbers, resident = boundary.read(boundary.arrange(args, kwargs), self.device)
         with self._lock:
-            return self._run(self._replay(numbers, resident), tensors)
+            return self._call_with(tensors, numbers, resident, ())
 
     def on_device(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same call, whose results stay on the device as new tensors, in buffers."""
         boundary = self._boundary
         tensors, numbers, resident = boundary.read(boundary.arrange(args, kwargs), self.device)
         with self._lock:
-            return self._run(self._replay(numbers, resident, self._output_places), tensors)
+            return self._call_with(tensors, numbers, resident, self._output_places)
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -127,13 +142,14 @@ class Program:
     def memory(self, /, **sizes: int) -> MemoryUse:
         """The device memory at these sizes; by default, at those of the last call."""
         with self._lock:
-            use: MemoryUse = self._report(sizes)[-1]
-            return use
+            uses = [self._report(stage, sizes)[-1] for stage in self._stages]
+            return MemoryUse(*map(max, zip(*uses, strict=True)))
 
     def explain(self, /, **sizes: int) -> str:
         """A table of each node's variants, storage and memory, at sizes as for `memory`."""
         with self._lock:
-            return explain(self._optimized, *self._report(sizes))
+            parts = {x: x.ir if self._ir.reads else self._optimized for x in self._stages}
+            return "\n\n".join(explain(ir, *self._report(x, sizes)) for x, ir in parts.items())
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Time each kernel on these arguments, or else on the last call's, or else on zeros.
@@ -145,19 +161,23 @@ class Program:
             self.device.require_open()
             if args or kwargs:
                 tensors, numbers, _ = boundary.read(boundary.arrange(args, kwargs), self.device)
-                binding = boundary.binding(numbers)
             else:
-                binding, tensors = self._binding, self._last_inputs()
-            resident = (n for n, each in enumerate(tensors) if not isinstance(each, np.ndarray))
-            replay = self._record(binding, Resident(tuple(resident)), profile=True)
+                numbers, tensors = boundary.numbers(self._binding), self._last_inputs()
+            binding, replays = self._bind_sizes(numbers), dict[Stage, Replay]()
+
+            def replay_of(stage: Stage, sizes: SymbolValues, resident: Resident) -> Replay:
+                replays[stage] = self._record(stage, sizes, resident, profile=True)
+                return replays[stage]
+
             before = [(each, each.numpy()) for each in self.states.values()]
             # The first run may compile.
             for _ in range(2):
+                self._unrestored = before
                 try:
-                    self._run(replay, tensors, restoring=before)
+                    self._run_stages(replay_of, binding, tensors, ())
                 finally:
                     self._restore_states()
-            return Profile(self.device.name, timed_launches(replay))
+            return Profile(self.device.name, timed_launches(replays.values()))
 
     def save(self, path: str | PathLike[str], *, kernels: bool = True) -> None:
         """Write one file. Without `kernels` it leaves the standard ones out, and is smaller."""
@@ -197,7 +217,7 @@ class Program:
                 self._persistent.clear()
                 self._bound.clear()
                 self._pipelines.clear()
-                self._unrestored = []
+                self._unrestored, self._last_given = [], []
                 del self._arena
 
     def __enter__(self) -> Self:
@@ -217,11 +237,11 @@ class Program:
         """Raise unless a file can stand for this program."""
         self._require_open()
 
-    def _report(self, given: Mapping[str, int]) -> tuple[Any, ...]:
+    def _report(self, stage: Stage, given: Mapping[str, int]) -> tuple[Any, ...]:
         """Place the tensors as if for these sizes alone."""
         self._require_open()
         sizes = Evaluator(self._boundary.completed({**self._binding, **given}))
-        schedule, choices = self._scheduler.schedule(sizes)
+        schedule, choices = self._schedulers[stage].schedule(sizes)
         placement = Reservations().including(schedule, choices, sizes).place(schedule)
         held = {id(each.memory): each.memory.nbytes for each in self._persistent.values()}
         states = sum(each.nbytes for each in self.states.values())
@@ -230,7 +250,9 @@ class Program:
         return schedule, choices, sizes, placement, use
 
     def _last_inputs(self) -> list[Any]:
-        if self._last:
+        if self._last_given:
+            return self._last_given
+        if self._last and not self._ir.reads:
             return [port.read() for port in self._last.inputs]
         refs = [each.value for each in self._ir.inputs if isinstance(each.value, Ref)]
         return [np.zeros(evaluate(ref.shape, self._binding), ref.dtype.numpy) for ref in refs]
@@ -243,48 +265,88 @@ class Program:
                     tensor.write(array)
                 self._unrestored = []
 
-    def _run(
-        self, replay: Replay, tensors: list[Any], restoring: Sequence[tuple[Tensor, Array]] = ()
+    def _call_with(
+        self, tensors: list[Any], numbers: Places, resident: Places, kept: Places
     ) -> Any:
+        """`resident` and `kept` are the places of the inputs and outputs that are on the device."""
         # Mapped memory may be shared with the parent of a forked process.
         self.device.require_open()
+        if self._unrestored:
+            self._restore_states()
+        if self._ir.reads:
+            self._require_open()
+            return self._run_stages(self._stage_replay, self._bind_sizes(numbers), tensors, kept)
+        replay = self._replay(numbers, resident, kept)
+        self._binding, self.callbacks_run = replay.binding, []
+        return self._run(replay, tensors)
+
+    def _run_stages(
+        self,
+        replay_of: Callable[[Stage, SymbolValues, Resident], Replay],
+        binding: SymbolValues,
+        tensors: list[Any],
+        kept: Places,
+    ) -> Any:
+        given = [each.value for each in self._ir.inputs if isinstance(each.value, Ref)]
+        held, self.callbacks_run = dict(zip(given, tensors, strict=True)), []
+        self._binding, self._last_given = binding, tensors if self._ir.reads else []
+        for number, stage in enumerate(self._stages):
+            own = [held[ref] for ref in stage.inputs]
+            held = {ref: x for ref, x in held.items() if self._last_readers.get(ref, 0) > number}
+            inputs = tuple(n for n, each in enumerate(own) if not isinstance(each, np.ndarray))
+            carried = tuple(range(len(stage.reads), len(stage.reads) + len(stage.carried)))
+            resident = Resident(inputs, carried if stage.reads else kept)
+            outputs = self._run(replay_of(stage, self._binding, resident), own)
+            if stage.reads:
+                read = dict(zip(stage.reads, map(int, outputs[0]), strict=True))
+                self._binding = self._boundary.including(self._binding, read)
+                held.update(zip(stage.carried, outputs[1], strict=True))
+        return outputs
+
+    def _run(self, replay: Replay, tensors: list[Any]) -> Any:
         if self._interrupted:
             # The device may still be reading the mapped memory.
             self.device.drain()
-        if self._unrestored:
-            self._restore_states()
-        self._unrestored = restoring
-        self._last, self._binding = replay, replay.binding
-        self._interrupted, self.callbacks_run = True, []
+        self._last, self._interrupted = replay, True
         outputs = replay.run(tensors, self.callbacks_run)
         self._interrupted = False
         return outputs
 
-    def _replay(
-        self, numbers: tuple[int, ...], inputs: tuple[int, ...] = (), outputs: tuple[int, ...] = ()
-    ) -> Replay:
-        """`inputs` and `outputs` are the places of the tensors that are on the device."""
-        replays, key = self._replays, (numbers, inputs, outputs)
-        if replay := replays.get(key):
+    def _bind_sizes(self, numbers: Places) -> SymbolValues:
+        return self._boundary.binding(numbers)
+
+    def _replay(self, numbers: Places, resident: Places = (), kept: Places = ()) -> Replay:
+        """That of a program of one stage, which a warm call finds without binding its sizes."""
+        if replay := self._replays.get(key := (numbers, resident, kept)):
             if replay is not self._last:
-                replays.move_to_end(key)
+                self._replays.move_to_end(key)
             return replay
-        self.device.require_open()
-        binding = self._boundary.binding(numbers)
-        replay = replays[key] = self._record(binding, Resident(inputs, outputs))
+        binding = self._bind_sizes(numbers)
+        return self._keep(key, self._record(self._stages[0], binding, Resident(resident, kept)))
+
+    def _stage_replay(self, stage: Stage, binding: SymbolValues, resident: Resident) -> Replay:
+        own = {each.name: binding[each.name] for each in stage.ir.symbols}
+        key = stage, tuple(own.values()), resident
+        return self._keep(key, self._replays.get(key) or self._record(stage, own, resident))
+
+    def _keep(self, key: Hashable, replay: Replay) -> Replay:
+        self._replays[key] = replay
+        self._replays.move_to_end(key)
         if len(self._pipelines) > _MAX_PIPELINES:
             self._pipelines.clear()
         self._pipelines |= replay.pipelines
-        if len(replays) > _MAX_REPLAYS:
-            replays.popitem(last=False)
+        if len(self._replays) > _MAX_REPLAYS * len(self._stages):
+            self._replays.popitem(last=False)
         return replay
 
-    def _record(self, binding: SymbolValues, resident: Resident, profile: bool = False) -> Replay:
+    def _record(
+        self, stage: Stage, binding: SymbolValues, resident: Resident, profile: bool = False
+    ) -> Replay:
         self._require_open()
         sizes = Evaluator(binding)
-        schedule, choices = self._scheduler.schedule(sizes)
+        schedule, choices = self._schedulers[stage].schedule(sizes)
         reserved = self._reserved.including(schedule, choices, sizes)
-        if reserved is not self._reserved or len(self._bound) > _MAX_REPLAYS:
+        if reserved is not self._reserved or len(self._bound) > _MAX_REPLAYS * len(self._stages):
             self._bound.clear()
         if schedule not in self._bound:
             placement = reserved.place(schedule)
@@ -304,10 +366,12 @@ class Program:
 
     def _plan_ahead(self) -> None:
         """Find the alternatives within the bounds, and allocate memory that serves them all."""
-        for found in self._scheduler.explore():
+        schedulers = self._schedulers.values()
+        for found in chain.from_iterable(each.explore() for each in schedulers):
             self._reserved = self._reserved.including(*found)
-        compile_generated(x.kernel for each in self._scheduler.plans for x in each.dispatches)
-        placements = {each: self._reserved.place(each) for each in self._scheduler.schedules}
+        plans = chain.from_iterable(each.plans for each in schedulers)
+        compile_generated(x.kernel for each in plans for x in each.dispatches)
+        placements = {x: self._reserved.place(x) for each in schedulers for x in each.schedules}
         demand = covering(each.demand for each in placements.values())
         demand.buffer = aligned(int(demand.buffer * (1 + _HEADROOM * bool(self._ir.symbols))))
         self._arena = Arena(self.device, demand)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 import copy
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,10 +17,11 @@ import numpy as np
 from shaderloom import eager
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.sizes import Size, Symbol, symbols_in, tracing
-from shaderloom.core.specs import dense_spec
+from shaderloom.core.specs import MAX_ELEMENTS, dense_spec
 from shaderloom.graph import predication
 from shaderloom.graph.aliases import Derivation, Variable
 from shaderloom.graph.calls import Traced
+from shaderloom.graph.counting import count_true, with_counts
 from shaderloom.graph.ir import IR, Constant, Input, Node, Options, Ref, State, empty, split_listed
 from shaderloom.graph.nodes import NodeMaker, named_arguments
 from shaderloom.ops.kernels import FamilyOperator, variant_operator
@@ -26,7 +29,7 @@ from shaderloom.ops.planning import current
 from shaderloom.ops.planning.arguments import leaves, map_leaves, normalized
 from shaderloom.ops.planning.operand import Operand
 from shaderloom.ops.planning.operator import Operator, Trait
-from shaderloom.ops.planning.plan import refuse_indirect
+from shaderloom.ops.planning.plan import UncountedMaskError, refuse_indirect
 from shaderloom.registry import Kernel, Registry, bindings
 from shaderloom.runtime.host import choose_dtype, read_host
 
@@ -58,7 +61,10 @@ class GraphTensor(Operand):
         return math.prod(self.shape)
 
     def _unknown(self, *_: object, **__: object) -> NoReturn:
-        raise ArgumentError("A graph's tensor has no values yet. Make it an output of the program.")
+        raise ArgumentError(
+            "A graph's tensor has no values yet. Make it an output of the program, "
+            "or a size with Graph.read_size."
+        )
 
     __bool__ = __int__ = __float__ = __iter__ = __array__ = numpy = item = tolist = _unknown
 
@@ -84,6 +90,10 @@ class Graph:
         self._states: dict[int, tuple[GraphTensor, State]] = {}
         self._nodes: list[Node] = []
         self._taken: GraphTensor | None = None
+        self._reads: dict[str, Ref] = {}
+        self._counts: dict[Ref, Size | int] = {}
+        self._expected_count: tuple[int, int | None] | None = None
+        """An example of the next mask's count and a bound on it, if a front end knows them."""
 
     @property
     def registry(self) -> Registry:
@@ -103,9 +113,22 @@ class Graph:
                 f"The symbol '{name}' needs integers with 0 <= min <= example <= max, "
                 f"and got min={min!r}, example={example!r}, max={max!r}."
             )
-        self._symbols[name] = Symbol(name, min, max, bounds[2])
-        self._maker.examples.binding[name] = bounds[2]
-        return self._symbols[name].size
+        return self._declare_symbol(name, min, max, bounds[2])
+
+    def read_size(
+        self, tensor: GraphTensor, min: int = 0, max: int | None = None, example: int | None = None
+    ) -> Size:
+        """A size that each call reads from a tensor of one integer, at the cost of a wait."""
+        if not isinstance(tensor, GraphTensor) or tensor.size != 1 or tensor.dtype.kind == "float":
+            raise ArgumentError(f"read_size takes a tensor of one integer, not {tensor!r}.")
+        name = next(x for n in itertools.count() if (x := f"u{n}") not in self._symbols)
+        if example is None:
+            example = builtins.max(min, 0) + 8 if max is None else max
+        bounds = [min, example, example if max is None else max]
+        if not all(type(each) is int for each in bounds) or bounds != sorted(bounds):
+            raise ArgumentError(f"read_size needs integers min <= example <= max, not {bounds}.")
+        self._reads[name] = self._own(tensor.reshape(()).to("int64"))
+        return self._declare_symbol(name, min, max, example)
 
     def input(
         self, name: str, shape: Sizes, dtype: object = "float32", storage: str | None = None
@@ -219,6 +242,7 @@ class Graph:
             tuple(self._nodes),
             own_outputs,
             tuple(self._guards),
+            dict(self._reads),
         )
 
     def compile(
@@ -256,7 +280,7 @@ class Graph:
             return False
         op.bind(args, kwargs)
         dry_run = copy.copy(self)
-        dry_run._nodes, dry_run._constants = [], {}
+        dry_run._nodes, dry_run._constants, dry_run._reads, dry_run._counts = [], {}, {}, {}
 
         def moved(leaf: Any) -> Any:
             return GraphTensor(dry_run, self._own(leaf)) if isinstance(leaf, Operand) else leaf
@@ -273,7 +297,10 @@ class Graph:
 
     def _call(self, op: Any, arguments: Mapping[str, Any]) -> Any:
         """Record a call on tensors. Return its results, and apply its writes to its arguments."""
-        node, traced = self._add(op, self._own(arguments))
+        try:
+            node, traced = self._add(op, self._own(arguments))
+        except UncountedMaskError as wanted:
+            return self._counted(op, arguments, wanted.slot)
         if (taken := self._taken) is not None and predication.may_fault(traced.plan):
             self._nodes.pop()
             arguments = predication.harmless(op, arguments, taken)
@@ -296,6 +323,40 @@ class Graph:
             tensors[number] = arguments[name]
             arguments[name].variable.write(self._record, node.outputs[number])
         return map_leaves(traced.result, lambda value: value if value is None else tensors.pop(0))
+
+    def _counted(self, op: Any, arguments: Mapping[str, Any], place: int) -> Any:
+        """Record a call again, with the count of the mask at this place among its tensors."""
+        tensors = [leaf for leaf in leaves(arguments) if isinstance(leaf, GraphTensor)]
+        mask, named = tensors[place], {"_operator": op.name, "_counts": (), **arguments}
+
+        def call(count: Size | int) -> Any:
+            result = self._call(
+                with_counts, named | {"_counts": (*named["_counts"], (place, count))}
+            )
+            self._counts[mask.ref] = count
+            return result
+
+        if mask.ref in self._counts or not (most := getattr(mask.size, "high", mask.size)):
+            return call(self._counts.get(mask.ref, 0))
+        total, at_examples = self._call(count_true, {"input": mask}), self._maker.examples
+        likely, bound = self._expected_count or (at_examples(mask.size), None)
+        most = min(most, bound or most)
+        # The call must work at the count's example. In `x[mask] = values`, only one will do.
+        sizes = [size for each in tensors for size in at_examples(each.shape)]
+        errors = []
+        for example in dict.fromkeys(min(size, most) for size in (likely, *sizes)):
+            count = self.read_size(total, 0, most if most <= MAX_ELEMENTS else None, example)
+            try:
+                return call(count)
+            except ArgumentError as error:
+                errors.append(error)
+                del self._reads[repr(count)], self._symbols[repr(count)]
+        raise errors[0]
+
+    def _declare_symbol(self, name: str, least: int, most: int | None, example: int) -> Size:
+        self._symbols[name] = Symbol(name, least, most, example)
+        self._maker.examples.binding[name] = example
+        return self._symbols[name].size
 
     def _record(self, op: Operator, arguments: Mapping[str, Any]) -> tuple[Ref, ...]:
         named = named_arguments(self._maker.plan, op, *split_listed(op, arguments))

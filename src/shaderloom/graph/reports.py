@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any, NamedTuple
@@ -79,10 +79,10 @@ class Profile:
     __repr__ = table
 
 
-def timed_launches(replay: Replay) -> tuple[TimedLaunch, ...]:
+def timed_launches(replays: Collection[Replay]) -> tuple[TimedLaunch, ...]:
     launches: list[TimedLaunch] = []
-    nodes = iter(replay.launchers)
-    for recording in replay.recordings:
+    nodes = (node for each in replays for node in each.launchers)
+    for recording in (recording for each in replays for recording in each.recordings):
         earlier = launches[-1].start + launches[-1].seconds if launches else 0.0
         for kernel, start, seconds in recording.profile():
             launches.append(TimedLaunch(kernel.name, _title(next(nodes)), earlier + start, seconds))

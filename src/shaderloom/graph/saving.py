@@ -125,7 +125,7 @@ class _Writer:
         ]
         parts = {"symbols": [list(astuple(symbol)) for symbol in ir.symbols], "inputs": inputs}
         parts |= {"constants": constants, "states": states, "nodes": nodes, "outputs": ir.outputs}
-        parts |= {"guards": list(ir.guards)}
+        parts |= {"guards": list(ir.guards), "reads": ir.reads}
         return {name: self._encode(part) for name, part in parts.items()}
 
     def _kernels_of(self, node: Node) -> dict[str, Any]:
@@ -220,8 +220,10 @@ class _Reader:
 
     def record(self, description: Any) -> IR:
         graph, arrays, refs = self._graph, self._arrays, self._refs
+        reads = description.get("reads", {})
         for symbol in description["symbols"]:
-            self._symbols[symbol[0]] = graph.symbol(*symbol)
+            declare = graph._declare_symbol if symbol[0] in reads else graph.symbol
+            self._symbols[symbol[0]] = declare(*symbol)
         for guard in self._decode(description.get("guards", [])):
             graph._require(guard)
         for entry in self._decode(description["inputs"]):
@@ -242,6 +244,7 @@ class _Reader:
             refs += self._node(self._decode(entry))
         for state, final in states:
             graph.assign(state, self._decode(final))
+        graph._reads = graph._own(self._decode(reads))
         return graph.finish(self._decode(description["outputs"]))
 
     def _node(self, entry: Mapping[str, Any]) -> tuple[Ref, ...]:

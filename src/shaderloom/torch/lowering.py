@@ -1,7 +1,7 @@
 """Records a functional graph of ATen calls: by rule, else by decomposition, else on the host."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -25,7 +25,7 @@ from shaderloom.torch.quantized_lowering import QuantizedCalls
 from shaderloom.torch.retyping import with_eager_dtypes
 from shaderloom.torch.rules import Call, find_rule, is_final
 from shaderloom.torch.served import MismatchError, explain_unserved, find_served, serve
-from shaderloom.torch.symbols import SYMBOLIC, Symbols
+from shaderloom.torch.symbols import SYMBOLIC, UNKNOWN_SIZE, Symbols
 
 _MAX_PLACES = 3
 
@@ -72,6 +72,7 @@ class Lowering:
         """Return the outputs of a graph, given a value for each of its placeholders."""
         module = with_eager_dtypes(module)
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        self.symbols.asserted += [x for node in module.graph.nodes for x in _asserted(node)]
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 name = str(node.target)
@@ -103,15 +104,17 @@ class Lowering:
             return args[0][args[1]]
         if wrapped := wrapped_call(op, args):
             return self.run(*wrapped)
-        if isinstance(fake, (*SYMBOLIC, int, float)) and self.symbols.knows(fake):
-            if not node.users or all(map(_is_assertion, node.users)):
+        problem = ""
+        if isinstance(fake, (*SYMBOLIC, int, float)) and not find_rule(op, self.graph):
+            if _only_asserted(node):
                 return None
-            with suppress(UnsupportedError):
-                return self.symbols.result(node)
+            try:
+                if self.symbols.knows(fake):
+                    return self.symbols.result(node)
+            except UnsupportedError as error:
+                problem = str(error)
         if _is_assertion(node):
-            first = node.args[0].meta.get("val") if isinstance(node.args[0], Node) else None
-            if isinstance(first, torch.SymBool):
-                self.symbols.require_expressions([first.node.expr])
+            self.symbols.require_expressions(_asserted(node))
             return None
 
         inner = inner_operator(node)
@@ -125,9 +128,9 @@ class Lowering:
             tensors = pytree.tree_leaves([each.meta.get("val") for each in node.all_input_nodes])
             blamed = self._reasons and (has_rule or isinstance(fake, SYMBOLIC))
             reason = None if blamed else self._obstacles("It takes", tensors)
-        elif not (reason := self._obstacles("Its result is", pytree.tree_leaves(fake))):
+        elif not (reason := problem or self._obstacles("Its result is", pytree.tree_leaves(fake))):
             try:
-                return self._on_device(node, args, kwargs, sources)
+                return self._sized(node, partial(self._on_device, node, args, kwargs, sources))
             except MismatchError:
                 raise
             except Error as error:
@@ -138,6 +141,27 @@ class Lowering:
             raise UnsupportedError(reason or _needs(op))
         value = HostValue(host_function(node, _label(node)), arguments, _name(inner))
         return self._on_host(node, value, reason)
+
+    def _sized(self, node: Node, lower: Callable[[], Any]) -> Any:
+        """Lower a call, and match the sizes that it reads from tensors with torch's."""
+        graph, symbols, fake = self.graph, self.symbols, node.meta.get("val")
+        fakes = list(fake) if isinstance(fake, tuple | list) else [fake]
+        sizes = [n for x in fakes if isinstance(x, torch.Tensor) for n in x.shape]
+        # torch may since have put another expression in a new symbol's place.
+        new = node.meta.get("unbacked_bindings") or ()
+        fresh = [n for n in sizes if not symbols.knows(n) or _original(n) in new]
+        if not self._decomposing:
+            expected = [symbols.expected(n.node.expr, n) for n in fresh[:1]]
+            graph._expected_count = (expected[0][2], expected[0][1]) if expected else None
+        reads, result = len(graph._reads), lower()
+        for each, ours in zip(
+            fakes, result if isinstance(result, list) else [result], strict=False
+        ):
+            if isinstance(each, torch.Tensor) and isinstance(ours, GraphTensor):
+                symbols.bind(each, ours, len(graph._reads) > reads)
+                if not all(map(symbols.knows, each.shape)):
+                    raise UnsupportedError(UNKNOWN_SIZE)
+        return result
 
     def _on_device(self, node: Node, args: Any, kwargs: Any, sources: Sequence[Any]) -> Any:
         if node.target is torch.ops.higher_order.cond:
@@ -201,6 +225,8 @@ class Lowering:
         fakes: list[Any] = list(fake) if isinstance(fake, tuple | list) else [fake]
         if not all(isinstance(each, torch.Tensor) and not self._obstacle(each) for each in fakes):
             return value
+        if not all(self.symbols.knows(size) for each in fakes for size in each.shape):
+            return value
         types = [(list(map(self.symbols.value, f.shape)), self.held_dtype(f)) for f in fakes]
         tensors = record_callback(self.graph, value, types, pytree.tree_leaves)
         return tensors if isinstance(fake, tuple | list) else tensors[0]
@@ -209,14 +235,14 @@ class Lowering:
         return next((f"{lead} {found}." for found in map(self._obstacle, fakes) if found), "")
 
     def _obstacle(self, fake: Any) -> str:
-        """What keeps a value off the device, if anything does."""
+        """What keeps a tensor off the device, if anything does."""
         if not isinstance(fake, torch.Tensor):
-            return "" if self.symbols.knows(fake) else "a number that is read from a tensor"
+            return ""
         if fake.dtype is torch.float64 and not self.held_dtype(fake):
             return "float64, which needs a device opened with float64_as_float32=True"
         if not self.held_dtype(fake):
             return f"a tensor of {fake.dtype if fake.layout is torch.strided else fake.layout}"
-        return "" if all(map(self.symbols.knows, fake.shape)) else "sized by a tensor's values"
+        return ""
 
 
 def _name(op: Any) -> str:
@@ -231,6 +257,26 @@ def _needs(op: Any) -> str:
 
 def _is_assertion(node: Node) -> bool:
     return str(node.target).startswith(("aten._assert", "aten.sym_constrain_range"))
+
+
+def _asserted(node: Node) -> list[Any]:
+    """The condition on numbers that a node asserts, if it does."""
+    first = node.args[0] if _is_assertion(node) else None
+    fake = first.meta.get("val") if isinstance(first, Node) else None
+    return [fake.node.expr] if isinstance(fake, torch.SymBool) else []
+
+
+def _only_asserted(node: Node) -> bool:
+    """Whether a number's value is needless: assertions go by torch's expression of it."""
+    return all(
+        _is_assertion(user)
+        or (isinstance(user.meta.get("val"), torch.SymBool) and _only_asserted(user))
+        for user in node.users
+    )
+
+
+def _original(size: Any) -> Any:
+    return size.node._expr if isinstance(size, torch.SymInt) else None
 
 
 def _label(node: Node) -> str:

@@ -12,9 +12,7 @@ from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.sizes import Evaluator
 from shaderloom.eager import Device, Tensor
 from shaderloom.graph.ir import Options
-from shaderloom.graph.ports import Resident
 from shaderloom.graph.program import Program
-from shaderloom.graph.replay import Replay
 from shaderloom.graph.reports import Profile
 from shaderloom.ops.families.maps import convert, overwrite
 from shaderloom.ops.planning.arguments import exact_key
@@ -89,7 +87,7 @@ class TorchProgram(Program):
             written = enumerate(self._written, len(self._output_places) - len(self._written))
             kept += tuple(n for n, place in written if isinstance(leaves[place], Tensor))
         with self._lock:
-            outputs = self._run(self._replay(numbers, resident, kept), tensors)
+            outputs = self._call_with(tensors, numbers, resident, kept)
             if self._written:
                 outputs, *values = outputs
                 for place, value in zip(self._written, values, strict=True):
@@ -138,12 +136,13 @@ class TorchProgram(Program):
                 raise ArgumentError(f"'{name}' was exported as {value!r}, and is {given!r}.")
         return arrays
 
-    def _record(self, binding: dict[str, int], resident: Resident, profile: bool = False) -> Replay:
+    def _bind_sizes(self, numbers: tuple[int, ...]) -> dict[str, int]:
+        binding = super()._bind_sizes(numbers)
         for text, condition in self._unsaved.items():
             if not condition(Evaluator(binding)):
                 given = ", ".join(f"{name} = {value}" for name, value in binding.items())
                 raise ArgumentError(f"The model was traced for {text}, and got {given}.")
-        return super()._record(binding, resident, profile)
+        return binding
 
 
 @Operator

@@ -12,12 +12,16 @@ from torch.fx import Node
 
 from shaderloom import ops
 from shaderloom.core.errors import UnsupportedError
-from shaderloom.core.sizes import Evaluator, Size
+from shaderloom.core.sizes import Evaluator, Size, combine
 from shaderloom.core.specs import MAX_ELEMENTS
 from shaderloom.graph.recorder import Graph
 from shaderloom.torch.numbers import apply, is_real
+from shaderloom.torch.unbacked import LEAST, bounds_and_example
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+UNKNOWN_SIZE = (
+    "Its result is sized by a tensor's values. Only masks, nonzero and item() can give sizes."
+)
 
 Condition = Callable[[Callable[[Any], Any]], Any]
 """Computes a truth. It reads each size through its argument, which may give it a value."""
@@ -39,7 +43,7 @@ _OPERATORS |= {"And": "logical_and", "Or": "logical_or", "Not": "logical_not"}
 
 class Symbols:
     def __init__(self, graph: Graph, names: Mapping[Any, str], ranges: Mapping[Any, Any]) -> None:
-        self.examples = Evaluator({})
+        self.examples = graph._maker.examples
         self.unsaved: dict[str, Condition] = {}
         """The conditions that no size expression can state, by their text."""
         self._graph, self._names, self._ranges = graph, names, ranges
@@ -47,6 +51,10 @@ class Symbols:
         self._required: set[Any] = set()
         self._steps: dict[Node, Any] = {}
         self._rounded: dict[Any, Any] = {}
+        self._reals: dict[Any, Any] = {}
+        """The 0-dim tensor of each float that `item` gave."""
+        self.asserted: list[Any] = []
+        """What the graph will assert, which the examples of sizes that are read must meet."""
 
     def declare(self, number: Any) -> Any:
         """The size of an input."""
@@ -68,13 +76,42 @@ class Symbols:
                 least = min(least, max(-int((offset - lower) // slope), 0))
                 hint = (hints[expression] - offset) // slope if expression in hints else hint
             example = None if hint is None else max(int(hint), least)
-            size = self._graph.symbol(self._names[symbol], least, most, example)
-            self._sizes[symbol], self.examples[size] = size, size.operands[0].example
+            self._sizes[symbol] = self._graph.symbol(self._names[symbol], least, most, example)
         return self._number(expression)
 
+    def read(self, number: Any, tensor: Any) -> Any:
+        """The `value` of a number that a 0-dim tensor holds. A float stays on the device."""
+        expression = _expression(number)
+        if tensor.dtype.is_floating_point:
+            self._reals[expression] = tensor.to("float32")
+            return self._reals[expression]
+        # torch has a truth as u == 1.
+        unread = expression.free_symbols - self._sizes.keys()
+        whole = unread.pop() if unread and isinstance(number, torch.SymBool) else expression
+        least, most, example = self.expected(whole, number)
+        self._equate(whole, self._graph.read_size(tensor, least, most, example))
+        return self.value(number)
+
+    def expected(self, expression: Any, number: Any) -> tuple[int, int | None, int]:
+        """The bounds of a size that is about to be read, and an example."""
+        if self._settled(expression):
+            return LEAST, None, int(self.examples(self._number(expression)))
+        ranges = number.node.shape_env.var_to_range
+        known = {symbol: self.examples(size) for symbol, size in self._sizes.items()}
+        values = self._ranges.get(expression) or ranges.get(expression)
+        return bounds_and_example(expression, values, self.asserted, known)
+
+    def bind(self, fake: Any, result: Any, has_read: bool) -> None:
+        """Learn torch's names for the sizes of a result. If it has read sizes, check the others."""
+        for theirs, ours in zip(fake.shape, result.shape, strict=True):
+            if has_read or not self.knows(theirs):
+                self._equate(_expression(theirs), ours)
+
     def knows(self, number: Any) -> bool:
-        """Whether the inputs' sizes settle it, as opposed to the values in a tensor."""
-        return not isinstance(number, SYMBOLIC) or self._settled(number.node.expr)
+        """Whether it follows from the inputs' sizes, and from what has been read from tensors."""
+        if not isinstance(number, SYMBOLIC):
+            return True
+        return all(x in self._sizes or x in self._reals for x in number.node.expr.free_symbols)
 
     def value(self, number: Any) -> Any:
         """A Python number or a size; or else, for a real number or a truth, a 0-dim tensor."""
@@ -123,18 +160,38 @@ class Symbols:
             is_met = False
         if not is_met:
             raise UnsupportedError(f"The model was traced for {text}, which cannot be checked.")
+        reads = self._graph._reads
         try:
             self._graph._require(condition(lambda size: size))
         except UnsupportedError:
+            try:
+                condition(
+                    Evaluator({k: x for k, x in self.examples.binding.items() if k not in reads})
+                )
+            except KeyError:
+                raise UnsupportedError(
+                    f"{text} cannot be checked of a size that is read."
+                ) from None
             self.unsaved[text] = condition
 
     def require_expressions(self, expressions: Iterable[Any]) -> None:
-        """`require` those of torch's conditions that are about the inputs' sizes."""
+        """`require` those of torch's conditions that are about sizes."""
         for whole in expressions:
             if whole not in self._required and whole.free_symbols and self._settled(whole):
                 self._required.add(whole)
                 for each in sympy.And.make_args(whole):
                     self.require(self._spelled(each), partial(self._number, each))
+
+    def _equate(self, expression: Any, size: Any) -> None:
+        unread = expression.free_symbols - self._sizes.keys()
+        if not unread:
+            self._graph._require(combine("==", self._number(expression), size))
+        elif len(unread) == 1 and expression.is_polynomial(symbol := unread.pop()):
+            # It may be a multiple, as when whole rows are selected.
+            slope, offset = expression.coeff(symbol), expression.subs(symbol, 0)
+            if slope.is_Integer and slope and sympy.degree(expression, symbol) == 1:
+                self._sizes[symbol] = (size - self._number(offset)) // int(slope)
+                self._equate(expression, size)
 
     def _settled(self, expression: Any) -> bool:
         return bool(expression.free_symbols <= self._sizes.keys())
@@ -158,6 +215,20 @@ class Symbols:
         if expression in self._rounded:
             return read(self._rounded[expression])
         kind = type(expression).__name__
+        if kind in _ROUNDING and expression.args[0] in self._reals:
+            whole = getattr(ops, _ROUNDING[kind])(self._reals[expression.args[0]]).to("int64")
+            self._rounded[expression] = self._graph.read_size(whole, LEAST, None, 2)
+            return read(self._rounded[expression])
+        if kind == "Piecewise" and len(expression.args) == 2:
+            yes, truth, no, _ = (self._number(x, read) for pair in expression.args for x in pair)
+            return no + truth * (yes - no)
+        if expression.is_Symbol:
+            raise UnsupportedError(
+                "A size is computed from a float that item() gave. Round the tensor first, as in "
+                "(x * 10).long().item()."
+                if expression in self._reals
+                else UNKNOWN_SIZE
+            )
         operands = [self._number(each, read) for each in expression.args]
         if kind == "FloatPow" and not any(map(is_real, operands)):
             operands[0] = apply("mul", operands[0], 1.0)
@@ -165,6 +236,8 @@ class Symbols:
 
     def _tensor(self, expression: Any) -> Any:
         """What no size can express, such as a logarithm, is computed on the device."""
+        if expression in self._reals:
+            return self._reals[expression]
         with suppress(UnsupportedError):
             return ops.scalar_tensor(self._number(expression))
         kind = type(expression).__name__
@@ -174,6 +247,10 @@ class Symbols:
             raise UnsupportedError(f"The number {spelled} cannot be computed on the device.")
         op, parts = getattr(ops, name), [self._tensor(each) for each in expression.args]
         return op(*parts) if len(parts) == 1 else reduce(op, parts)
+
+
+def _expression(number: Any) -> Any:
+    return number.node.expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
 
 
 def is_linear(size: Any) -> bool:

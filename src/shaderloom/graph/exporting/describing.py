@@ -1,6 +1,7 @@
 """A graph on one device profile, as the C runtime reads it; and the choice among profiles."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from shaderloom.core.descriptions import Action, Description, Op, Span
@@ -16,7 +17,9 @@ from shaderloom.graph.exporting.formulas import Formulas
 from shaderloom.graph.exporting.ports import Ports
 from shaderloom.graph.exporting.slots import Slots
 from shaderloom.graph.ir import IR, Options
+from shaderloom.graph.passes import foldable
 from shaderloom.graph.schedule import Schedule, Scheduler, StateUpdate, Transfer
+from shaderloom.graph.stages import Stage, stages_of
 from shaderloom.ops.planning.plan import Plan
 from shaderloom.registry.describing import limits_met
 
@@ -25,27 +28,48 @@ class Described:
     def __init__(self, ir: IR, options: Options, plan: Plan, blobs: Blobs) -> None:
         ir, self.profile = optimize(ir, options, plan), plan.capabilities
         self._out = out = Description()
-        self._formulas = formulas = Formulas(out, ir, Boundary(ir, options.force_fp16, False))
+        folded = set(foldable(ir))
+        stages = stages_of(replace(ir, nodes=tuple(x for x in ir.nodes if x not in folded)))
+        boundary, reads = (
+            Boundary(ir, options.force_fp16, False),
+            [x for s in stages for x in s.reads],
+        )
+        self._formulas = formulas = Formulas(out, ir, boundary, reads)
         self._dispatches = Dispatches(out, formulas, self.profile, blobs)
         self._slots = slots = Slots(out, plan, options.storage, blobs)
         ir = slots.fold(ir, self._dispatches)
-        self._found = found = Exploration(Scheduler(ir, plan, options.storage, slots.views))
-        self._ports = Ports(out, ir, self.profile, formulas, slots, found.transferred)
+        found = {
+            x: Exploration(Scheduler(x.ir, plan, options.storage, slots.views)) for x in stages
+        }
+        self._ports = Ports(out, ir, self.profile, formulas, slots, found)
 
-        placements = {each: Reservations(found.regions).place(each) for each in found.schedules}
+        placements = {
+            (stage, schedule): Reservations(each.regions).place(schedule)
+            for stage, each in found.items()
+            for schedule in each.schedules
+        }
         demand = covering(each.demand for each in placements.values())
         self._arena = slots.add_bytes(demand.buffer)
         self._textures = {key: slots.add(spec) for key, spec in demand.textures.items()}
-        self._refusal = formulas.refusal(found.refusals)
-        self._plans = {call: self._plan_of(call) for call in found.alternatives}
-        called = [self._steps(each, placement.places) for each, placement in placements.items()]
+        refusals = {x: formulas.refusal(each.refusals, x.ir.symbols) for x, each in found.items()}
+        self._plans = {
+            call: self._plan_of(call, each, refusals[stage])
+            for stage, each in found.items()
+            for call in each.alternatives
+        }
+        called = [self._steps(*key, placement.places) for key, placement in placements.items()]
         fixed = slots.finish([self._arena, *self._textures.values()])
         out.extend("schedule", fixed + called)
 
-        choice = self._refusal
-        for number, schedule in reversed(list(enumerate(found.schedules, len(fixed)))):
-            choice = out.select(self._suits(schedule), number, choice)
-        choice = out.select(out.all(formulas.checks()), choice, 0)
+        choices = dict(refusals)
+        for number, (stage, schedule) in reversed(list(enumerate(placements, len(fixed)))):
+            choices[stage] = out.select(self._suits(schedule, found[stage]), number, choices[stage])
+        # How many sizes have been read tells the stage.
+        choice, count = 0, 0
+        for stage in stages:
+            checked = out.select(out.all(formulas.checks(count)), choices[stage], 0)
+            choice = out.select(out.equal(formulas.count_read, count), checked, choice)
+            count += len(stage.reads)
         out.root(self.profile.name, choice, *self._ports.rows)
         self.blob = blobs.add_bytes(out.to_bytes())
 
@@ -62,24 +86,24 @@ class Described:
         is_own = out.ask(self.profile.name, Question.NAME_IS)
         return 10**7 * is_own + 10**6 * out.all(suits) + 1000 * len(features) + registers
 
-    def _plan_of(self, call: Call) -> Any:
-        out, found, rows = self._out, self._found, {}
+    def _plan_of(self, call: Call, found: Exploration, refusal: Any) -> Any:
+        out, rows = self._out, {}
         for each, binding in found.alternatives[call].items():
             rows[each] = self._dispatches.of(each.plan, each.slots, binding)
             if found.is_sampled:
                 room = found.regions[call]
                 fit = (self._formulas(nbytes) <= room[key][0] for key, _, nbytes in each.needs)
-                rows[each] = out.select(out.all(fit), rows[each], self._refusal)
-        return self._formulas.choice(call.tree[None], rows, self._refusal)
+                rows[each] = out.select(out.all(fit), rows[each], refusal)
+        return self._formulas.choice(call.tree[None], rows, refusal)
 
-    def _suits(self, schedule: Schedule) -> Any:
+    def _suits(self, schedule: Schedule, found: Exploration) -> Any:
         def gives(call: Call, results: Any) -> Any:
-            taken = {each: 1 for each in self._found.alternatives[call] if each.results is results}
+            taken = {each: 1 for each in found.alternatives[call] if each.results is results}
             return self._formulas.choice(call.tree[None], taken, 0)
 
         return self._out.all(gives(call, results) for call, (results, _) in schedule.calls.items())
 
-    def _steps(self, schedule: Schedule, places: Mapping[Any, Any]) -> Span:
+    def _steps(self, stage: Stage, schedule: Schedule, places: Mapping[Any, Any]) -> Span:
         out, slots, steps = self._out, dict(self._slots.held), []
         distinct = dict.fromkeys(places.values(), 0)
         for place, nbytes in distinct:
@@ -89,19 +113,19 @@ class Described:
                 else self._textures[place]
             )
         slots |= {key: distinct[each] for key, each in places.items()}
-        ports = {to_host: iter(numbers) for to_host, numbers in self._ports.tensors.items()}
+        ports = [iter(each) for each in self._ports.slots_of(stage)]
         for number, (action, keys, _) in enumerate(schedule.steps):
             links = [slots[key] for key in keys]
             if isinstance(action, Call):
                 links += [slots.get((number, region), 0) for region in action.regions]
                 steps.append(out.step(Action.CALL, links, self._plans[action]))
             elif isinstance(action, Transfer):
-                outer = self._ports.slot(next(ports[action.to_host]), action.to_host)
-                links.insert(action.to_host, outer)
+                links.insert(action.to_host, next(ports[action.to_host]))
                 steps.append(out.step(Action.COPY, links, self._formulas(action.view.spec.nbytes)))
             else:
                 assert isinstance(action, StateUpdate)
                 steps.append(out.step(Action.COPY, links, action.nbytes))
+        steps += [out.step(Action.READ, [x]) for x in self._ports.sizes[: len(stage.reads)]]
         return out.extend("step", steps)
 
 

@@ -1,18 +1,18 @@
 """Symbolic sizes, a program's checks and its choices, as formulas of the C runtime."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from shaderloom.core.descriptions import IDENTITY, SHAPE, Description, Op
 from shaderloom.core.errors import UnsupportedError
-from shaderloom.core.sizes import Size, symbols_in
+from shaderloom.core.sizes import Size, Symbol, symbols_in
 from shaderloom.graph.boundary import Boundary
 from shaderloom.graph.calls import Alternative
 from shaderloom.graph.exporting import bindings
-from shaderloom.graph.ir import IR, Ref
+from shaderloom.graph.ir import IR, Ref, named_leaves, symbol_names
 
 _MAX_POWERS = 1 << 16
 _BINARY = {
@@ -32,9 +32,13 @@ _BINARY = {
 class Formulas(dict[Size, Any]):
     """Each input is a parameter, whose sizes settle the symbols as `Boundary.binding` does."""
 
-    def __init__(self, out: Description, ir: IR, boundary: Boundary) -> None:
+    def __init__(self, out: Description, ir: IR, boundary: Boundary, reads: Sequence[str]) -> None:
+        """`reads` are the symbols that come from tensors, in the order in which they do."""
         self._out, self._ir, self._boundary = out, ir, boundary
         self._symbols: dict[str, Any] = {each.name: each.example for each in ir.symbols}
+        self._reads, parameter = reads, len(ir.inputs) + len(named_leaves(ir.outputs))
+        self._symbols |= {name: out.argument(parameter, n) for n, name in enumerate(reads)}
+        self.count_read = out.count(parameter) if reads else 0
         self._given = [
             out.argument(number, place)
             for number, (_, value, _) in enumerate(ir.inputs)
@@ -63,8 +67,8 @@ class Formulas(dict[Size, Any]):
         self[size] = value
         return value
 
-    def checks(self) -> Iterator[Any]:
-        """Of a call's sizes: 1, or else a failure."""
+    def checks(self, count_read: int) -> Iterator[Any]:
+        """Of a call's sizes, once so many have been read: 1, or else a failure."""
         out, boundary = self._out, self._boundary
         for name, index in boundary.solutions:
             symbol, value = boundary.symbols[name], self._symbols[name]
@@ -74,7 +78,13 @@ class Formulas(dict[Size, Any]):
         for (place, size), given in zip(boundary.sizes, self._given, strict=True):
             rule = f"{place} must be {f'{size} = ' * isinstance(size, Size)}", self(size)
             yield out.require(out.equal(given, self(size)), *rule, ", and is ", given, ".")
-        for guard in self._ir.guards:
+        for name in self._reads[:count_read]:
+            symbol, value = boundary.symbols[name], self._symbols[name]
+            bounds = f" is outside its bounds, {symbol.min} to {symbol.max}."
+            is_within = out.all([value >= symbol.min, value <= symbol.max])
+            yield out.require(is_within, f"The size {name} = ", value, bounds)
+        unread = set(self._reads[count_read:])
+        for guard in (each for each in self._ir.guards if unread.isdisjoint(symbol_names(each))):
             traced = f"The model was traced for {_bare(guard)}, and got "
             yield out.require(self(guard), traced, *self._shown(symbols_in(guard)), ".")
 
@@ -88,9 +98,11 @@ class Formulas(dict[Size, Any]):
                 found = self._out.select(self._out.equal(self[guard], value), chosen, found)
         return found
 
-    def refusal(self, refusals: Mapping[tuple[tuple[Size, Any], ...], str]) -> Any:
-        """Why there is no plan for a call's sizes."""
-        out, shown = self._out, self._shown(self._ir.symbols)
+    def refusal(
+        self, refusals: Mapping[tuple[tuple[Size, Any], ...], str], symbols: Collection[Symbol]
+    ) -> Any:
+        """Why there is no plan for a call's values of these symbols."""
+        out, shown = self._out, self._shown(symbols)
         tried = f"since it tried only {bindings.MAX_TRIED:,} combinations of sizes"
         advice = "Export with narrower bounds."
         found = out.fail("The export did not foresee ", *shown, f", {tried}. {advice}")
@@ -133,7 +145,8 @@ class Formulas(dict[Size, Any]):
 
     def _power(self, size: Size) -> Any:
         """A table, since the runtime has no libm, and another's pow may round another way."""
-        out, symbols = self._out, sorted(symbols_in(size), key=lambda each: each.name)
+        out = self._out
+        symbols = [self._boundary.symbols[name] for name in sorted(symbol_names(size))]
         if bindings.count_of(symbols) > _MAX_POWERS:
             raise UnsupportedError(
                 f"The power {size} has over {_MAX_POWERS} values. Narrow the bounds."

@@ -1,7 +1,7 @@
 """An exported program's inputs, outputs and states, and the checks of each input alone."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shaderloom.core import descriptions
@@ -9,23 +9,16 @@ from shaderloom.core.capabilities import Capabilities
 from shaderloom.core.descriptions import FIRST_WORD, Description, Place, Row, Span
 from shaderloom.core.dtypes import DTYPES, DType, bfloat16, bool_, float16, float32, int64
 from shaderloom.core.sizes import Size, evaluate
-from shaderloom.core.specs import MAX_ELEMENTS
-from shaderloom.graph.calls import View
+from shaderloom.core.specs import MAX_ELEMENTS, dense_spec
+from shaderloom.graph import memory
+from shaderloom.graph.exporting.exploring import Exploration
 from shaderloom.graph.exporting.formulas import Formulas
 from shaderloom.graph.exporting.slots import Slots
-from shaderloom.graph.ir import IR, Ref
+from shaderloom.graph.ir import IR, Ref, named_leaves
+from shaderloom.graph.stages import Stage, last_readers
 from shaderloom.registry.describing import supported
 
 _NUMBERS = {bool: bool_, int: int64, float: float32}
-
-
-def named_leaves(data: Any, path: str = "") -> list[tuple[str, Any]]:
-    """The tensors and numbers among nested outputs, with names such as "hidden.0"."""
-    if isinstance(data, tuple | list | dict):
-        items = data.items() if isinstance(data, dict) else enumerate(data)
-        prefix = f"{path}." * bool(path)
-        return [leaf for key, each in items for leaf in named_leaves(each, f"{prefix}{key}")]
-    return [(path or "0", data)] if isinstance(data, Ref | View | Size | int | float) else []
 
 
 class Ports:
@@ -38,14 +31,15 @@ class Ports:
         profile: Capabilities,
         formulas: Formulas,
         slots: Slots,
-        reserved: Mapping[Any, int],
+        found: Mapping[Stage, Exploration],
     ) -> None:
-        """`reserved` has the bytes for each shape and dtype."""
         self._out, self._profile, self._formulas = out, profile, formulas
-        self._reserved, self._ends = reserved, dict[int, tuple[int, int]]()
+        self._reserved = reserved = dict[Any, int]()
+        """The most bytes of each shape and dtype."""
+        for key, nbytes in (pair for each in found.values() for pair in each.transferred.items()):
+            reserved[key] = max(reserved.get(key, 0), nbytes)
+        self._inputs, self._outputs = dict[Ref, Any](), list[Any]()
         self._examples = {each.name: each.example for each in ir.symbols}
-        self.tensors: dict[bool, list[int]] = {False: [], True: []}
-        """The numbers of those that are tensors, by whether they are outputs."""
         self.rows: list[list[Row]] = [[], [], []]
         named = [*((each.name, each.value) for each in ir.inputs), *named_leaves(ir.outputs)]
         for number, (name, value) in enumerate(named):
@@ -53,20 +47,48 @@ class Ports:
                 formula = 1 if isinstance(value, Ref) else formulas(value)
             else:
                 formula = out.all(self._checks(number, name, value))
+            ends = 0, 0
             if isinstance(value, Ref):
-                nbytes = reserved.get((value.shape, value.dtype), 0)
+                nbytes = self._room(value)
                 place = Place.FOR_READBACK if is_output else Place.FOR_UPLOAD
-                self._ends[number] = slots.add_bytes(nbytes, place), slots.add_bytes(nbytes)
-                self.tensors[is_output].append(number)
-            ends = self._ends.get(number, (0, 0))
+                ends = slots.add_bytes(nbytes, place), slots.add_bytes(nbytes)
+                # The slot on the host or that on the device, as a call has it.
+                on_device = out.argument(number, 0 if is_output else descriptions.STORAGE)
+                slot = out.select(on_device, *ends[::-1])
+                if is_output:
+                    self._outputs.append(slot)
+                else:
+                    self._inputs[value] = slot
             self.rows[is_output].append(self._row(name, value, formula, ends))
         self.rows[2] = [self._row(x.name, x.ref, 1, (0, slots.held[x.ref])) for x in ir.states]
         out.extend("word", [(out.text(name),) for name in DTYPES])
+        size = dense_spec((2,), int64, "buffer", profile)
+        count = max(len(stage.reads) for stage in found)
+        self.sizes = [slots.add(size, Place.FOR_READBACK) for _ in range(count)]
+        """Where any stage leaves the sizes that are read."""
+        self._carry(list(found), slots)
 
-    def slot(self, number: int, is_output: bool) -> Any:
-        """That on the host or that on the device, as a call has it."""
-        on_device = self._out.argument(number, 0 if is_output else descriptions.STORAGE)
-        return self._out.select(on_device, *self._ends[number][::-1])
+    def slots_of(self, stage: Stage) -> tuple[list[Any], list[Any]]:
+        """Where a stage's inputs come from, and where its outputs go."""
+        ends = [*self.sizes[: len(stage.reads)], *map(self._inputs.get, stage.carried)]
+        return [self._inputs[ref] for ref in stage.inputs], ends if stage.reads else self._outputs
+
+    def _carry(self, stages: Sequence[Stage], slots: Slots) -> None:
+        """Place the tensors that pass between stages."""
+        last = last_readers(stages)
+        lives = {
+            ref: memory.Lifetime(max(self._room(ref), 1), number, last[ref])
+            for number, stage in enumerate(stages)
+            for ref in stage.carried
+        }
+        if lives:
+            offsets, total = memory.place(list(lives.values()))
+            whole = slots.add_bytes(total)
+            for (ref, life), offset in zip(lives.items(), offsets, strict=True):
+                self._inputs[ref] = slots.add_window(whole, offset, life.nbytes)
+
+    def _room(self, ref: Ref) -> int:
+        return self._reserved.get((ref.shape, ref.dtype), 0)
 
     def _row(self, name: str, value: Any, formula: Any, slots: tuple[int, int]) -> Row:
         out, (dtype, physical), shape = self._out, self._dtypes(value), getattr(value, "shape", ())
@@ -112,7 +134,7 @@ class Ports:
             fixed = f"{lead} must be {most}, and is ", own, "."
             yield out.require((own >= least) * (own <= most), *fixed if least == most else problem)
         if isinstance(value, Ref):
-            room = self._reserved.get((shape, dtype), 0) // physical.itemsize
+            room = self._room(value) // physical.itemsize
             count = math.prod(sizes)
             problem = f"'{name}' has ", count, f" elements, and no call takes over {room}."
             yield out.require(count <= room, *problem)
