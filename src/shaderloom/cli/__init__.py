@@ -22,7 +22,7 @@ COMMANDS = {
     "inspect": "show registers, spills and compile times, here or on simulated GPUs",
     "demo": "build a small library and run it",
     "devices": "list the Vulkan devices",
-    "ops": "list the operators",
+    "ops": "list the operators, or what an exported model would be refused for",
     "bench": "measure speed",
     "tune": "find the fastest constants for this device",
     "executorch": "build ExecuTorch's shader sources, with its generator's flags",

@@ -2,9 +2,13 @@
 
 import argparse
 import json
+import sys
+from importlib import import_module
+from pathlib import Path
 
 from shaderloom.cli._text import print_table
 from shaderloom.core.dtypes import OPERATOR_DTYPES
+from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.eager import Device
 from shaderloom.ops.catalog import operators_of
 
@@ -13,11 +17,20 @@ _STORAGES = ("buffer", "texture")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--device", help="an index or part of a name; by default SHADERLOOM_DEVICE, or the best"
+        "model", metavar="MODEL.pt2", nargs="?", type=Path, help="a file of torch.export.save"
     )
     parser.add_argument(
-        "--json", action="store_true", help="write the storages of each operator and dtype"
+        "--import",
+        metavar="MODULE",
+        dest="modules",
+        action="append",
+        default=[],
+        help="a module that defines or serves the model's own operators",
     )
+    parser.add_argument(
+        "--device", help="an index or part of a name; by default SHADERLOOM_DEVICE, or the best"
+    )
+    parser.add_argument("--json", action="store_true", help="write the same as JSON")
 
 
 def support_table(device: Device) -> dict[str, dict[str, list[str]]]:
@@ -35,7 +48,33 @@ def cell(storages: list[str]) -> str:
     return "".join(storage[0].upper() for storage in storages) or "-"
 
 
+def _check_model(args: argparse.Namespace) -> int:
+    try:
+        from shaderloom.torch import archives, exported, refusals
+
+        sys.path.insert(0, "")
+        for name in args.modules:
+            import_module(name)
+    except ModuleNotFoundError as error:
+        raise ArgumentError(str(error)) from None
+    model = archives.load(args.model)
+    with Device(args.device) as device:
+        try:
+            found = exported.lowered(model, device)[0].refusals
+            text = refusals.listing(found) if found else ""
+        except UnsupportedError as error:
+            found, text = [refusals.Refusal("", [], str(error))], str(error)
+    if args.json:
+        document = {"format": "shaderloom refusals", "version": 1, "device": device.name}
+        print(json.dumps(document | {"refused": [each._asdict() for each in found]}, indent=2))
+    else:
+        print(text or f"All of {args.model} runs on {device.name}. Nothing is refused.")
+    return int(bool(found))
+
+
 def run(args: argparse.Namespace) -> int:
+    if args.model:
+        return _check_model(args)
     with Device(args.device) as device:
         table = support_table(device)
     held = {dtype: device.capabilities.physical_dtype(dtype) for dtype in OPERATOR_DTYPES}

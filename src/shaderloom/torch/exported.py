@@ -45,17 +45,22 @@ def compile(
             f"compile takes the result of torch.export.export, not a {type(exported).__name__}."
         )
     options = Options(storage, rounding, fp32_precision, force_fp16, fuse)
-    graph = Graph(chosen_device(device))
+    lowering, interface = lowered(exported, chosen_device(device))
+    if not fallback:
+        lowering.refuse_host_calls()
+    return TorchProgram(lowering, interface, options)
+
+
+def lowered(exported: ExportedProgram, device: Device) -> tuple[Lowering, CallingConvention]:
+    """Record a model, which uploads nothing and compiles nothing."""
+    graph = Graph(device)
     merged = _check_examples(exported)
     functional = make_functional(exported)
     names = symbol_names(user_inputs(functional.exported))
     lowering = Lowering(graph, Symbols(graph, names, exported.range_constraints))
     # Tracing a loaded program again forgets its guards, and may make others.
     guards = [*guards_of(exported), *guards_of(functional.exported)]
-    interface = replace(_record(functional, lowering, guards), merged=merged)
-    if not fallback:
-        lowering.refuse_host_calls()
-    return TorchProgram(lowering, interface, options)
+    return lowering, replace(_record(functional, lowering, guards), merged=merged)
 
 
 def user_inputs(exported: ExportedProgram) -> dict[str, Any]:

@@ -17,17 +17,17 @@ from shaderloom.graph.recorder import Graph, GraphTensor
 from shaderloom.ops.planning.current import recording_into
 from shaderloom.torch.arrays import address_of, borrow
 from shaderloom.torch.branches import both_branches
+from shaderloom.torch.constants import float64_tables
 from shaderloom.torch.decomposition import decompose, decomposer
 from shaderloom.torch.fallback import HostValue, host_function, record_callback
 from shaderloom.torch.functional import wrapped_call
 from shaderloom.torch.mutation import inner_operator
 from shaderloom.torch.quantized_lowering import QuantizedCalls
+from shaderloom.torch.refusals import Refusal, advice_for, listing
 from shaderloom.torch.retyping import with_eager_dtypes
 from shaderloom.torch.rules import Call, find_rule, is_final
-from shaderloom.torch.served import MismatchError, explain_unserved, find_served, serve
+from shaderloom.torch.served import MismatchError, find_served, serve
 from shaderloom.torch.symbols import SYMBOLIC, UNKNOWN_SIZE, Symbols
-
-_MAX_PLACES = 3
 
 
 class Lowering:
@@ -62,6 +62,8 @@ class Lowering:
             value = self.graph.constant(borrow(tensor), dtype, name=name)
             self._constants[value.ref] = tensor
             self.borrowed.append((name, tensor.detach(), address_of(tensor)))
+        elif isinstance(tensor, torch.Tensor):
+            self._constants[value] = tensor
         return self._quantized.note_constant(value, name, tensor)
 
     def is_finite_constant(self, value: GraphTensor) -> bool:
@@ -73,28 +75,39 @@ class Lowering:
         module = with_eager_dtypes(module)
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
         self.symbols.asserted += [x for node in module.graph.nodes for x in _asserted(node)]
+        for node in module.graph.find_nodes(op="get_attr", sort=False):
+            name = str(node.target)
+            held = operator.attrgetter(name)(module)
+            values[node] = held if isinstance(held, GraphModule) else self.constant(name, held)
+        weights = {node: self._weight(each) for node, each in values.items()}
+        weights = {node: each for node, each in weights.items() if each is not None}
+        tables = float64_tables(module.graph, weights, self.held_dtype)
         for node in module.graph.nodes:
-            if node.op == "get_attr":
-                name = str(node.target)
-                held = operator.attrgetter(name)(module)
-                values[node] = held if isinstance(held, GraphModule) else self.constant(name, held)
+            if node in tables:
+                table = tables[node]
+                values[node] = table if table is None else self.constant(_label(node), table)
             elif node.op == "call_function":
                 if not self._decomposing:
                     self.graph.label = _label(node)
                 values[node] = recording_into(self.graph, partial(self._node, node, values))
         return map_arg(module.graph.output_node().args[0], values.__getitem__)
 
+    @property
+    def refusals(self) -> list[Refusal]:
+        """The operators that cannot run on the device, without those that only follow from one."""
+        return [
+            Refusal(name, list(dict.fromkeys(map(_label, self.on_host[name]))), reason)
+            for name, reason in sorted(self._reasons.items())
+        ]
+
     def refuse_host_calls(self) -> None:
-        """Raise one error that lists every operator which cannot run on the device."""
-        lines = []
-        for name, reason in sorted(self._reasons.items()):
-            places = list(dict.fromkeys(map(_label, self.on_host[name])))
-            more = len(places) - _MAX_PLACES
-            at = ", ".join(places[:_MAX_PLACES]) + (f" and {more} more" if more > 0 else "")
-            lines.append(f"  {name}, at {at}" + (f": {reason}" if reason else ""))
-        if lines:
-            hint = "With fallback=True, they run in torch on the CPU."
-            raise UnsupportedError("\n".join(["These operators are unsupported:", *lines, hint]))
+        if refusals := self.refusals:
+            raise UnsupportedError(listing(refusals))
+
+    def _weight(self, value: Any) -> torch.Tensor | None:
+        if isinstance(value, GraphTensor):
+            return self._constants.get(value.ref)
+        return self._constants.get(value) if isinstance(value, HostValue) else None
 
     def _node(self, node: Node, values: dict[Node, Any]) -> Any:
         op, fake = node.target, node.meta.get("val")
@@ -134,11 +147,11 @@ class Lowering:
             except MismatchError:
                 raise
             except Error as error:
-                reason = str(error) or explain_unserved(inner)
                 # torch decomposes many operators into a prim, and that into the operator again.
-                reason = "" if reason == _needs(op) else reason
+                reason = "" if str(error) == _needs(op) else str(error)
         if self._decomposing:
             raise UnsupportedError(reason or _needs(op))
+        reason = advice_for(inner) if reason == "" else reason
         value = HostValue(host_function(node, _label(node)), arguments, _name(inner))
         return self._on_host(node, value, reason)
 
@@ -241,7 +254,9 @@ class Lowering:
         if fake.dtype is torch.float64 and not self.held_dtype(fake):
             return "float64, which needs a device opened with float64_as_float32=True"
         if not self.held_dtype(fake):
-            return f"a tensor of {fake.dtype if fake.layout is torch.strided else fake.layout}"
+            if fake.layout is not torch.strided:
+                return f"a tensor of {fake.layout}. Make it dense before exporting"
+            return f"a tensor of {fake.dtype}. Use one of {', '.join(OPERATOR_DTYPES)}"
         return ""
 
 
@@ -252,7 +267,7 @@ def _name(op: Any) -> str:
 
 
 def _needs(op: Any) -> str:
-    return f"It needs {_name(op)}."
+    return f"It needs {_name(op)}. {advice_for(op)}"
 
 
 def _is_assertion(node: Node) -> bool:
