@@ -18,7 +18,14 @@ def core_overloads():
 CORE = core_overloads()
 REFUSED = {name for name in CORE if "backward" in name} | {"resize_"}
 # Their values are unspecified or random. test_random.py has the distributions.
-UNSPECIFIED = {"empty.memory_format", "empty_strided", "native_dropout", "rand", "randn", "randperm"}
+UNSPECIFIED = {
+    "empty.memory_format",
+    "empty_strided",
+    "native_dropout",
+    "rand",
+    "randn",
+    "randperm",
+}
 
 
 def real(*shape):

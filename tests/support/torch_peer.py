@@ -81,6 +81,8 @@ def exact(actual, expected, function, args, kwargs):
 
 def stably(actual, expected, function, args, kwargs):
     """Ours is stable even where it is not asked to be."""
+    if actual.tobytes() == expected.tobytes():
+        return
     x, dim, descending = (*args, *(None, -1, False)[len(args) :])
     stable = x.sort(**{"dim": dim, "descending": descending} | kwargs | {"stable": True})
     is_order = np.array_equal(expected, as_array(tree_leaves(function(*args, **kwargs))[-1]))

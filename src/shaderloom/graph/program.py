@@ -38,6 +38,8 @@ _MAX_REPLAYS = 64
 _MAX_PIPELINES = 1024
 # For bindings that were not tried, where the planner may do a little worse.
 _HEADROOM = 1 / 16
+# A mask is seldom all true, so larger tensors of sizes that are read get room when a call needs it.
+_MAX_GUESSED_BYTES = 64 << 20
 
 Places = tuple[int, ...]
 
@@ -367,8 +369,12 @@ class Program:
     def _plan_ahead(self) -> None:
         """Find the alternatives within the bounds, and allocate memory that serves them all."""
         schedulers = self._schedulers.values()
-        for found in chain.from_iterable(each.explore() for each in schedulers):
-            self._reserved = self._reserved.including(*found)
+        for scheduler in schedulers:
+            for count, (schedule, choices, sizes) in enumerate(scheduler.explore()):
+                is_guess = count and not self._ir.reads.keys().isdisjoint(sizes.binding)
+                needs = (sizes(nbytes) for each in choices.values() for *_, nbytes in each.needs)
+                if not is_guess or max(needs, default=0) <= _MAX_GUESSED_BYTES:
+                    self._reserved = self._reserved.including(schedule, choices, sizes)
         plans = chain.from_iterable(each.plans for each in schedulers)
         compile_generated(x.kernel for each in plans for x in each.dispatches)
         placements = {x: self._reserved.place(x) for each in schedulers for x in each.schedules}

@@ -12,8 +12,8 @@ _SERVE = "serve it with a kernel of yours, by shaderloom.torch.lower"
 _ADVICE = {
     "backward": "It is for training. Export the forward pass alone.",
     "resize": "A tensor cannot change its size. Make a new one.",
-    "renorm_|embedding_renorm": "max_norm rewrites the weight. Apply renorm to it beforehand.",
-    "unique": "There is no kernel for it. Sort, and keep what differs from its neighbour.",
+    "embedding_renorm": "max_norm rewrites the weight. Apply renorm to it beforehand.",
+    "unique": "It takes no dim. Make one number of each slice first.",
     "linalg|cholesky|^lu_|qr|svd|solve": (
         "There are no matrix factorizations. If it reads only weights, compute it before "
         f"exporting; or else {_SERVE}."

@@ -52,11 +52,12 @@ def embedding_bag(
     # An offset that decreases, or a first one that is not 0, is an index out of range.
     lengths = cat([-bounds[:1], bounds[1:] - bounds[:-1]])
     counts = take_slices(arange(ids.size + 1, dtype=int32, device=ids.device), 0, lengths)[1:, None]
+    kept = None
     if padding_idx is not None:
         kept = views.unsqueeze(ids != padding_idx + weight.shape[0] * (padding_idx < 0), 1)
         terms = where(kept, terms, -math.inf if mode == "max" else 0.0)
         counts = where(counts > 0, _reduced("sum", kept, bounds), 0)
-    bags = _reduced("amax" if mode == "max" else "sum", terms, bounds)
+    bags = _greatest(terms, bounds, kept) if mode == "max" else _reduced("sum", terms, bounds)
     bags = where(counts > 0, bags / counts if mode == "mean" else bags, 0.0)
     return convert(bags, weight.dtype, weight.storage)
 
@@ -71,6 +72,15 @@ def _bounds(ids: Value, offsets: Value | None, has_last: bool) -> Value:
     require_index(offsets)
     bounds = take_slices(arange(ids.size + 1, dtype=int32, device=plan), 0, offsets)
     return convert(bounds if has_last else pad(bounds, (0, 1), value=ids.size), int32, "buffer")
+
+
+def _greatest(terms: Value, bounds: Value, kept: Value | None) -> Value:
+    """ATen passes over a NaN, unless it is in a bag's first row."""
+    rows = arange(terms.shape[0], dtype=int32, device=terms.device)[:, None]
+    firsts = _reduced("amin", rows if kept is None else where(kept, rows, terms.shape[0]), bounds)
+    first = take_slices(pad(terms, (0, 0, 0, 1)), 0, firsts[:, 0])
+    others = _reduced("amax", where(terms.isnan(), -math.inf, terms), bounds)
+    return where(first.isnan(), first, others)
 
 
 def _reduced(op: str, terms: Value, bounds: Value) -> Value:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
 from shaderloom import ops
 from shaderloom.core.errors import UnsupportedError
 from shaderloom.ops.families.bags import MODES
@@ -40,6 +42,41 @@ def item(call: Call, x: Any) -> Any:
 @lowers("nonzero_numpy", "where.default")
 def nonzero_vectors(call: Call, x: Any) -> Any:
     return ops.nonzero(x, as_tuple=True)
+
+
+@lowers("_unique", "_unique2")
+def unique(call: Call, x: Any, *_: Any) -> Any:
+    values, order = ops.reshape(x, (x.size,)).sort()
+    distinct, runs, counts = _runs(values)
+    inverse = ops.reshape(ops.index_copy(runs, 0, order, runs), x.shape)
+    return _as_asked(call, distinct, inverse, counts)
+
+
+@lowers("unique_consecutive")
+def unique_consecutive(call: Call, x: Any, _inverse: bool, _counts: bool, dim: Any) -> Any:
+    if dim is not None:
+        raise UnsupportedError("It takes no dim. Make one number of each slice first.")
+    distinct, runs, counts = _runs(ops.reshape(x, (x.size,)))
+    return _as_asked(call, distinct, ops.reshape(runs, x.shape), counts)
+
+
+def _runs(x: Any) -> tuple[Any, Any, Any]:
+    """The value of each run of equal elements, each element's run, and each run's length."""
+    is_first = (x != x[ops.arange(x.size) - 1]) | (ops.arange(x.size) == 0)
+    (starts,) = ops.nonzero(is_first, as_tuple=True)
+    ends = ops.reshape(ops.pad(starts, (0, 1), value=x.size)[1:], starts.shape)
+    return x[starts], is_first.cumsum(0) - 1, ends - starts
+
+
+def _as_asked(call: Call, *results: Any) -> Any:
+    """torch leaves empty what was not asked for."""
+    pairs = zip(call.node.meta["val"], results, strict=False)
+    return [
+        ops.zeros(0, dtype="int64")
+        if statically_known_true(fake.numel() == 0) and fake.ndim == 1
+        else ours
+        for fake, ours in pairs
+    ]
 
 
 @lowers("repeat_interleave.Tensor")
@@ -93,7 +130,9 @@ def embedding_bag(
     chosen = sizes = sizes * int(MODES[mode] != "sum")
     if MODES[mode] == "max":
         # The first of a bag's rows that has the greatest value, or 0 in an empty bag.
-        is_best = (ops.embedding(ids, weight) == bags[owners]) & kept[:, None]
+        is_best = ((ops.embedding(ids, weight) == bags[owners]) | bags[owners].isnan()) & kept[
+            :, None
+        ]
         places = ops.where(is_best, ops.arange(ids.size)[:, None], ids.size)
         first = ops.index_reduce(ops.full(bags.shape, ids.size), 0, owners, places, "amin")
         chosen = ops.pad(ids, (0, 1))[first]
