@@ -11,10 +11,12 @@ from shaderloom import runtime
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.locks import fork_safe_lock
 from shaderloom.core.profiles import Profile
+from shaderloom.eager.generator import Generator
 from shaderloom.eager.running import PreparedCall
 from shaderloom.eager.tensor import Tensor
 from shaderloom.ops.planning import current
 from shaderloom.ops.planning.arguments import exact_key, normalized
+from shaderloom.ops.planning.draws import SeededPlan, UnseededError
 from shaderloom.ops.planning.operator import Operator
 from shaderloom.ops.planning.plan import Plan, UncountedMaskError, Value
 from shaderloom.registry import Registry
@@ -63,7 +65,7 @@ class Device(runtime.Device):
             like=like,
             statistics=statistics,
         )
-        self._registry = registry
+        self._registry, self._generator = registry, Generator()
         self._calls: dict[Hashable, PreparedCall] = {}
         self._older_calls: dict[Hashable, PreparedCall] = {}
         self._pipelines: set[object] = set()
@@ -85,6 +87,10 @@ class Device(runtime.Device):
     def new_plan(self, registry: Registry | None = None) -> Plan:
         kernels = self.registry if registry is None else registry
         return Plan(self.capabilities, kernels, self.float64_as_float32)
+
+    def manual_seed(self, seed: int) -> None:
+        """Restart the random numbers of eager calls, and the seeds of programs compiled later."""
+        self._generator = Generator(seed)
 
     def supports(
         self, op: str | Callable[..., Any], dtype: object, storage: str = "buffer"
@@ -114,6 +120,8 @@ class Device(runtime.Device):
             call = self._calls.get((key, slots)) or self._plan_call(
                 (key, slots), op, args, kwargs, tensors, slots
             )
+        if call.draws:
+            tensors.append(self.tensor(self._generator.take(call.draws)))
         return call.run(self, tensors, self.allocate)
 
     def _plan_call(
@@ -128,14 +136,19 @@ class Device(runtime.Device):
         if call := self._older_calls.get(key):
             return self._kept(key, call)
         true_counts: dict[int, int] = {}
+        is_random = False
         while True:
-            plan = self.new_plan()
+            plan = SeededPlan(**vars(self.new_plan())) if is_random else self.new_plan()
             plan.true_counts = true_counts
             try:
                 call = PreparedCall.of(self, plan, _planned(plan, op, args, kwargs, slots))
                 break
             except UncountedMaskError as wanted:
                 true_counts[wanted.slot] = int(tensors[wanted.slot].to("bool").sum(dtype="int32"))
+            except UnseededError:
+                if is_random:
+                    raise
+                is_random = True
         # A plan that depends on values serves this call alone.
         if true_counts:
             return call
@@ -168,7 +181,10 @@ def _planned(
         return replace(value, slot=slots[value.slot]) if slots else value
 
     named = {name: plan if name == "device" else each for name, each in kwargs.items()}
-    return op.plan(plan, *normalized((args, named), planned))
+    arguments = normalized((args, named), planned)
+    if isinstance(plan, SeededPlan):
+        plan.seed()
+    return op.plan(plan, *arguments)
 
 
 def current_device() -> Device | None:

@@ -13,6 +13,7 @@ from shaderloom.core.sizes import Evaluator, Size
 from shaderloom.core.specs import TensorSpec
 from shaderloom.eager.tensor import Tensor
 from shaderloom.ops.planning.arguments import leaves, map_leaves
+from shaderloom.ops.planning.draws import SeededPlan
 from shaderloom.ops.planning.plan import Dispatch, Plan, Value
 from shaderloom.runtime import Launch, Memory
 
@@ -30,6 +31,8 @@ class PreparedCall(NamedTuple):
     structure: Any
     """What the operator returned, with None for each tensor."""
     writes_inputs: bool
+    draws: int = 0
+    """If it draws random numbers, its last input is a generator's state."""
 
     @classmethod
     def of(cls, device: runtime.Device, plan: Plan, result: Any) -> Self:
@@ -37,7 +40,8 @@ class PreparedCall(NamedTuple):
         results = [(each.slot, each.slot_spec) for each in results_in(result)]
         structure, inputs = map_leaves(result, lambda _: None), len(plan.slot_bytes)
         writes_inputs = min(plan.written, default=inputs) < inputs - len(plan.allocations)
-        return cls(plan.allocations, launches, results, structure, writes_inputs)
+        draws = plan.draws if isinstance(plan, SeededPlan) else 0
+        return cls(plan.allocations, launches, results, structure, writes_inputs, draws)
 
     def run(
         self,

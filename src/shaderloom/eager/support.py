@@ -4,10 +4,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from shaderloom.core.dtypes import DType, bool_, float32, int8, int64
+from shaderloom.core.dtypes import DType, bool_, float32, int8, int32, int64
 from shaderloom.core.errors import ArgumentError, Error, UnsupportedError
 from shaderloom.core.specs import Shape, dense_spec
 from shaderloom.ops.catalog import explain_unknown, operators_of
+from shaderloom.ops.planning.draws import DRAW, STATE_SHAPE
 from shaderloom.ops.planning.operator import Operator
 from shaderloom.ops.planning.plan import Plan
 
@@ -15,6 +16,7 @@ _SHAPE = (4, 4)
 # Operators whose tensors cannot be matrices.
 _SHAPES: dict[str, Shape] = {
     "bmm": (4, 4, 4),
+    "irfft": (4, 4, 2),
     **dict.fromkeys(("adaptive_avg_pool2d", "avg_pool2d", "conv2d", "max_pool2d"), (4, 4, 4, 4)),
 }
 # What suits those tensors, by parameter name. Any other required parameter gets a tensor.
@@ -69,6 +71,7 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
         "index_copy": {"index": tensor(int64, shape[:1])},
         "index_select": {"index": tensor(int64, shape[:1])},
         "masked_fill": {"mask": tensor(bool_), "value": 1},
+        "multinomial": {"num_samples": 1},
         "quantize": {"scales": 1.0},
         "quantized_embedding": {
             "input": positions,
@@ -80,7 +83,10 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
             "scales": tensor(float32, (4, 1)),
             "input_scales": tensor(float32, ()) if dtype is int8 else None,
         },
+        "randint": {"low": 2},
+        "randperm": {"n": 2},
         "select": {"index": 0},
+        "stft": {"n_fft": 4},
         "where": {"condition": tensor(bool_)},
     }
     parameters = op.signature.parameters
@@ -91,4 +97,7 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
     }
     if "device" in parameters:
         arguments |= {"dtype": dtype, "device": plan, "storage": storage}
+    if DRAW in parameters:
+        spec = dense_spec(STATE_SHAPE, int32, "buffer", plan.capabilities)
+        arguments[DRAW] = plan.input(spec, spec.nbytes), 0
     return arguments | special.get(op.name, {})

@@ -5,12 +5,13 @@ from contextlib import suppress
 from itertools import product
 from typing import Any
 
-from shaderloom.core.dtypes import DType
+from shaderloom.core.dtypes import DType, int32
 from shaderloom.core.errors import Error
 from shaderloom.core.sizes import Evaluator, Symbol, tracing
 from shaderloom.core.specs import STORAGES, dense_spec
 from shaderloom.graph.calls import Traced, View, trace
 from shaderloom.graph.ir import Node, Ref, arguments_key, map_refs, refs_in
+from shaderloom.ops.planning.draws import DRAW, STATE_SHAPE
 from shaderloom.ops.planning.operand import Operand
 from shaderloom.ops.planning.operator import Operator
 from shaderloom.ops.planning.plan import Plan
@@ -46,6 +47,8 @@ class NodeMaker:
         self.examples = Evaluator({symbol.name: symbol.example for symbol in symbols})
         self.views: dict[Ref, View] = {}
         """Each tensor's layout at the examples, where every tensor is in a buffer."""
+        self.generator: Ref | None = None
+        """What random nodes read. `with_generator` makes it a state, and numbers their draws."""
         self._traces: dict[Hashable, Traced] = {}
         self._sometimes_copies: dict[Plan, bool] = {}
 
@@ -59,6 +62,9 @@ class NodeMaker:
     def node(self, op: Operator, arguments: Mapping[str, Any], label: str) -> tuple[Node, Traced]:
         """An error at the examples is raised."""
         self.plan.registry = self.plan.registry.including(op.rows)
+        if DRAW in arguments and arguments[DRAW] is None:
+            self.generator = self.generator or self.declare(STATE_SHAPE, int32)
+            arguments = {**arguments, DRAW: (self.generator, 0)}
         key = (op, arguments_key(arguments), *[self.views[ref] for ref in refs_in(arguments)])
         if key not in self._traces:
             viewed = map_refs(arguments, self.views.__getitem__)

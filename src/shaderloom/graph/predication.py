@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from shaderloom.core.dtypes import DType, int32, int64
+from shaderloom.ops.families.random import checked_deviations
 from shaderloom.ops.fusion.kernels import base_of
 from shaderloom.ops.planning.arguments import map_leaves
+from shaderloom.ops.planning.draws import DRAW
 from shaderloom.ops.planning.operand import Operand
 from shaderloom.ops.planning.operator import Operator, Trait
 from shaderloom.ops.planning.plan import Plan
@@ -21,12 +23,15 @@ def may_fault(plan: Plan) -> bool:
 
 
 def harmless(op: Operator, arguments: Mapping[str, Any], taken: Any) -> dict[str, Any]:
-    """Unless the branch is taken, every divisor is 1 and every index is 0."""
+    """Unless the branch is taken, every divisor and probability is 1, and every index is 0."""
     divides = Trait.ELEMENTWISE in op.traits
+    draws = DRAW in arguments or op is checked_deviations
 
     def change(x: Any) -> Any:
-        if not isinstance(x, Operand) or x.dtype.is_floating_point:
+        if not isinstance(x, Operand):
             return x
+        if x.dtype.is_floating_point:
+            return x.where(taken, 1) if draws else x
         if divides:
             return x.where(taken, True)
         return x.where(taken, 0) if x.dtype in (int32, int64) else x

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shaderloom.core.errors import DivisionByZeroError, Error, IndexOutOfRangeError
+from shaderloom.core.distributions import RULES
+from shaderloom.core.errors import ArgumentError, DivisionByZeroError, Error, IndexOutOfRangeError
 from shaderloom.instrumentation import RECORD_WORDS
 from shaderloom.runtime.allocator import Allocator
 from shaderloom.runtime.checking import Checker
@@ -20,6 +21,8 @@ from shaderloom.runtime.memory import Allocation, Memory
 
 _RECORDS = 256
 _MAX_KEPT = 2 * _RECORDS
+# Far from the small codes, which users' kernels may have taken.
+_BAD_PARAMETER = 0x100
 
 Report = Sequence[int]
 """A code, a value and a bound; and then what a check found."""
@@ -68,6 +71,8 @@ def _error_of(report: Report) -> Error:
         )
     if code == 2:
         return DivisionByZeroError("integer division by zero")
+    if code == _BAD_PARAMETER and 0 <= bound < len(RULES):
+        return ArgumentError(RULES[bound].message.format(value))
     return Error(f"a kernel reported fault {code}, with value {value} and bound {bound}")
 
 

@@ -71,7 +71,7 @@ def full_like(
     return filled(input.device, input.shape, fill_value, chosen, storage or input.storage)
 
 
-def _shape_of(listed: tuple[Any, ...], named: Dims | None) -> Shape:
+def shape_of(listed: tuple[Any, ...], named: Dims | None) -> Shape:
     if bool(listed) == (named is not None):
         raise ArgumentError("It takes one size, as integers or as a list of them.")
     size = listed or (named,)
@@ -90,7 +90,7 @@ def zeros(
     storage: str = "buffer",
 ) -> Value:
     """A tensor of zeros, by default float32."""
-    return full(_shape_of(sizes, size), 0.0, dtype=dtype, device=device, storage=storage)
+    return full(shape_of(sizes, size), 0.0, dtype=dtype, device=device, storage=storage)
 
 
 @operator
@@ -102,7 +102,7 @@ def ones(
     storage: str = "buffer",
 ) -> Value:
     """A tensor of ones, by default float32."""
-    return full(_shape_of(sizes, size), 1.0, dtype=dtype, device=device, storage=storage)
+    return full(shape_of(sizes, size), 1.0, dtype=dtype, device=device, storage=storage)
 
 
 @operator(_traits=Trait.FILLS)

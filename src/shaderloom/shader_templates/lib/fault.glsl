@@ -14,5 +14,6 @@ void sl_report(uint code, int value, int bound) {
 }
 void sl_report_index(int index, int size) { sl_report(1, index, size); }
 void sl_report_zero_division() { sl_report(2, 0, 0); }
+void sl_report_parameter(int index, int rule) { sl_report(0x100, index, rule); }
 {% endif %}
 {% endmacro %}

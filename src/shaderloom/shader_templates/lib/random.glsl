@@ -11,4 +11,4 @@ uvec4 sl_philox(uvec4 counter, uvec2 key) {
 }
 
 // Multiples of 2^-24 in [0, 1).
-vec4 sl_uniform(uvec4 words) { return vec4(words >> 8) / 16777216.0; }
+vec4 sl_uniform(uvec4 words) { return vec4(words >> 8) * (1.0 / 16777216.0); }
