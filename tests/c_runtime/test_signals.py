@@ -1,11 +1,13 @@
 """Fourier transforms and random numbers give in C the bits that they give in Python."""
 
 import numpy as np
+import pytest
 
 import shaderloom as sl
 from c_peer import normal, refused
 
 
+@pytest.mark.exhaustive
 def test_transforms_of_dynamic_signals(device, export_pair):
     with sl.Graph(device) as graph:
         x = graph.input("x", (graph.symbol("batch", 1, 2), graph.symbol("n", 11, 2000)))

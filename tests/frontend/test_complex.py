@@ -42,6 +42,7 @@ def filtered_in_place(x):
 
 
 CALLS = [
+    lambda x: whisper_log_mel(x.flatten().repeat(3)),
     power_of_channels,
     lambda x: rotated(x, torch.polar(torch.ones(8, 20), torch.arange(160.0).view(8, 20))),
     filtered_in_place,
@@ -68,6 +69,7 @@ def test_calls_agree(device, route):
     assert_none([f"{n} {x.kind}: {x.text}" for n, x in found if x.kind != "agrees"])
 
 
+@pytest.mark.exhaustive
 def test_a_log_mel_front_end_at_any_batch_and_length(device, tmp_path):
     sizes = [{0: Dim("batch", min=1, max=3), 1: Dim.DYNAMIC(min=480, max=48_000)}]
     program = compile_function(whisper_log_mel, device, torch.randn(2, 1600), sizes=sizes)

@@ -25,6 +25,7 @@ CONTINUOUS = [
 DISCRETE = [
     (lambda x: torch.randint(3, x.shape), [1, 1, 1]),
     (lambda x: torch.randint_like(x, 1, 4), [0, 1, 1, 1]),
+    (lambda x: x.long().geometric_(0.5).clamp(max=4), [0, 4, 2, 1, 1]),
     (lambda x: torch.bernoulli(x / 4), [3, 1]),
     (lambda x: x.clone().bernoulli_(0.2), [4, 1]),
     (lambda x: torch.arange(4.0).multinomial(x.shape[0], True), [0, 1, 2, 3]),
@@ -93,11 +94,20 @@ def test_other_models_leave_torch_s_generator_alone(device):
     assert torch.equal(before, torch.get_rng_state())
 
 
+def test_a_generator_of_torch_s_is_refused(device):
+    def function(x):
+        return x.multinomial(1, generator=torch.default_generator)
+
+    with pytest.raises(sl.UnsupportedError, match="manual_seed"):
+        compile_function(function, device, torch.ones(3))
+
+
 def test_uniform_excludes_its_upper_bound(device):
     x = torch.zeros(20_000, dtype=torch.bfloat16)
     assert compile_function(lambda x: x.clone().uniform_(1, 2), device, x)(x).max() < 2
 
 
+@pytest.mark.exhaustive
 def test_bad_parameters_raise_unless_their_branch_is_not_taken(device):
     def function(x, draws):
         def drawn(x):

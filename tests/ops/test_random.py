@@ -10,6 +10,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 import shaderloom as sl
 from distributions import assert_counts, assert_follows, assert_uncorrelated
+from fusion_checks import first_by_default
 from kernel_projects import write_project
 from opinfo_samples import dtypes_of, parts, samples
 from shaderloom.testing.standard.random import philox
@@ -64,6 +65,7 @@ def our_function(name, device, storage):
     return lambda *args, **named: op(*args, **named | placing)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", INFOS)
 def test_opinfo_samples_have_torch_s_shapes_and_dtypes(device, storage, name):
     def same_type(actual, expected, *_):
@@ -178,6 +180,8 @@ def test_bad_weights_are_reported(device, replacement, row, message):
         (lambda: sl.ops.rand(2, dtype="int32"), "floats"),
         (lambda: sl.ops.randint(3, 3, (2,)), "no integer from 3"),
         (lambda: sl.ops.randint(3, 9), "a list as the size"),
+        (lambda: sl.ops.randint(low=3, size=(2,)), r"\(high, size\)"),
+        (lambda: sl.ops.randint(0.5, 3, (2,)), "must be integers"),
         (lambda: sl.ops.randint(300, (2,), dtype="uint8"), "wider dtype"),
         (lambda: sl.ops.randperm(3000, dtype="float16"), "wider dtype"),
         (lambda: sl.ops.randperm(-1), "negative"),
@@ -217,6 +221,7 @@ def test_calls_differ_and_a_seed_repeats_them_on_any_device(device, narrow_devic
     assert first == sequence(device, 7) == sequence(narrow_device, 7)
 
 
+@pytest.mark.parametrize("storage", first_by_default(["buffer", "texture"]))
 def test_a_program_draws_what_eager_calls_do(device, storage, tmp_path):
     with sl.Graph(device) as graph:
         program = graph.compile(draws(graph.input("x", 5)), storage=storage)

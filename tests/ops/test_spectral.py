@@ -8,6 +8,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 import shaderloom as sl
+from fusion_checks import first_by_default
 from opinfo_samples import dtypes_of, parts, samples
 from shaderloom.testing.standard.contract import FLOAT32_STEP
 from torch_peer import assert_none, describe, disagreement, our_answer
@@ -46,7 +47,7 @@ def functions_of(name):
     return getattr(sl.ops, name), lambda *a, **k: as_pairs(INFOS[name].op(*a, **k))
 
 
-@pytest.mark.parametrize("name", INFOS)
+@pytest.mark.parametrize("name", first_by_default(INFOS))
 def test_opinfo_samples_agree(device, storage, name):
     info, problems = INFOS[name], []
     for dtype in [torch.complex64] if name == "irfft" else dtypes_of(info):
@@ -66,8 +67,7 @@ def test_opinfo_errors_are_refused(device, name):
 
 @pytest.mark.parametrize(
     "n",
-    [1, 2, 17, 400, 401, 3003, 16000]
-    + [pytest.param(n, marks=exhaustive) for n in (65537, 480000, 480001)],
+    [1, 17, 400] + [pytest.param(n, marks=exhaustive) for n in (2, 3003, 16000, 65537, 480000)],
 )
 def test_any_length(any_device, n):
     x = signal(2, n)

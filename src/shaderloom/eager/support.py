@@ -1,6 +1,5 @@
 """What a device supports, found by planning a small call of each operator."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +21,7 @@ _SHAPES: dict[str, Shape] = {
 # What suits those tensors, by parameter name. Any other required parameter gets a tensor.
 _ARGUMENTS: dict[str, Any] = {
     **dict.fromkeys(("dim", "dim0", "dim1"), 0),
-    **dict.fromkeys(("fill_value", "num_groups", "s", "split_size_or_sections"), 1),
+    **dict.fromkeys(("fill_value", "k", "num_groups", "s", "split_size_or_sections"), 1),
     **dict.fromkeys(("repeats", "shape", "size"), _SHAPE),
     **dict.fromkeys(("kernel_size", "output_size"), 2),
     "dims": (1, 0),
@@ -60,6 +59,7 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
     special: dict[str, dict[str, Any]] = {
         "arange": {"end": 4},
         "batch_norm": dict.fromkeys(("running_mean", "running_var"), tensor(shape=shape[:1])),
+        "bucketize": {"boundaries": tensor(shape=shape[:1])},
         "cat": {"tensors": (x, x)},
         "clamp": {"min": x},
         "dequantize": {"scales": 1.0},
@@ -83,7 +83,7 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
             "scales": tensor(float32, (4, 1)),
             "input_scales": tensor(float32, ()) if dtype is int8 else None,
         },
-        "randint": {"low": 2},
+        "randint": {"high": 2},
         "randperm": {"n": 2},
         "select": {"index": 0},
         "stft": {"n_fft": 4},
@@ -93,7 +93,7 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
     arguments = {
         name: _ARGUMENTS.get(name, x)
         for name, each in parameters.items()
-        if name == "size" or (each.default is inspect.Parameter.empty and name != "sizes")
+        if name == "size" or (each.default is each.empty and each.kind is not each.VAR_POSITIONAL)
     }
     if "device" in parameters:
         arguments |= {"dtype": dtype, "device": plan, "storage": storage}

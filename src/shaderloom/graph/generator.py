@@ -19,7 +19,7 @@ def with_generator(ir: IR, maker: NodeMaker, device: Device) -> IR:
     """Give each random node a draw of its own, so that none equals another or is a constant."""
     if maker.generator is None or not any(maker.generator in node.inputs for node in ir.nodes):
         return ir
-    if any(each.name == GENERATOR for each in (*ir.inputs, *ir.states)):
+    if has_generator(ir) or any(each.name == GENERATOR for each in ir.inputs):
         raise ArgumentError(f"A graph that draws random numbers needs the name '{GENERATOR}'.")
     ref, numbers = maker.generator, count()
 

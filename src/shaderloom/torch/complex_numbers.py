@@ -15,9 +15,9 @@ from shaderloom.graph.recorder import GraphTensor
 from shaderloom.ops.families import spectral
 from shaderloom.torch.arrays import to_torch
 from shaderloom.torch.fallback import HostValue
-from shaderloom.torch.rules.table import Call, Rule, _by_position, find_rule
+from shaderloom.torch.rules.table import Call, Rule, by_position, find_rule
 
-_ADVICE = "It takes no complex tensor. Compute on .real and .imag, or on torch.view_as_real()."
+_ADVICE = "It has no complex form. Compute on .real and .imag, or on torch.view_as_real()."
 _RULES: dict[str, Callable[..., Any]] = {}
 # These move or sum the elements of their complex arguments, and so take each part by itself.
 _BY_PARTS = """
@@ -75,7 +75,7 @@ def as_pairs(tensor: torch.Tensor) -> torch.Tensor:
 def read_complex(pairs: Any) -> Any:
     """An output. One that stays on the device keeps its last dimension of 2."""
     tensor = to_torch(pairs)
-    return torch.view_as_complex(tensor.float()) if isinstance(tensor, torch.Tensor) else tensor
+    return _viewed(tensor) if isinstance(tensor, torch.Tensor) else tensor
 
 
 def complex_rule(node: torch.fx.Node) -> Rule | None:
@@ -88,7 +88,7 @@ def complex_rule(node: torch.fx.Node) -> Rule | None:
         return _refuse
     name = op._opname.removesuffix("_copy") if torch.Tag.view_copy in op.tags else op._opname
     if name in _RULES:
-        return partial(_by_position, _RULES[name], op._schema.arguments)
+        return partial(by_position, _RULES[name], op._schema.arguments)
     return _by_parts if name in _BY_PARTS.split() else _refuse
 
 
@@ -97,15 +97,16 @@ def _refuse(*_: Any) -> Any:
 
 
 def _by_parts(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    given = pytree.tree_leaves((args, kwargs))
-    floats = [x for x in given if isinstance(x, GraphTensor) and x.dtype.is_floating_point]
-    rule, first = find_rule(call.node.target, call.lowering.graph), pytree.tree_leaves(args[0])
-    changes_dtype = any(isinstance(each, torch.dtype) for each in given)
-    if not rule or floats or changes_dtype or not all(isinstance(x, Complex) for x in first):
-        _refuse()
+    op: Any = call.node.target
+    rule = find_rule(op, call.lowering.graph)
+    # A real tensor would go into both parts.
+    values = args[:1] if "index" in op._opname or op._opname == "gather" else (args, kwargs)
+    if not rule or any(
+        isinstance(x, GraphTensor | torch.dtype) for x in pytree.tree_leaves(values)
+    ):
+        raise UnsupportedError(_ADVICE)
 
     def part(n: int) -> Any:
-        assert rule
         return rule(call, *pytree.tree_map_only(Complex, lambda z: z.parts[n], (args, kwargs)))
 
     return pytree.tree_map(Complex.of, part(0), part(1))

@@ -1,6 +1,7 @@
 """Random tensors, which match torch's in distribution and not in bits."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from shaderloom.core import distributions
@@ -20,7 +21,7 @@ from shaderloom.ops.families.sorting import argsort, topk
 from shaderloom.ops.planning.draws import Draw, next_draw
 from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Plan, Value
-from shaderloom.ops.planning.promotion import require_operator_dtype
+from shaderloom.ops.planning.promotion import is_integer, require_operator_dtype
 from shaderloom.ops.planning.shapes import Dims, as_sizes
 
 _SIGNIFICAND_BITS = {float32: 24, float16: 11, bfloat16: 8}
@@ -97,26 +98,27 @@ def _integer_dtype(plan: Plan, dtype: Any, first: int, last: int) -> DType:
 
 @operator
 def randint(
-    low: int = 0,
-    high: Dims | None = None,
-    size: Dims | None = None,
-    *,
+    *args: Any,
+    low: int | None = None,
+    high: int | None = None,
+    size: Sequence[int] | None = None,
     dtype: Any = None,
     device: Any = None,
     storage: str = "buffer",
     _draw: Any = None,
 ) -> Value:
     """Uniform integers from low up to but not including high. `randint(high, size)` starts at 0."""
-    start, end, shape = low, high, size
-    if size is None or high is None:
-        start, end, shape = 0, low, high if size is None else size
-    if not isinstance(shape, tuple | list) or isinstance(end, tuple | list) or end is None:
+    given = [*args, *(each for each in (low, high, size) if each is not None)]
+    is_in_order = low is None or (not args and high is not None)
+    if not is_in_order or len(given) not in (2, 3) or not isinstance(given[-1], tuple | list):
         raise ArgumentError("It takes (high, size) or (low, high, size), with a list as the size.")
-    stop: Any = end
+    start, stop, shape = [0, *given][-3:]
+    if not is_integer(start) or not is_integer(stop):
+        raise ArgumentError(f"The bounds must be integers, and are {start} and {stop}.")
     if stop <= start:
         raise ArgumentError(f"There is no integer from {start} up to {stop}.")
     chosen = _integer_dtype(device, dtype, start, stop - 1)
-    samples = random_integers(next_draw(device, _draw), tuple(shape), start, stop - 1)
+    samples = random_integers(next_draw(device, _draw), shape_of((), shape), start, stop - 1)
     return convert(samples, chosen, storage)
 
 

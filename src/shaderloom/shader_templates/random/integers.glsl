@@ -2,6 +2,7 @@
 {% import "lib/sl.glsl" as sl %}
 {% import "random/generator.glsl" as generator %}
 {% set T, U = ("int64_t", "uint64_t") if dtype == "int64" else ("int", "uint") %}
+{% set width = 8 * dtypes[dtype].itemsize %}
 {{ sl.header() }}
 
 layout(local_size_x = 64) in;
@@ -20,7 +21,7 @@ void main() {
     uint i = SL_THREAD_INDEX;
     if (i >= count) return;
     {{ U }} span = {{ U }}(last) - {{ U }}(first), mask = span, offset;
-    for (uint shift = 1; shift < {{ 8 * dtypes[dtype].itemsize }}; shift *= 2) mask |= mask >> shift;
+    for (uint shift = 1; shift < {{ width }}; shift *= 2) mask |= mask >> shift;
 
     // At least half of all attempts succeed.
     for (uint attempt = 0; attempt < 64; attempt++) {

@@ -15,7 +15,7 @@ def _pairs(z: Array) -> Array:
 
 
 def _complex(pairs: Array) -> Array:
-    return pairs.astype(np.float64) @ np.array([1, 1j][: pairs.shape[-1]])
+    return np.asarray(pairs.astype(np.float64) @ np.array([1, 1j][: pairs.shape[-1]]))
 
 
 def roots(trial: Trial) -> Iterator[Case]:

@@ -40,6 +40,18 @@ def randint(call: Call, *args: Any, generator: Any = None, dtype: Any = None) ->
     return ops.randint(*args, dtype=call.dtype)
 
 
+@lowers("randperm")
+def randperm(call: Call, n: Any, generator: Any = None, dtype: Any = None) -> Any:
+    _refuse(generator)
+    return ops.randperm(n, dtype=call.dtype)
+
+
+@lowers("multinomial")
+def multinomial(call: Call, *args: Any, generator: Any = None) -> Any:
+    _refuse(generator)
+    return ops.multinomial(*args)
+
+
 @lowers("randint_like")
 def randint_like(call: Call, _: Any, *bounds: Any, generator: Any = None, dtype: Any = None) -> Any:
     if isinstance(bounds[-1], GraphTensor):
@@ -64,7 +76,7 @@ def normal(
 ) -> Any:
     _refuse(generator)
     _require_floats(call)
-    if isinstance(std, GraphTensor):
+    if hasattr(std, "shape"):
         std = checked_deviations(std)
     elif not std >= 0:
         raise ArgumentError(f"A standard deviation must not be negative, and this is {std}.")
@@ -83,6 +95,14 @@ def exponential(call: Call, _: Any, rate: float, generator: Any = None) -> Any:
     if not rate > 0:
         raise ArgumentError(f"The rate must be positive, and is {rate}.")
     return standard_exponential(call.shape) / rate
+
+
+@lowers("geometric", final=True)
+def geometric(call: Call, _: Any, p: float, generator: Any = None) -> Any:
+    _refuse(generator)
+    if not 0 < p < 1:
+        raise ArgumentError(f"The probability must be between 0 and 1, and is {p}.")
+    return ops.ceil(standard_exponential(call.shape) / -math.log1p(-p))
 
 
 @lowers("bernoulli", final=True)
