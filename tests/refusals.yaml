@@ -30,13 +30,16 @@ models:
     says: float64
     dtypes: int64 int32 int16 int8 uint8
     reason: The same, for integer results
-  - entries: >-
-      cdouble cfloat chalf complex F.silu.complex fft.fft fft.fft2 fft.fftn fft.hfft fft.hfft2
-      fft.hfftn fft.ifft fft.ifft2 fft.ifftn fft.ihfft fft.ihfft2 fft.ihfftn fft.irfft fft.irfft2
-      fft.irfftn fft.rfft fft.rfft2 fft.rfftn imag istft linalg.eig linalg.eigvals polar stft
-      view_as_complex view_as_real
+  - entries: cdouble chalf F.silu.complex imag istft view_as_real
     says: torch.complex
-    reason: Complex tensors
+    reason: complex32 and complex128 tensors
+  - entries: complex view_as_complex
+    says: torch.complex32
+    dtypes: float16
+    reason: The same, made of float16
+  - entries: linalg.eig linalg.eigvals
+    says: no complex form
+    reason: Eigenvalues
   - entries: >-
       hash_tensor sparse.mm.reduce sparse.sampled_addmm to_sparse torch._scaled_mm
       torch._scaled_mm_v2
@@ -56,18 +59,6 @@ models:
   - entries: item narrow tensor_split
     says: read from a tensor
     reason: Calls that read a Python number from a tensor
-  - entries: >-
-      F.alpha_dropout F.dropout F.dropout2d F.dropout3d F.feature_alpha_dropout.with_train
-      F.multi_head_attention_forward F.scaled_dot_product_attention
-    says: training mode
-    reason: Dropout in training mode
-  - entries: F.alpha_dropout F.dropout2d F.dropout3d F.feature_alpha_dropout.with_train
-    says: bernoulli
-    route: backend
-    reason: The same, where it is traced as random numbers
-  - entries: F.scaled_dot_product_attention
-    says: inference mode only
-    reason: Attention with dropout
   - entries: F.instance_norm
     says: aten.copy_
     reason: Updating the running statistics
@@ -83,12 +74,9 @@ models:
   - entries: as_strided.partial_views
     says: contiguous clone
     reason: Strides into the memory around a view
-  - entries: >-
-      bernoulli cauchy exponential F.fractional_max_pool2d F.fractional_max_pool3d F.rrelu geometric
-      log_normal multinomial normal normal.in_place normal.number_mean pca_lowrank rand_like randint
-      randint_like randn randn_like svd_lowrank uniform
+  - entries: F.fractional_max_pool2d F.fractional_max_pool3d F.rrelu pca_lowrank svd_lowrank
     says: operators are unsupported
-    reason: Random numbers
+    reason: Randomized layers and factorizations with no kernel
   - entries: >-
       cholesky cholesky_inverse cholesky_solve geqrf linalg.cholesky linalg.cholesky_ex linalg.cond
       linalg.det linalg.eigh linalg.eigvalsh linalg.householder_product linalg.inv linalg.inv_ex
@@ -141,7 +129,7 @@ models:
     says: operators are unsupported
     reason: Special functions with no kernel
   - entries: >-
-      acos acosh angle asin asinh atanh copysign cosh frexp gcd hypot lcm nextafter signbit sinh
+      acos acosh angle asin asinh atanh copysign cosh frexp gcd lcm nextafter signbit sinh
     says: operators are unsupported
     reason: Other elementwise functions with no kernel
   - entries: cummax cummin logcumsumexp
@@ -208,6 +196,11 @@ finite:
     arguments: [0]
     reason: >-
       The input. Values that share an index must stay equal, since any of them may be written last
+  - entries: >-
+      fft.fft fft.fft2 fft.fftn fft.hfft fft.hfft2 fft.hfftn fft.ifft fft.ifft2 fft.ifftn fft.ihfft
+      fft.ihfft2 fft.ihfftn fft.irfft fft.irfft2 fft.irfftn fft.rfft fft.rfft2 fft.rfftn stft
+    arguments: [0, window]
+    reason: The input. Which parts of its spectrum are NaN or infinite depends on the algorithm
   - entries: prod
     arguments: [0]
     reason: The input. Whether a product underflows before it meets an infinity depends on the order

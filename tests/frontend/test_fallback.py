@@ -18,7 +18,7 @@ double.register_fake(torch.empty_like)
 
 def mixed(x):
     values, order = torch.sort(x.relu() - x)
-    return double(values) + torch.fft.fft(x).abs(), order + 1, torch.lgamma(values + 1)
+    return double(values) + torch.fft.fft(x).sqrt().abs(), order + 1, torch.lgamma(values + 1)
 
 
 def test_one_error_lists_every_unsupported_operator(device):
@@ -26,9 +26,9 @@ def test_one_error_lists_every_unsupported_operator(device):
         compile_function(mixed, device, torch.ones(4))
     listed = [line.split(",")[0].strip() for line in str(caught.value).splitlines()[1:-1]]
     assert listed == [
-        "aten.fft_fft.default",
         "aten.lgamma.default",
         "aten.sort.default",
+        "aten.sqrt.default",
         "tests.double.default",
     ]
     assert "fallback=True" in str(caught.value)
@@ -57,8 +57,3 @@ def test_sizes_that_depend_on_values_stay_on_the_host(device):
     program = compile_function(function, device, torch.ones(6), fallback=True)
     for x in torch.randn(2, 6):
         torch.testing.assert_close(program(x), function(x))
-
-
-def test_training_mode_is_refused(device):
-    with pytest.raises(sl.UnsupportedError, match=r"Call eval\(\)"):
-        compile_function(torch.nn.Dropout(), device, torch.ones(4))

@@ -97,7 +97,8 @@ def without_reseeding(monkeypatch):
 
 def spared(name, args, kwargs):
     rows = [row for row in FINITE if name in row.entries and (not row.when or kwargs.get(row.when))]
-    return [args[place] for row in rows for place in row.arguments]
+    given = dict(enumerate(args)) | kwargs
+    return [given.get(place) for row in rows for place in row.arguments]
 
 
 def calls_of(name, trial):
@@ -124,6 +125,12 @@ def judge_of(name):
     return compiled_peer.elementwise if is_elementwise(INFOS[name]) else compiled_peer.composite
 
 
+def draws(call):
+    before = torch.get_rng_state()
+    call.answer()
+    return not torch.equal(before, torch.get_rng_state())
+
+
 def is_allowed(name, trial, outcome):
     if outcome.kind not in LISTS:
         return outcome.kind == "agrees"
@@ -140,9 +147,16 @@ def test_samples_agree(device, name, trial):
     calls = calls_of(name, trial) or calls_of(name, trial._replace(variant="plain"))
     dynamic, problems = trial.variant == "dynamic", []
     assert calls
-    for start in range(0, len(calls), BATCH):
-        batch = calls[start : start + BATCH]
-        found = outcomes(batch, trial.route, device, judge_of(name), dynamic=dynamic)
+    # Random results need only eager's dtypes and shapes. test_random_numbers.py has the rest.
+    by_judge = {}
+    for call in calls:
+        judge = compiled_peer.unspecified if draws(call) else judge_of(name)
+        by_judge.setdefault(judge, []).append(call)
+    batches = [
+        (j, own[n : n + BATCH]) for j, own in by_judge.items() for n in range(0, len(own), BATCH)
+    ]
+    for judge, batch in batches:
+        found = outcomes(batch, trial.route, device, judge, dynamic=dynamic)
         problems += [each for each in found if not is_allowed(name, trial, each)]
     assert_none([f"({each.call}) {each.kind}: {each.text}" for each in problems])
 

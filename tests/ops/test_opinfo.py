@@ -60,7 +60,10 @@ CALLS = {
     "where": lambda x, condition, other: sl.ops.where(condition, x, other),
 }
 NAMES = {*dir(sl.ops), *CALLS, *(name for name in dir(sl.Tensor) if name.startswith("__r"))}
-
+# These have OpInfo tests of their own: test_spectral.py and test_random.py.
+ELSEWHERE = {"fft", "irfft", "rfft", "rfft2", "rfftn", "stft"}
+ELSEWHERE |= {"bernoulli", "multinomial", "randint", "randn"}
+NAMES -= ELSEWHERE
 
 INFOS = [info for info in op_db if short_name(info) in NAMES and dtypes_of(info)]
 INFOS_WITH_ERRORS = [info for info in INFOS if info.error_inputs_func]
@@ -187,7 +190,7 @@ def test_under_one_sample_in_a_hundred_is_refused_and_the_list_has_no_more(devic
 
 
 def test_no_operator_s_samples_are_missed():
-    lacking = set(dir(sl.ops)) - {short_name(info) for info in INFOS}
+    lacking = set(dir(sl.ops)) - ELSEWHERE - {short_name(info) for info in INFOS}
     assert lacking & {info.name.split(".")[-1] for info in op_db} == set()
     expected = {"add", "gelu", "softmax", "__rsub__", "matmul", "scaled_dot_product_attention"}
     expected |= {"conv2d", "avg_pool2d", "max_pool2d", "batch_norm"}

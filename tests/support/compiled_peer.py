@@ -35,7 +35,9 @@ class Call(NamedTuple):
         """Eager's results, and then the arguments, which it may have written."""
         args, kwargs = pytree.tree_map_only(torch.Tensor, _copied, (self.args, self.kwargs))
         result = torch_answer(self.function, args, kwargs)
-        return result if isinstance(result, Exception) else (result, _tensors((args, kwargs)))
+        if isinstance(result, Exception):
+            return result
+        return _as_real((result, _tensors((args, kwargs))))
 
     def __str__(self):
         return describe(self.args, self.kwargs)
@@ -54,6 +56,13 @@ class UntracedError(Exception):
 
 def _tensors(tree):
     return [each for each in pytree.tree_leaves(tree) if torch.is_tensor(each)]
+
+
+def _as_real(tree):
+    def pairs(x):
+        return torch.view_as_real(x.resolve_conj()) if x.is_complex() else x.resolve_neg()
+
+    return pytree.tree_map_only(torch.Tensor, pairs, tree)
 
 
 def _copied(tensor):
@@ -129,7 +138,7 @@ def outcomes(calls, route, device, judge, **options):
 
 
 def _judged(call, ours, theirs, judge):
-    actual, expected = pytree.tree_leaves(ours), pytree.tree_leaves(theirs)
+    actual, expected = pytree.tree_leaves(_as_real(ours)), pytree.tree_leaves(theirs)
     if len(actual) != len(expected):
         return Outcome(call, "differs", f"{len(actual)} results, not {len(expected)}")
     for number, (got, wanted) in enumerate(zip(actual, expected, strict=True)):

@@ -18,6 +18,7 @@ from shaderloom.graph.ir import IR, Node, Options, Ref, map_refs, refs_in, renam
 from shaderloom.graph.nodes import NodeMaker
 from shaderloom.ops.catalog import defined
 from shaderloom.ops.planning.arguments import map_leaves
+from shaderloom.ops.planning.draws import DRAW
 from shaderloom.ops.planning.operator import Trait
 from shaderloom.ops.planning.plan import Plan
 from shaderloom.ops.planning.promotion import cast_scalar
@@ -177,7 +178,8 @@ class _Widening(_Rewrite):
             # A state is a boundary: what is written to it is rounded.
             arguments["source"] = self.cast(arguments["source"], arguments["input"].dtype)
         floats = {ref.dtype for ref in refs_in(arguments) if ref.dtype.is_floating_point}
-        if node.matches(MOVES) and len(floats) < 2:
+        # A wider random number could round to 1.
+        if (node.matches(MOVES) and len(floats) < 2) or DRAW in arguments:
             return self.call(node.operator, arguments)
 
         narrow = any(ref.dtype in _NARROW for ref in node.outputs)

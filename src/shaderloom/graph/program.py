@@ -16,10 +16,12 @@ from shaderloom.core.errors import ArgumentError, did_you_mean
 from shaderloom.core.locks import fork_safe_lock
 from shaderloom.core.sizes import Evaluator, evaluate
 from shaderloom.eager import Device, Tensor, chosen_device, open_device
+from shaderloom.eager.generator import generator_state
 from shaderloom.graph import saving
 from shaderloom.graph.arena import Arena, Bound, Placement, Reservations, covering
 from shaderloom.graph.boundary import Boundary, SymbolValues
 from shaderloom.graph.compiling import expressions_used, kernels_used, optimize
+from shaderloom.graph.generator import GENERATOR
 from shaderloom.graph.ir import IR, Dimension, Options, Ref, map_refs, refs_in
 from shaderloom.graph.memory import aligned
 from shaderloom.graph.passes import simplify
@@ -140,6 +142,13 @@ class Program:
             for state in self._ir.states:
                 if state.name in names or not names:
                     reset_state(state, states[state.name])
+
+    def manual_seed(self, seed: int) -> None:
+        """Restart its random numbers, as `Device.manual_seed` does those of eager calls."""
+        words = generator_state(seed)
+        with self._lock:
+            if GENERATOR in (states := self.states):
+                states[GENERATOR].write(words)
 
     def memory(self, /, **sizes: int) -> MemoryUse:
         """The device memory at these sizes; by default, at those of the last call."""

@@ -22,6 +22,7 @@ from shaderloom.graph import predication
 from shaderloom.graph.aliases import Derivation, Variable
 from shaderloom.graph.calls import Traced
 from shaderloom.graph.counting import count_true, with_counts
+from shaderloom.graph.generator import with_generator
 from shaderloom.graph.ir import IR, Constant, Input, Node, Options, Ref, State, empty, split_listed
 from shaderloom.graph.nodes import NodeMaker, named_arguments
 from shaderloom.ops.kernels import FamilyOperator, variant_operator
@@ -234,7 +235,7 @@ class Graph:
         """Return the graph as plain data."""
         own_outputs = self._own(outputs)
         states = tuple(state._replace(final=each.ref) for each, state in self._states.values())
-        return IR(
+        ir = IR(
             tuple(self._symbols.values()),
             tuple(self._inputs),
             dict(self._constants),
@@ -244,6 +245,7 @@ class Graph:
             tuple(self._guards),
             dict(self._reads),
         )
+        return with_generator(ir, self._maker, self.target)
 
     def compile(
         self,

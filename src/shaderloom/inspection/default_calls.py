@@ -15,6 +15,7 @@ from shaderloom.ops.families.channels_last import has_matrices, pack_filters, pa
 from shaderloom.ops.families.convolution import conv2d, window_of
 from shaderloom.ops.families.matmul import linear
 from shaderloom.ops.families.quantized_matmul import quantized_linear
+from shaderloom.ops.families.random_kernels import advanced_generator
 from shaderloom.ops.families.windows import by_channel
 from shaderloom.ops.fusion.mapping import run_term
 from shaderloom.ops.fusion.terms import ADD, MUL, Term
@@ -24,7 +25,8 @@ x = Input.of
 
 
 def default_calls() -> Iterator[OperatorCall]:
-    for group in (_gemms, _quantized, _convolutions, _attention, _rows, _elementwise, _movement):
+    groups = _gemms, _quantized, _convolutions, _attention, _rows, _elementwise, _movement
+    for group in (*groups, _signals):
         for dtype in ("float32", "float16"):
             yield from (each._replace(dtype=dtype) for each in group(dtype == "float16"))
 
@@ -172,6 +174,17 @@ def _movement(half: bool) -> Iterator[OperatorCall]:
         yield call("contiguous", x(1023, 4095, transposed=True))
         yield call("embedding", x(512, dtype="int64"), x(8000, 1024))
         yield call("gather", x(512, 1000), 1, x(512, 7, dtype="int32"))
+
+
+def _signals(half: bool) -> Iterator[OperatorCall]:
+    if not half:
+        yield call("stft", x(480000), 400, 160, window=x(400))
+        yield call("rfft", x(16, 4 * 3 * 7 * 11 * 13))
+        draw = x(4, dtype="int32"), 0
+        yield call("randn", 4096, _draw=draw)
+        yield call("randint", 10, (4096,), _draw=draw)
+        yield call("multinomial", x(8, 4096), 4, True, _draw=draw)
+        yield call(advanced_generator, *draw)
 
 
 def normalized_linear(input: Value, norm_weight: Value, *weight: Value) -> Value:

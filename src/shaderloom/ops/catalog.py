@@ -66,7 +66,7 @@ def users_row(name: str) -> Operator | None:
 
 
 def find_operator(name: str, registry: Registry) -> Operator:
-    if op := UNLISTED.get(name) or defined().get(name) or row_operators(registry).get(name):
+    if op := defined().get(name) or UNLISTED.get(name) or row_operators(registry).get(name):
         return op
     if "::" in name:
         raise UnsupportedError(f"There is no operator '{name}'. Import the module that defines it.")

@@ -14,6 +14,7 @@ from shaderloom.eager import Device, chosen_device
 from shaderloom.graph.ir import Options
 from shaderloom.graph.recorder import Graph
 from shaderloom.torch.arrays import to_numpy
+from shaderloom.torch.complex_numbers import Complex
 from shaderloom.torch.functional import Functional, make_functional
 from shaderloom.torch.guards import guards_of, require_guards
 from shaderloom.torch.lowering import Lowering
@@ -151,6 +152,8 @@ def _record(functional: Functional, lowering: Lowering, guards: list[str]) -> Ca
 
 def _copied(value: Any, target: Any) -> Any:
     """torch leaves out a last `copy_`, with its cast and its broadcast."""
+    if isinstance(target, Complex):
+        raise UnsupportedError("The model writes to a complex input. Return a new tensor instead.")
     value = value if value.dtype == target.dtype else value.to(target.dtype)
     return value if value.shape == target.shape else ops.expand(value, target.shape)
 

@@ -24,7 +24,7 @@ _READ_MEMORY |= {"_reshape_alias", "_reshape_alias_copy", "_reinterpret_tensor"}
 class HostValue:
     """The result of a call on the host, which is made when a callback needs it.
 
-    It stands for what no device tensor can: a complex tensor, or one whose size depends on values.
+    It stands for what no device tensor can: a sparse tensor, or one whose size depends on values.
     """
 
     function: Callable[..., Any]

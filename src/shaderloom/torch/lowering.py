@@ -17,6 +17,7 @@ from shaderloom.graph.recorder import Graph, GraphTensor
 from shaderloom.ops.planning.current import recording_into
 from shaderloom.torch.arrays import address_of, borrow
 from shaderloom.torch.branches import both_branches
+from shaderloom.torch.complex_numbers import Complex, as_pairs, complex_rule, is_complex
 from shaderloom.torch.constants import float64_tables
 from shaderloom.torch.decomposition import decompose, decomposer
 from shaderloom.torch.fallback import HostValue, host_function, record_callback
@@ -52,11 +53,18 @@ class Lowering:
     def input(self, name: str, fake: Any) -> Any:
         if isinstance(fake, torch.SymInt):
             return self.graph.size_input(name, self.symbols.declare(fake))
+        if is_complex(fake):
+            shape = [*map(self.symbols.declare, fake.shape), 2]
+            return Complex.viewing(self.graph.input(name, shape, float32))
         if not (dtype := self.held_dtype(fake)):
             raise UnsupportedError(f"The input '{name}' is {self._obstacle(fake)}.")
         return self.graph.input(name, list(map(self.symbols.declare, fake.shape)), dtype)
 
     def constant(self, name: str, tensor: Any) -> Any:
+        if is_complex(tensor):
+            return Complex.viewing(self.constant(name, as_pairs(tensor)))
+        if isinstance(tensor, torch.Generator):
+            return tensor
         value: Any = HostValue(lambda: tensor)
         if isinstance(tensor, torch.Tensor) and (dtype := self.held_dtype(tensor)):
             value = self.graph.constant(borrow(tensor), dtype, name=name)
@@ -136,7 +144,7 @@ class Lowering:
             if quantized is not None:
                 return quantized
         sources = [values[each] for each in node.all_input_nodes]
-        if any(isinstance(each, HostValue) for each in sources):
+        if any(type(each) is HostValue for each in sources):
             has_rule = op is operator.getitem or find_rule(op, self.graph) or decomposer(op)
             tensors = pytree.tree_leaves([each.meta.get("val") for each in node.all_input_nodes])
             blamed = self._reasons and (has_rule or isinstance(fake, SYMBOLIC))
@@ -179,10 +187,11 @@ class Lowering:
     def _on_device(self, node: Node, args: Any, kwargs: Any, sources: Sequence[Any]) -> Any:
         if node.target is torch.ops.higher_order.cond:
             return self._checked(node, both_branches(self.run, *args))
-        if find_served(inner_operator(node)):
+        rule = complex_rule(node)
+        if not rule and find_served(inner_operator(node)):
             return serve(Call(self, node, sources), args, kwargs)
         refusal = Error("")
-        if rule := find_rule(node.target, self.graph):
+        if rule := rule or find_rule(node.target, self.graph):
             try:
                 return self._checked(node, rule(Call(self, node, sources), args, kwargs))
             except Error as error:
@@ -218,7 +227,7 @@ class Lowering:
         return [self._like(f, listed[n]) if n in used else None for n, f in enumerate(fake)]
 
     def _like(self, fake: Any, result: Any) -> Any:
-        if not isinstance(fake, torch.Tensor):
+        if not isinstance(fake, torch.Tensor) or isinstance(result, Complex):
             return result
         if not isinstance(result, GraphTensor):
             raise UnsupportedError("Only its first result is available.")
@@ -245,6 +254,7 @@ class Lowering:
         return tensors if isinstance(fake, tuple | list) else tensors[0]
 
     def _obstacles(self, lead: str, fakes: Sequence[Any]) -> str:
+        fakes = [each for each in fakes if not is_complex(each)]
         return next((f"{lead} {found}." for found in map(self._obstacle, fakes) if found), "")
 
     def _obstacle(self, fake: Any) -> str:

@@ -11,6 +11,7 @@ import torch
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.sizes import Evaluator
 from shaderloom.eager import Device, Tensor
+from shaderloom.graph.generator import has_generator, starting_from
 from shaderloom.graph.ir import Options
 from shaderloom.graph.program import Program
 from shaderloom.graph.reports import Profile
@@ -19,8 +20,10 @@ from shaderloom.ops.planning.arguments import exact_key
 from shaderloom.ops.planning.operator import Operator
 from shaderloom.ops.planning.plan import Value
 from shaderloom.torch.arrays import address_of, to_numpy, to_torch
+from shaderloom.torch.complex_numbers import Complex, as_pairs, is_complex, read_complex
 from shaderloom.torch.fallback import HostValue, record_callback
 from shaderloom.torch.lowering import Lowering
+from shaderloom.torch.rules.random import seed_from_torch
 from shaderloom.torch.sharing import find_overlap, is_writable, same_bits
 from shaderloom.torch.structure import Arguments, Reader, plain_outputs
 
@@ -60,7 +63,9 @@ class TorchProgram(Program):
         if self._written:
             outputs = (outputs, *interface.written.values())
         graph = lowering.graph
-        super().__init__(graph.finish(outputs), options, graph.target, graph.registry)
+        if has_generator(ir := graph.finish(outputs)):
+            ir = starting_from(ir, seed_from_torch())
+        super().__init__(ir, options, graph.target, graph.registry)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(self._arguments.flatten(args, kwargs), ())
@@ -126,7 +131,7 @@ class TorchProgram(Program):
                 )
 
     def _arrays(self, leaves: Sequence[Any]) -> list[Any]:
-        arrays = [to_numpy(each) for each in leaves]
+        arrays = [to_numpy(as_pairs(each) if is_complex(each) else each) for each in leaves]
         for place in self._doubles:
             if getattr(arrays[place], "dtype", None) == "float64":
                 arrays[place] = arrays[place].astype("float32")
@@ -160,6 +165,8 @@ def _write(target: Any, value: Any) -> None:
 
 
 def _output(lowering: Lowering, value: Any, fake: Any) -> tuple[Any, Reader]:
+    if isinstance(value, Complex):
+        return value.pairs, read_complex
     if isinstance(value, HostValue):
         return None, _kept_on_host(lowering, value)
     if isinstance(fake, torch.SymFloat | torch.SymBool) and hasattr(value, "dtype"):

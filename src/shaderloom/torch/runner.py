@@ -11,11 +11,13 @@ from torch.utils import _pytree as pytree
 
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.eager import chosen_device
+from shaderloom.graph.generator import GENERATOR
 from shaderloom.graph.ir import Options
 from shaderloom.graph.recorder import Graph
 from shaderloom.torch.fingerprints import fingerprint, is_watched
 from shaderloom.torch.lowering import Lowering
 from shaderloom.torch.program import CallingConvention, TorchProgram
+from shaderloom.torch.rules.random import seed_from_torch
 from shaderloom.torch.sharing import find_overlap
 from shaderloom.torch.structure import Arguments
 from shaderloom.torch.symbols import Symbols, symbol_names
@@ -73,6 +75,8 @@ class Runner:
             varying = {n for n in changed if not isinstance(args[n], torch.nn.Parameter)}
             compiled = self._compile(key, args, [n for n in compiled.held if n not in varying])
         self._programs.move_to_end(key)
+        if compiled.is_random:
+            compiled.program.manual_seed(seed_from_torch())
         results, strides = compiled.program(*[args[n] for n in compiled.passed])
         return self._views(args, list(map(laid_out, results, strides, self._results)))
 
@@ -111,6 +115,7 @@ class Runner:
 class _Compiled:
     def __init__(self, program: TorchProgram, held: Mapping[int, Any], passed: list[int]) -> None:
         self.program, self.held, self.passed = program, held, passed
+        self.is_random = GENERATOR in program.states
         self._fingerprints = {n: fingerprint(tensor) for n, tensor in held.items()}
         if (shared := sum(x.nbytes for x in held.values() if not is_watched(x))) > _MAX_HASHED:
             logging.getLogger("shaderloom").warning(

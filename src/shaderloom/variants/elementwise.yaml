@@ -154,6 +154,7 @@ binary:
       fmod: {<<: *division, float: "sl_fmod(a, b)", int: "sl_fmod(a, b)"}
       pow: {<<: *division, float: "sl_pow(a, b)", int: "sl_pow(a, b)", integer_functions: power}
       atan2: {float: "sl_atan2(a, b)"}
+      hypot: {float: "sl_hypot(a, b)", other_dtypes: refuse}
       minimum: {float: "sl_min(a, b)", int: "min(a, b)", dtype: *all}
       maximum: {float: "sl_max(a, b)", int: "max(a, b)", dtype: *all}
       # gt and ge are lt and le with the operands swapped.

@@ -110,7 +110,7 @@ def binary(trial: Trial) -> Iterator[Case]:
     for scalar in (
         (2.5, -0.0, 0.1) if trial.dtype.is_floating_point else (trial.dtype is bool_ or 3,)
     ):
-        if op in ("pow", "atan2", "minimum", "maximum"):
+        if op in ("pow", "atan2", "hypot", "minimum", "maximum"):
             # These take tensors alone in torch, or have short cuts of their own for scalars.
             other = to_torch(np.array(scalar, trial.dtype.numpy))
             with_scalar = partial(lambda x, b: theirs(x, b.expand(x.shape).clone()), b=other)

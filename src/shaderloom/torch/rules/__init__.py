@@ -10,7 +10,9 @@ from shaderloom.torch.rules import (  # noqa: F401
     movement,
     normalization,
     pooling,
+    random,
     sampling,
+    spectral,
     strides,
 )
 from shaderloom.torch.rules.table import Call, final_operators, find_rule, is_final, lowers

@@ -3,16 +3,17 @@
 from typing import Any
 
 from shaderloom import ops
-from shaderloom.core.errors import UnsupportedError
+from shaderloom.core.errors import Error
 from shaderloom.torch.rules.table import Call, lowers
 
 
-@lowers("dropout", "native_dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+@lowers("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 def dropout(call: Call, x: Any, p: float, train: bool | None) -> Any:
     if p == 1 and train is not False:
-        return x * 0, ops.zeros(x.shape)
+        return x * 0
     if p and train is not False:
-        raise UnsupportedError("The model is in training mode. Call eval() before tracing it.")
+        # An error with no words leaves the call to the decomposition.
+        raise Error("")
     return x
 
 

@@ -131,7 +131,7 @@ def find_rule(op: Any, graph: Graph) -> Rule | None:
     if torch.Tag.view_copy in op.tags:
         full = full.removesuffix("_copy")
     if written := _RULES.get(f"{full}.{op._overloadname}") or _RULES.get(full):
-        return partial(_by_position, written, op._schema.arguments)
+        return partial(by_position, written, op._schema.arguments)
     name = full.partition("::")[2].removeprefix("special_")
     ours = operators_of(graph.registry).get(_OUR_NAMES.get(name, name))
     if ours and op.namespace in ("aten", "shaderloom"):
@@ -139,7 +139,7 @@ def find_rule(op: Any, graph: Graph) -> Rule | None:
     return None
 
 
-def _by_position(
+def by_position(
     rule: Callable[..., Any],
     schema: Sequence[Any],
     call: Call,
