@@ -13,6 +13,7 @@ SIZES = {"vocab_size": 96, "hidden_size": 32, "num_hidden_layers": 1, "num_atten
 ENCODER = SIZES | {"intermediate_size": 48}
 DECODER = ENCODER | {"num_key_value_heads": 2, "tie_word_embeddings": True}
 IMAGES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "image_size": 32}
+EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 CONFIGS = {
     "BertModel": ENCODER,
     "RobertaModel": ENCODER,
@@ -21,6 +22,8 @@ CONFIGS = {
     "GPT2LMHeadModel": SIZES | {"bos_token_id": 0, "eos_token_id": 0},
     "LlamaForCausalLM": DECODER,
     "Qwen3ForCausalLM": DECODER | {"head_dim": 8},
+    "MixtralForCausalLM": DECODER | {"num_local_experts": 4},
+    "Qwen3MoeForCausalLM": DECODER | EXPERTS | {"head_dim": 8},
     "T5EncoderModel": {"vocab_size": 96, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 1},
     "ResNetForImageClassification": {
         "embedding_size": 8,
@@ -29,6 +32,20 @@ CONFIGS = {
     },
     "MobileNetV2Model": {"depth_multiplier": 0.25, "initializer_range": 0.3},
     "ConvNextModel": {"hidden_sizes": [8, 16], "depths": [1, 1], "num_stages": 2},
+    "SwinModel": {"embed_dim": 8, "depths": [2, 2], "num_heads": [2, 2], "window_size": 4},
+    "RTDetrForObjectDetection": {
+        "backbone_config": transformers.RTDetrResNetConfig(
+            embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_indices=[2, 3, 4]
+        ),
+        "encoder_in_channels": [8] * 3,
+        "decoder_in_channels": [32] * 3,
+        **dict.fromkeys(
+            ("d_model", "encoder_hidden_dim", "encoder_ffn_dim", "decoder_ffn_dim"), 32
+        ),
+        "decoder_layers": 1,
+        "num_queries": 10,
+        "initializer_range": 0.2,
+    },
     "ViTModel": IMAGES | {"intermediate_size": 48, "patch_size": 8},
 }
 
@@ -54,6 +71,8 @@ def slow(*values):
         slow("DistilBertForSequenceClassification", "sdpa", "float32"),
         slow("GPT2LMHeadModel", "eager", "float32"),
         slow("Qwen3ForCausalLM", "eager", "float32"),
+        slow("MixtralForCausalLM", "sdpa", "float32"),
+        slow("Qwen3MoeForCausalLM", "sdpa", "bfloat16"),
         slow("T5EncoderModel", "eager", "float32"),
     ],
 )
@@ -75,6 +94,14 @@ def test_an_image_model(device, kind):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("kind", ["SwinModel", "RTDetrForObjectDetection"])
+def test_an_image_model_of_one_size(device, kind):
+    model, image = tiny(kind), torch.randn(1, 3, 64, 64)
+    program = shaderloom.torch.compile(torch.export.export(model, (image,)), device)
+    assert_matches_eager(program, model, image)
+
+
+@pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore:The tensor attributes")
 def test_an_lstm(device):
     model, x = torch.nn.LSTM(4, 8), torch.randn(3, 2, 4)
@@ -82,7 +109,9 @@ def test_an_lstm(device):
     assert_matches_eager(program, model, x)
 
 
-@pytest.mark.parametrize("kind", ["LlamaForCausalLM", slow("GPT2LMHeadModel")])
+@pytest.mark.parametrize(
+    "kind", ["LlamaForCausalLM", *map(slow, ["GPT2LMHeadModel", "MixtralForCausalLM"])]
+)
 def test_decoding_with_the_cache_on_the_device(device, kind):
     model = tiny(kind, initializer_range=0.5)
     program = shaderloom.torch.compile(CachedDecoder(model, max_length=16).export(), device)

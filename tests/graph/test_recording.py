@@ -86,7 +86,7 @@ def test_constants_fold_and_their_sources_are_released(graph, device):
         (lambda g, x, n: n > 2, "no value while"),
         (lambda g, x, n: n * 0.5, "takes integers"),
         (lambda g, x, n: n // 0, "divided by zero"),
-        (lambda g, x, n: x[x > 0], "where or masked_fill"),
+        (lambda g, x, n: g.read_size(x), "one integer"),
         (lambda g, x, n: x.sum(axes=0), "unexpected keyword"),
         (lambda g, x, n: g.input("x", 1), "name of its own"),
         (lambda g, x, n: g.input("y", (2.5,)), "integers or symbols"),

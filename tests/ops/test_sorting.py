@@ -89,6 +89,11 @@ def test_a_bad_index_is_raised_by_the_result(device, name):
         result.numpy()
 
 
+def test_histc_reports_a_range_that_is_not_finite(device):
+    with pytest.raises(sl.ArgumentError, match="histc a range that is not finite"):
+        device.tensor([1.0, math.nan]).histc(2).numpy()
+
+
 def test_a_mask_that_an_operator_makes_cannot_size_its_result(device):
     x = device.tensor(np.eye(2, dtype=np.float32))
     for definition in (lambda x: x[x > 0], lambda x: x[0].nonzero()):

@@ -55,7 +55,8 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
         spec = dense_spec(shape, dtype, storage, plan.capabilities)
         return plan.input(spec, spec.nbytes)
 
-    x, positions = tensor(), tensor(int64)
+    x, positions, vector, mask = tensor(), tensor(int64), tensor(int64, shape[:1]), tensor(bool_)
+    plan.true_counts = {x.slot: 1, mask.slot: 1}
     special: dict[str, dict[str, Any]] = {
         "arange": {"end": 4},
         "batch_norm": dict.fromkeys(("running_mean", "running_var"), tensor(shape=shape[:1])),
@@ -64,14 +65,20 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
         "clamp": {"min": x},
         "dequantize": {"scales": 1.0},
         "embedding": {"input": positions},
+        "embedding_bag": {"input": positions},
         "gather": {"index": positions},
         "getitem": {"key": (positions,)},
+        "grouped_mm": {"mat_b": tensor(shape=(4, 4, 4)), "offs": vector},
         "hardtanh": {"min_val": 0},
         "index": {"indices": (positions,)},
-        "index_copy": {"index": tensor(int64, shape[:1])},
-        "index_select": {"index": tensor(int64, shape[:1])},
-        "masked_fill": {"mask": tensor(bool_), "value": 1},
+        **{name: {"index": vector} for name in ("index_add", "index_copy", "index_select")},
+        "index_put": {"indices": (vector,)},
+        "index_reduce": {"index": vector, "reduce": "prod"},
+        "masked_fill": {"mask": mask, "value": 1},
+        "masked_scatter": {"mask": mask},
+        "masked_select": {"mask": mask},
         "multinomial": {"num_samples": 1},
+        "nonzero_static": {"size": 2},
         "quantize": {"scales": 1.0},
         "quantized_embedding": {
             "input": positions,
@@ -85,9 +92,12 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
         },
         "randint": {"high": 2},
         "randperm": {"n": 2},
+        "scatter": {"index": positions, "src": x},
+        "scatter_add": {"index": positions},
+        "scatter_reduce": {"index": positions, "reduce": "sum"},
         "select": {"index": 0},
         "stft": {"n_fft": 4},
-        "where": {"condition": tensor(bool_)},
+        "where": {"condition": mask},
     }
     parameters = op.signature.parameters
     arguments = {

@@ -25,7 +25,7 @@ x = Input.of
 
 
 def default_calls() -> Iterator[OperatorCall]:
-    groups = _gemms, _quantized, _convolutions, _attention, _rows, _elementwise, _movement
+    groups = _gemms, _quantized, _convolutions, _attention, _rows, _elementwise, _movement, _sorts
     for group in (*groups, _signals):
         for dtype in ("float32", "float16"):
             yield from (each._replace(dtype=dtype) for each in group(dtype == "float16"))
@@ -185,6 +185,17 @@ def _signals(half: bool) -> Iterator[OperatorCall]:
         yield call("randint", 10, (4096,), _draw=draw)
         yield call("multinomial", x(8, 4096), 4, True, _draw=draw)
         yield call(advanced_generator, *draw)
+
+
+def _sorts(half: bool) -> Iterator[OperatorCall]:
+    experts = x(8, 512, 1024, transposed=True)
+    for rows in (2, 1024):
+        yield call("grouped_mm", x(rows, 512), experts, offs=x(8, dtype="int32"))
+    if not half:
+        yield call("topk", x(1, 128256), 50)
+        yield call("sort", x(5000, dtype="int64"))
+        yield call("index_add", x(64, 32), 0, x(5000, dtype="int32"), x(5000, 32))
+        yield call("histc", x(5000), 8, 0, 7)
 
 
 def normalized_linear(input: Value, norm_weight: Value, *weight: Value) -> Value:

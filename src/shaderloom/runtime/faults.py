@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shaderloom.core.distributions import RULES
+from shaderloom.core.domains import RULES
 from shaderloom.core.errors import ArgumentError, DivisionByZeroError, Error, IndexOutOfRangeError
 from shaderloom.instrumentation import RECORD_WORDS
 from shaderloom.runtime.allocator import Allocator

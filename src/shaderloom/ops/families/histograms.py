@@ -2,6 +2,7 @@
 
 import math
 
+from shaderloom.core.domains import RANGE, RULES
 from shaderloom.core.dtypes import float32, int32
 from shaderloom.core.errors import ArgumentError
 from shaderloom.ops.families import views
@@ -28,5 +29,6 @@ def histc(input: Value, bins: int = 100, min: Number = 0, max: Number = 0) -> Va
         x = dense(views.reshape(input, input.size), "buffer")
         if min == max:
             limits = cat([amin(x, 0, True), amax(x, 0, True)])
-        plan.launch("histogram", {}, x=x, limits=limits, counts=counts, low=low, high=high)
+        settings = {"low": low, "high": high, "rule": RULES.index(RANGE)}
+        plan.launch("histogram", {}, x=x, limits=limits, counts=counts, **settings)
     return convert(counts, input.dtype, input.storage)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from shaderloom.core import distributions
+from shaderloom.core import domains
 from shaderloom.core.dtypes import DType, bfloat16, float16, float32, int32, int64
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.specs import Shape
@@ -80,7 +80,7 @@ def standard_exponential(
 
 @operator(_traits=Trait.INTERNAL)
 def checked_deviations(input: Value) -> Value:
-    return checked(input, distributions.DEVIATIONS)
+    return checked(input, domains.DEVIATIONS)
 
 
 def _integer_dtype(plan: Plan, dtype: Any, first: int, last: int) -> DType:
@@ -142,7 +142,7 @@ def bernoulli(input: Value, *, _draw: Any = None) -> Value:
     """1 with the probability that each element gives, and else 0."""
     _require_floats(input.dtype)
     samples = random_floats(next_draw(input.device, _draw), input.shape, "uniform")
-    hits = samples < checked(input, distributions.PROBABILITIES)
+    hits = samples < checked(input, domains.PROBABILITIES)
     return convert(hits, input.dtype, input.storage)
 
 
@@ -164,8 +164,8 @@ def multinomial(
 
     draw, outer = next_draw(input.device, _draw), input.shape[:-1]
     rows = views.reshape(input, (math.prod(outer), categories))
-    weights = checked(rows, distributions.WEIGHTS)
-    largest = checked(weights.amax(1, True), distributions.ROW_MAXIMA)
+    weights = checked(rows, domains.WEIGHTS)
+    largest = checked(weights.amax(1, True), domains.ROW_MAXIMA)
     sample = _with_replacement if replacement else _without_replacement
     picks = views.reshape(sample(draw, weights, largest, num_samples), (*outer, num_samples))
     return convert(picks, int64, input.storage)

@@ -2,7 +2,7 @@
 
 import math
 
-from shaderloom.core.distributions import RULES, Rule
+from shaderloom.core.domains import RULES, Rule
 from shaderloom.core.dtypes import float32, int32, int64
 from shaderloom.core.specs import Shape
 from shaderloom.ops.families.maps import convert, dense

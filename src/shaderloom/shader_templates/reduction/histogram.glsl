@@ -15,6 +15,7 @@ layout(push_constant) uniform Arguments {
     uint bins;
     float low;
     float high;
+    int rule;  // Which one the error names.
 };
 
 {{ sl.input("x", dtype) }}
@@ -27,7 +28,7 @@ void main() {
     if (i >= size) return;
     vec2 range = has_limits ? vec2(limits_load(0), limits_load(1)) : vec2(low, high);
     if (!sl_isfinite(range.x) || !sl_isfinite(range.y)) {
-        sl_report(3, 0, 0);
+        sl_report_parameter(0, rule);
         return;
     }
     if (range.x == range.y) range += vec2(-1.0, 1.0);

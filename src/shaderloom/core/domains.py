@@ -1,4 +1,4 @@
-"""What the parameters of a distribution must be. A kernel reports a rule by its place here."""
+"""What some operators' tensors must hold. A kernel reports a rule by its place here."""
 
 import math
 from typing import NamedTuple
@@ -17,4 +17,5 @@ WEIGHTS = Rule(0.0, _FLOAT32_MAX, "weight {} of multinomial is negative, infinit
 ROW_MAXIMA = Rule(_FLOAT32_TINY, _FLOAT32_MAX, "the weights in row {} of multinomial are all 0")
 PROBABILITIES = Rule(0.0, 1.0, "probability {} of bernoulli is not between 0 and 1")
 DEVIATIONS = Rule(0.0, math.inf, "standard deviation {} of normal is negative or NaN")
-RULES = (WEIGHTS, ROW_MAXIMA, PROBABILITIES, DEVIATIONS)
+RANGE = Rule(-_FLOAT32_MAX, _FLOAT32_MAX, "the data gives histc a range that is not finite")
+RULES = (WEIGHTS, ROW_MAXIMA, PROBABILITIES, DEVIATIONS, RANGE)
