@@ -99,7 +99,7 @@ def test_results_that_are_laid_out_in_several_ways(graph, export_pair, storage):
     x = graph.input("x", (graph.symbol("n", max=5), graph.symbol("m", max=5)))
     program = graph.compile((x.T.reshape(-1) + 1, x[:, :2].contiguous() * 2), storage=storage)
     pair = export_pair(program)
-    assert any(len(each.schedules) > 1 for each in program._schedulers.values())
+    assert any(len(each.schedules) > 1 for each in program._replays.schedulers.values())
     for shape in np.ndindex(6, 6):
         pair.agree(normal(*shape))
 

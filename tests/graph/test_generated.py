@@ -130,7 +130,7 @@ def test_a_program_compiles_all_of_its_kernels_at_once_and_none_for_a_size(devic
 def test_other_scalars_and_sizes_take_the_same_pipeline(device):
     def pipelines(size, scalar):
         with sl.Graph(device) as graph:
-            return graph.compile(graph.input("x", size) * scalar + 3)._pipelines
+            return graph.compile(graph.input("x", size) * scalar + 3)._replays.pipelines
 
     assert pipelines(7, 0.3) == pipelines(1001, -2.5)
 

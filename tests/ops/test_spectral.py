@@ -140,4 +140,4 @@ def test_dynamic_lengths_share_plans_and_can_be_saved(device, tmp_path):
         assert_near(spectrum, torch.fft.rfft(x.double()))
         assert_near(again, x)
     assert program(signal(0, 9))[0].shape == (0, 5, 2)
-    assert len(program._scheduler.plans) < 100
+    assert sum(len(each.plans) for each in program._replays.schedulers.values()) < 100

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
@@ -18,30 +16,21 @@ from shaderloom.core.sizes import Evaluator, evaluate
 from shaderloom.eager import Device, Tensor, chosen_device, open_device
 from shaderloom.eager.generator import generator_state
 from shaderloom.graph import saving
-from shaderloom.graph.arena import Arena, Bound, Placement, Reservations, covering
+from shaderloom.graph.arena import Reservations
 from shaderloom.graph.boundary import Boundary, SymbolValues
 from shaderloom.graph.compiling import expressions_used, kernels_used, optimize
 from shaderloom.graph.generator import GENERATOR
 from shaderloom.graph.ir import IR, Dimension, Options, Ref, map_refs, refs_in
-from shaderloom.graph.memory import aligned
 from shaderloom.graph.passes import simplify
-from shaderloom.graph.persistent import fold_constants, reset_state, view_of
+from shaderloom.graph.persistent import fold_constants, reset_state
 from shaderloom.graph.ports import Resident
 from shaderloom.graph.replay import Replay
+from shaderloom.graph.replays import Replays
 from shaderloom.graph.reports import MemoryUse, Profile, explain, timed_launches
-from shaderloom.graph.schedule import Schedule, Scheduler
-from shaderloom.graph.stages import Stage, last_readers, stages_of
-from shaderloom.ops.fusion.kernels import compile_generated
+from shaderloom.graph.stages import Stage, last_readers
 from shaderloom.ops.planning.operator import Trait
 from shaderloom.registry import Registry
 from shaderloom.runtime.host import Array
-
-_MAX_REPLAYS = 64
-_MAX_PIPELINES = 1024
-# For bindings that were not tried, where the planner may do a little worse.
-_HEADROOM = 1 / 16
-# A mask is seldom all true, so larger tensors of sizes that are read get room when a call needs it.
-_MAX_GUESSED_BYTES = 64 << 20
 
 Places = tuple[int, ...]
 
@@ -64,12 +53,9 @@ class Program:
         """The names of the callbacks that the last call ran on the host, in order."""
         self._source, self._registry = simplify(ir), registry
         self._lock = fork_safe_lock()
-        self._replays: OrderedDict[Hashable, Replay] = OrderedDict()
         self._last: Replay | None = None
         self._last_given: list[Any] = []
         """In a program of several stages, whose ports they share."""
-        self._pipelines: set[object] = set()
-        """Those of replays that have gone too, since other sizes will want them."""
         self._unrestored: Sequence[tuple[Tensor, Array]] = []
         self._interrupted = self._closed = False
 
@@ -84,21 +70,14 @@ class Program:
             tensor = device.empty(shape, state.ref.dtype, state.storage or options.storage)
             self._persistent[state.ref] = tensor
         self.reset()
-        views = {ref: view_of(ref, tensor) for ref, tensor in self._persistent.items()}
-        self._schedulers = {
-            stage: Scheduler(stage.ir, plan, options.storage, views)
-            for stage in stages_of(self._ir)
-        }
-        self._stages = list(self._schedulers)
+        self._replays = Replays(device, self._ir, plan, options.storage, self._persistent)
+        self._stages = list(self._replays.schedulers)
         self._last_readers = last_readers(self._stages)
-        self._reserved, self._bound = Reservations(), dict[Schedule, Bound]()
-        self._arena: Arena
-        self._plan_ahead()
         # Only recording checks the arguments of users' kernels.
         has_kernels = any(node.matches(Trait.FIXED_DTYPES) for node in self._ir.nodes)
         if ir.reads:
             for stage in self._stages * has_kernels:
-                self._stage_replay(stage, self._binding, Resident())
+                self._replays.of_stage(stage, self._binding, Resident())
         elif has_kernels or not ir.symbols:
             self._replay(self._boundary.numbers(self._binding))
 
@@ -177,7 +156,7 @@ class Program:
             binding, replays = self._bind_sizes(numbers), dict[Stage, Replay]()
 
             def replay_of(stage: Stage, sizes: SymbolValues, resident: Resident) -> Replay:
-                replays[stage] = self._record(stage, sizes, resident, profile=True)
+                replays[stage] = self._replays.record(stage, sizes, resident, profile=True)
                 return replays[stage]
 
             before = [(each, each.numpy()) for each in self.states.values()]
@@ -224,12 +203,9 @@ class Program:
         with self._lock:
             if not self._closed:
                 self._closed, self._last = True, None
-                self._replays.clear()
                 self._persistent.clear()
-                self._bound.clear()
-                self._pipelines.clear()
                 self._unrestored, self._last_given = [], []
-                del self._arena
+                del self._replays
 
     def __enter__(self) -> Self:
         return self
@@ -252,11 +228,11 @@ class Program:
         """Place the tensors as if for these sizes alone."""
         self._require_open()
         sizes = Evaluator(self._boundary.completed({**self._binding, **given}))
-        schedule, choices = self._schedulers[stage].schedule(sizes)
+        schedule, choices = self._replays.schedulers[stage].schedule(sizes)
         placement = Reservations().including(schedule, choices, sizes).place(schedule)
         held = {id(each.memory): each.memory.nbytes for each in self._persistent.values()}
         states = sum(each.nbytes for each in self.states.values())
-        peak, reserved = placement.demand.device_bytes, self._arena.device_bytes
+        peak, reserved = placement.demand.device_bytes, self._replays.arena.device_bytes
         use = MemoryUse(peak, placement.live_bytes, reserved, sum(held.values()) - states, states)
         return schedule, choices, sizes, placement, use
 
@@ -279,14 +255,16 @@ class Program:
     def _call_with(
         self, tensors: list[Any], numbers: Places, resident: Places, kept: Places
     ) -> Any:
-        """`resident` and `kept` are the places of the inputs and outputs that are on the device."""
+        """`resident` and `kept` are the places of the inputs and the outputs on the device."""
         # Mapped memory may be shared with the parent of a forked process.
         self.device.require_open()
+        self._require_open()
         if self._unrestored:
             self._restore_states()
         if self._ir.reads:
-            self._require_open()
-            return self._run_stages(self._stage_replay, self._bind_sizes(numbers), tensors, kept)
+            return self._run_stages(
+                self._replays.of_stage, self._bind_sizes(numbers), tensors, kept
+            )
         replay = self._replay(numbers, resident, kept)
         self._binding, self.callbacks_run = replay.binding, []
         return self._run(replay, tensors)
@@ -328,70 +306,11 @@ class Program:
 
     def _replay(self, numbers: Places, resident: Places = (), kept: Places = ()) -> Replay:
         """That of a program of one stage, which a warm call finds without binding its sizes."""
-        if replay := self._replays.get(key := (numbers, resident, kept)):
-            if replay is not self._last:
-                self._replays.move_to_end(key)
+        replays, key = self._replays, (numbers, resident, kept)
+        if replay := replays.find(key):
             return replay
-        binding = self._bind_sizes(numbers)
-        return self._keep(key, self._record(self._stages[0], binding, Resident(resident, kept)))
-
-    def _stage_replay(self, stage: Stage, binding: SymbolValues, resident: Resident) -> Replay:
-        own = {each.name: binding[each.name] for each in stage.ir.symbols}
-        key = stage, tuple(own.values()), resident
-        return self._keep(key, self._replays.get(key) or self._record(stage, own, resident))
-
-    def _keep(self, key: Hashable, replay: Replay) -> Replay:
-        self._replays[key] = replay
-        self._replays.move_to_end(key)
-        if len(self._pipelines) > _MAX_PIPELINES:
-            self._pipelines.clear()
-        self._pipelines |= replay.pipelines
-        if len(self._replays) > _MAX_REPLAYS * len(self._stages):
-            self._replays.popitem(last=False)
-        return replay
-
-    def _record(
-        self, stage: Stage, binding: SymbolValues, resident: Resident, profile: bool = False
-    ) -> Replay:
-        self._require_open()
-        sizes = Evaluator(binding)
-        schedule, choices = self._schedulers[stage].schedule(sizes)
-        reserved = self._reserved.including(schedule, choices, sizes)
-        if reserved is not self._reserved or len(self._bound) > _MAX_REPLAYS * len(self._stages):
-            self._bound.clear()
-        if schedule not in self._bound:
-            placement = reserved.place(schedule)
-            if not self._arena.holds(placement.demand):
-                larger = Arena(self.device, covering([self._arena.demand, placement.demand]))
-                self._replays.clear()
-                self._bound.clear()
-                self._arena = larger
-            self._bind(schedule, placement)
-        # Only now, so that a size for which memory ran out costs later calls nothing.
-        self._reserved, bound = reserved, self._bound[schedule]
-        return Replay(self.device, schedule, choices, sizes, self._arena, bound, resident, profile)
-
-    def _bind(self, schedule: Schedule, placement: Placement) -> None:
-        persistent = {ref: tensor.memory for ref, tensor in self._persistent.items()}
-        self._bound[schedule] = self._arena.bind(schedule, placement, persistent)
-
-    def _plan_ahead(self) -> None:
-        """Find the alternatives within the bounds, and allocate memory that serves them all."""
-        schedulers = self._schedulers.values()
-        for scheduler in schedulers:
-            for count, (schedule, choices, sizes) in enumerate(scheduler.explore()):
-                is_guess = count and not self._ir.reads.keys().isdisjoint(sizes.binding)
-                needs = (sizes(nbytes) for each in choices.values() for *_, nbytes in each.needs)
-                if not is_guess or max(needs, default=0) <= _MAX_GUESSED_BYTES:
-                    self._reserved = self._reserved.including(schedule, choices, sizes)
-        plans = chain.from_iterable(each.plans for each in schedulers)
-        compile_generated(x.kernel for each in plans for x in each.dispatches)
-        placements = {x: self._reserved.place(x) for each in schedulers for x in each.schedules}
-        demand = covering(each.demand for each in placements.values())
-        demand.buffer = aligned(int(demand.buffer * (1 + _HEADROOM * bool(self._ir.symbols))))
-        self._arena = Arena(self.device, demand)
-        for schedule, placement in placements.items():
-            self._bind(schedule, placement)
+        binding, places = self._bind_sizes(numbers), Resident(resident, kept)
+        return replays.keep(key, replays.record(self._stages[0], binding, places))
 
 
 def _described(leaf: Any) -> Any:

@@ -17,11 +17,11 @@ import numpy as np
 from shaderloom import eager
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.sizes import Size, Symbol, symbols_in, tracing
-from shaderloom.core.specs import MAX_ELEMENTS, dense_spec
+from shaderloom.core.specs import dense_spec
 from shaderloom.graph import predication
 from shaderloom.graph.aliases import Derivation, Variable
 from shaderloom.graph.calls import Traced
-from shaderloom.graph.counting import count_true, with_counts
+from shaderloom.graph.counting import SizeReader
 from shaderloom.graph.generator import with_generator
 from shaderloom.graph.ir import IR, Constant, Input, Node, Options, Ref, State, empty, split_listed
 from shaderloom.graph.nodes import NodeMaker, named_arguments
@@ -91,10 +91,7 @@ class Graph:
         self._states: dict[int, tuple[GraphTensor, State]] = {}
         self._nodes: list[Node] = []
         self._taken: GraphTensor | None = None
-        self._reads: dict[str, Ref] = {}
-        self._counts: dict[Ref, Size | int] = {}
-        self._expected_count: tuple[int, int | None] | None = None
-        """An example of the next mask's count and a bound on it, if a front end knows them."""
+        self._reader = SizeReader()
 
     @property
     def registry(self) -> Registry:
@@ -128,7 +125,7 @@ class Graph:
         bounds = [min, example, example if max is None else max]
         if not all(type(each) is int for each in bounds) or bounds != sorted(bounds):
             raise ArgumentError(f"read_size needs integers min <= example <= max, not {bounds}.")
-        self._reads[name] = self._own(tensor.reshape(()).to("int64"))
+        self._reader.tensors[name] = self._own(tensor.reshape(()).to("int64"))
         return self._declare_symbol(name, min, max, example)
 
     def input(
@@ -243,7 +240,7 @@ class Graph:
             tuple(self._nodes),
             own_outputs,
             tuple(self._guards),
-            dict(self._reads),
+            dict(self._reader.tensors),
         )
         return with_generator(ir, self._maker, self.target)
 
@@ -282,7 +279,7 @@ class Graph:
             return False
         op.bind(args, kwargs)
         dry_run = copy.copy(self)
-        dry_run._nodes, dry_run._constants, dry_run._reads, dry_run._counts = [], {}, {}, {}
+        dry_run._nodes, dry_run._constants, dry_run._reader = [], {}, SizeReader()
 
         def moved(leaf: Any) -> Any:
             return GraphTensor(dry_run, self._own(leaf)) if isinstance(leaf, Operand) else leaf
@@ -302,7 +299,7 @@ class Graph:
         try:
             node, traced = self._add(op, self._own(arguments))
         except UncountedMaskError as wanted:
-            return self._counted(op, arguments, wanted.slot)
+            return self._reader.call(self, op, arguments, wanted.slot)
         if (taken := self._taken) is not None and predication.may_fault(traced.plan):
             self._nodes.pop()
             arguments = predication.harmless(op, arguments, taken)
@@ -325,35 +322,6 @@ class Graph:
             tensors[number] = arguments[name]
             arguments[name].variable.write(self._record, node.outputs[number])
         return map_leaves(traced.result, lambda value: value if value is None else tensors.pop(0))
-
-    def _counted(self, op: Any, arguments: Mapping[str, Any], place: int) -> Any:
-        """Record a call again, with the count of the mask at this place among its tensors."""
-        tensors = [leaf for leaf in leaves(arguments) if isinstance(leaf, GraphTensor)]
-        mask, named = tensors[place], {"_operator": op.name, "_counts": (), **arguments}
-
-        def call(count: Size | int) -> Any:
-            result = self._call(
-                with_counts, named | {"_counts": (*named["_counts"], (place, count))}
-            )
-            self._counts[mask.ref] = count
-            return result
-
-        if mask.ref in self._counts or not (most := getattr(mask.size, "high", mask.size)):
-            return call(self._counts.get(mask.ref, 0))
-        total, at_examples = self._call(count_true, {"input": mask}), self._maker.examples
-        likely, bound = self._expected_count or (at_examples(mask.size), None)
-        most = min(most, bound or most)
-        # The call must work at the count's example. In `x[mask] = values`, only one will do.
-        sizes = [size for each in tensors for size in at_examples(each.shape)]
-        errors = []
-        for example in dict.fromkeys(min(size, most) for size in (likely, *sizes)):
-            count = self.read_size(total, 0, most if most <= MAX_ELEMENTS else None, example)
-            try:
-                return call(count)
-            except ArgumentError as error:
-                errors.append(error)
-                del self._reads[repr(count)], self._symbols[repr(count)]
-        raise errors[0]
 
     def _declare_symbol(self, name: str, least: int, most: int | None, example: int) -> Size:
         self._symbols[name] = Symbol(name, least, most, example)

@@ -244,7 +244,7 @@ class _Reader:
             refs += self._node(self._decode(entry))
         for state, final in states:
             graph.assign(state, self._decode(final))
-        graph._reads = graph._own(self._decode(reads))
+        graph._reader.tensors = graph._own(self._decode(reads))
         return graph.finish(self._decode(description["outputs"]))
 
     def _node(self, entry: Mapping[str, Any]) -> tuple[Ref, ...]:

@@ -173,13 +173,13 @@ class Lowering:
         fresh = [n for n in sizes if not symbols.knows(n) or _original(n) in new]
         if not self._decomposing:
             expected = [symbols.expected(n.node.expr, n) for n in fresh[:1]]
-            graph._expected_count = (expected[0][2], expected[0][1]) if expected else None
-        reads, result = len(graph._reads), lower()
+            graph._reader.expected = (expected[0][2], expected[0][1]) if expected else None
+        reads, result = len(graph._reader.tensors), lower()
         for each, ours in zip(
             fakes, result if isinstance(result, list) else [result], strict=False
         ):
             if isinstance(each, torch.Tensor) and isinstance(ours, GraphTensor):
-                symbols.bind(each, ours, len(graph._reads) > reads)
+                symbols.bind(each, ours, len(graph._reader.tensors) > reads)
                 if not all(map(symbols.knows, each.shape)):
                     raise UnsupportedError(UNKNOWN_SIZE)
         return result

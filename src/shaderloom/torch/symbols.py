@@ -160,7 +160,7 @@ class Symbols:
             is_met = False
         if not is_met:
             raise UnsupportedError(f"The model was traced for {text}, which cannot be checked.")
-        reads = self._graph._reads
+        reads = self._graph._reader.tensors
         try:
             self._graph._require(condition(lambda size: size))
         except UnsupportedError:
