@@ -37,6 +37,7 @@ class Replays:
         self._kept: OrderedDict[Hashable, Replay] = OrderedDict()
         self._most = _MAX_PER_STAGE * len(self.schedulers)
         self._reserved, self._bound = Reservations(), dict[Schedule, Bound]()
+        self.arena: Arena
         self._plan_ahead(ir)
 
     def find(self, key: Hashable) -> Replay | None:
@@ -98,6 +99,6 @@ class Replays:
         placements = {each: self._reserved.place(each) for each in schedules}
         demand = covering(each.demand for each in placements.values())
         demand.buffer = aligned(int(demand.buffer * (1 + _HEADROOM * bool(ir.symbols))))
-        self.arena: Arena = Arena(self._device, demand)
+        self.arena = Arena(self._device, demand)
         for schedule, placement in placements.items():
             self._bind(schedule, placement)

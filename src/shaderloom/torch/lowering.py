@@ -167,7 +167,7 @@ class Lowering:
         """Lower a call, and match the sizes that it reads from tensors with torch's."""
         graph, symbols, fake = self.graph, self.symbols, node.meta.get("val")
         fakes = list(fake) if isinstance(fake, tuple | list) else [fake]
-        sizes = [n for x in fakes if isinstance(x, torch.Tensor) for n in x.shape]
+        sizes: list[Any] = [n for x in fakes if isinstance(x, torch.Tensor) for n in x.shape]
         # torch may since have put another expression in a new symbol's place.
         new = node.meta.get("unbacked_bindings") or ()
         fresh = [n for n in sizes if not symbols.knows(n) or _original(n) in new]

@@ -19,6 +19,7 @@ SUITES = {
     "operators": "elementwise operators, normalizations, sums and the transposing copy",
     "elementwise": "the remaining elementwise operators",
     "products": "matrix products, attention and convolution",
+    "irregular": "sorts, scatters, grouped matmuls and Fourier transforms",
     "quantized": "one row times int8 and int4 weights, beside our float16 and llama.cpp",
     "models": "MiniLM and SmolLM2 from host input to host output, and a replay's host cost",
     "decoders": "SmolLM2 and a Llama of 1B parameters beside llama.cpp, and with a long cache",

@@ -11,6 +11,7 @@ from shaderloom.ops.families.indexing import embedding, require_index, take_slic
 from shaderloom.ops.families.maps import convert
 from shaderloom.ops.families.movement import cat, pad
 from shaderloom.ops.families.reduce_kernels import reduce_segments, widened
+from shaderloom.ops.families.rows import binary
 from shaderloom.ops.planning.operator import operator
 from shaderloom.ops.planning.plan import Value
 
@@ -66,7 +67,7 @@ def _bounds(ids: Value, offsets: Value | None, has_last: bool) -> Value:
     """Where each bag starts, and where the last ends."""
     plan = ids.device
     if ids.ndim == 2 and offsets is None:
-        return arange(ids.shape[0] + 1, dtype=int32, device=plan) * ids.shape[1]
+        return binary("mul", arange(ids.shape[0] + 1, dtype=int32, device=plan), ids.shape[1])
     if ids.ndim != 1 or offsets is None or offsets.ndim != 1 or offsets.size < has_last:
         raise ArgumentError("It takes a matrix of indices, or a vector and a vector of offsets.")
     require_index(offsets)

@@ -18,5 +18,5 @@ def grouped_gemm(trial: Trial) -> Iterator[Case]:
         for start, end, own in zip([0, *ends], ends, weight, strict=False):
             exact[start:end] = wide(x[start:end]) @ wide(own.T)
             atol[start:end] = product_bound(x[start:end], own.T)
-        inputs = {"x": x, "weight": weight, "offsets": np.int32(ends)}
+        inputs = {"x": x, "weight": weight, "offsets": np.array(ends, np.int32)}
         yield Case(inputs, round_once(exact, trial.dtype), atol=atol)

@@ -86,7 +86,7 @@ def segments(trial: Trial) -> Iterator[Case]:
     # One level, two and three; with segments that are empty, within a chunk, and across many.
     layouts = ((2, 40, 3, True), (2, 700, 5, False), (1, 33000, 1, True))
     for outer, size, inner, includes_initial in layouts:
-        bounds = np.int32([1, 1, 2, 9, 9, size // 3, size - 6, size - 1, size - 1])
+        bounds = np.array([1, 1, 2, 9, 9, size // 3, size - 6, size - 1, size - 1], np.int32)
         x, initial = (_terms(trial, (outer, n, inner), 1) for n in (size, len(bounds) - 1))
         if op == "prod":
             x = (1 + x / 4096) if is_float(x.dtype) else x | 1
