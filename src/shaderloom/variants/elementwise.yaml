@@ -67,8 +67,15 @@ unary:
       sin: {float: sl_sin(x)}
       cos: {float: sl_cos(x)}
       tan: {float: sl_tan(x)}
+      asin: {float: sl_asin(x)}
+      acos: {float: sl_acos(x)}
       atan: {float: sl_atan(x)}
+      sinh: {float: sl_sinh(x)}
+      cosh: {float: sl_cosh(x)}
       tanh: {float: sl_tanh(x)}
+      asinh: {float: sl_asinh(x)}
+      acosh: {float: sl_acosh(x)}
+      atanh: {float: sl_atanh(x)}
       erf: {float: sl_erf(x)}
       sigmoid: {float: sl_sigmoid(x)}
       floor: {float: sl_floor(x), other_dtypes: keep}

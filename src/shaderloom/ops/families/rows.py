@@ -18,6 +18,7 @@ ROW_FAMILIES = ("unary", "binary")
 _TRAITS = {
     **dict.fromkeys(("mul", "reciprocal", "sqrt", "rsqrt"), Trait.WIDE_RANGE),
     **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10"), Trait.WIDE_RANGE),
+    **dict.fromkeys(("sinh", "cosh"), Trait.WIDE_RANGE),
     **dict.fromkeys(("sin", "cos", "tan"), Trait.PERIODIC),
 }
 

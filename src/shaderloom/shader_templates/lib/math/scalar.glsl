@@ -6,4 +6,5 @@
 #include "lib/math/exponential.glsl"
 #include "lib/math/power.glsl"
 #include "lib/math/trigonometry.glsl"
+#include "lib/math/hyperbolic.glsl"
 #include "lib/math/activations.glsl"

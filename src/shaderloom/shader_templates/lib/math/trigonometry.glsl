@@ -70,6 +70,32 @@ float sl_tan(float x) {
     return sl_isfinite(x) ? sl_flipsign((quadrant & 1) == 0 ? tangent : -1.0 / tangent, x) : SL_NAN;
 }
 
+// asin(|x|) up to 1/2. Beyond, it is acos(|x|) / 2, which is asin(sqrt((1 - |x|) / 2)).
+float sl_reduced_asin(float x, out bool steep) {
+    steep = sl_size_bits(x) > 0x3f000000u;
+    precise float z = steep ? 0.5 * (1.0 - sl_abs(x)) : x * x;
+    float r = steep ? sl_sqrt(z) : sl_abs(x);
+    float p = fma(fma(fma(fma(
+        0.04216636, z, 0.024179487), z, 0.045470383), z, 0.074952975), z, 0.16666752);
+    return fma(r * z, p, r);
+}
+
+float sl_asin(float x) {
+    bool steep;
+    float angle = sl_reduced_asin(x, steep);
+    precise float rest = SL_HALF_PI - (2.0 * angle - SL_HALF_PI_TAIL);
+    return sl_size_bits(x) > 0x3f800000u ? SL_NAN : sl_copysign(steep ? rest : angle, x);
+}
+
+float sl_acos(float x) {
+    bool steep;
+    float angle = sl_reduced_asin(x, steep);
+    precise float middle = SL_HALF_PI - (sl_copysign(angle, x) - SL_HALF_PI_TAIL);
+    precise float opposite = 2.0 * (SL_HALF_PI - (angle - SL_HALF_PI_TAIL));
+    float result = !steep ? middle : sl_signbit(x) ? opposite : 2.0 * angle;
+    return sl_size_bits(x) > 0x3f800000u ? SL_NAN : result;
+}
+
 // atan(r) on [0, 1], or its complement to pi/2.
 float sl_atan_of_ratio(float r, bool complement) {
     float z = r * r;

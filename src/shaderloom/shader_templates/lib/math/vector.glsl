@@ -30,7 +30,15 @@ vec4 sl_log1p(vec4 x) { return vec4(SL_MAP1(sl_log1p, x)); }
 vec4 sl_sin(vec4 x) { return vec4(SL_MAP1(sl_sin, x)); }
 vec4 sl_cos(vec4 x) { return vec4(SL_MAP1(sl_cos, x)); }
 vec4 sl_tan(vec4 x) { return vec4(SL_MAP1(sl_tan, x)); }
+vec4 sl_asin(vec4 x) { return vec4(SL_MAP1(sl_asin, x)); }
+vec4 sl_acos(vec4 x) { return vec4(SL_MAP1(sl_acos, x)); }
 vec4 sl_atan(vec4 x) { return vec4(SL_MAP1(sl_atan, x)); }
+
+vec4 sl_sinh(vec4 x) { return vec4(SL_MAP1(sl_sinh, x)); }
+vec4 sl_cosh(vec4 x) { return vec4(SL_MAP1(sl_cosh, x)); }
+vec4 sl_asinh(vec4 x) { return vec4(SL_MAP1(sl_asinh, x)); }
+vec4 sl_acosh(vec4 x) { return vec4(SL_MAP1(sl_acosh, x)); }
+vec4 sl_atanh(vec4 x) { return vec4(SL_MAP1(sl_atanh, x)); }
 
 vec4 sl_relu(vec4 x) { return vec4(SL_MAP1(sl_relu, x)); }
 vec4 sl_sigmoid(vec4 x) { return vec4(SL_MAP1(sl_sigmoid, x)); }
