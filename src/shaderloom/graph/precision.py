@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from shaderloom.core.dtypes import DType, bfloat16, float16, float32
-from shaderloom.core.errors import Error
+from shaderloom.core.errors import Error, UnsupportedError
 from shaderloom.graph.float32_regions import (
     FLOAT16_MAX,
     FLOAT32_MAX,
@@ -35,6 +35,16 @@ def apply_precision(ir: IR, options: Options, plan: Plan) -> IR:
     return ir
 
 
+def _bit_sources(ir: IR) -> set[Ref]:
+    """The results of `view(dtype)`, and all that they come from. No option may round those."""
+    sources: set[Ref] = set()
+    for node in reversed(ir.nodes):
+        reads_bits = node.op == "view" and node.inputs[0].dtype is not node.outputs[0].dtype
+        if reads_bits or not sources.isdisjoint(node.outputs):
+            sources.update(node.inputs, node.outputs)
+    return sources
+
+
 class _Rewrite:
     """Records a graph again, so that each dtype follows from the operators' own rules."""
 
@@ -43,6 +53,7 @@ class _Rewrite:
         self._names: dict[Ref, Ref] = {}
         self._nodes: list[Node] = []
         self._label = ""
+        self._exact = _bit_sources(ir)
 
     def outer_dtype(self, dtype: DType) -> DType:
         """The new dtype of an input, a constant, a state or an output."""
@@ -58,10 +69,12 @@ class _Rewrite:
         ir, names = self.ir, self._names
         given = [each.value for each in ir.inputs if isinstance(each.value, Ref)]
         for ref in (*given, *ir.constants, *(state.ref for state in ir.states)):
-            names[ref] = self._maker.declare(ref.shape, self.stored_dtype(ref))
+            dtype = ref.dtype if ref in self._exact else self.stored_dtype(ref)
+            names[ref] = self._maker.declare(ref.shape, dtype)
         for node in ir.nodes:
             self._label = node.label
-            if node.callback or node.matches(Trait.FIXED_DTYPES):
+            is_exact = not self._exact.isdisjoint(node.outputs)
+            if is_exact or node.callback or node.matches(Trait.FIXED_DTYPES):
                 outputs = self._as_recorded(node)
             else:
                 outputs = self.operator(node, rename(node.arguments, names))
@@ -114,6 +127,11 @@ class _Halving(_Rewrite):
     def __init__(self, ir: IR, plan: Plan) -> None:
         super().__init__(ir, plan)
         self._kept, self._kept_constants = float32_regions(ir)
+        if any(state.ref in self._exact and state.ref.dtype is float32 for state in ir.states):
+            raise UnsupportedError(
+                "force_fp16 would round a state whose bits view(dtype) depends on. "
+                "Compile without it, or make the state float16."
+            )
 
     def outer_dtype(self, dtype: DType) -> DType:
         return float16 if dtype is float32 else dtype

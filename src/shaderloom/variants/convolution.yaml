@@ -129,3 +129,32 @@ pool:
       channels_last: channels > 1
     threads: ceil_div(count, 4)
   test: {cases: "shaderloom.testing.standard.images:pool"}
+
+overlap_add:
+  template: convolution/overlap_add.glsl
+  description: col2im along one dimension, which sums the taps of the windows that overlap.
+  axes: {dtype: [float32, int32, int64]}
+  launch:
+    inputs: {x: [outer, taps, middle, positions, inner]}
+    outputs: {out: [outer, middle, size, inner]}
+    arguments: {size: }
+    threads: out.size
+  test:
+    reference: "shaderloom.testing.standard.images:overlap_add"
+    sizes: [{outer: 2, middle: 3, inner: 2, taps: [2, 5], positions: [1, 7]}]
+    arguments: {size: 23, stride: [1, 3], padding: 2, dilation: [1, 2]}
+
+antialias:
+  template: convolution/antialias.glsl
+  description: Resizes the middle dimension with a triangle, cubic or Lanczos filter.
+  axes: {dtype: [float32]}
+  launch:
+    inputs: {x: [outer, size, inner]}
+    outputs: {out: [outer, count, slices, inner]}
+    arguments: {count: , max_taps: }
+    values:
+      # This bounds the loop, and the error of its sum.
+      slice_taps: 256
+      slices: ceil_div(max_taps, slice_taps)
+    threads: out.size
+  test: {cases: "shaderloom.testing.standard.images:antialias"}

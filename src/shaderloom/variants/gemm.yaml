@@ -222,3 +222,33 @@ gemm_merge:
     values: {vec4_aligned: columns % 4 == 0}
     threads: vec4_count
   test: {cases: "shaderloom.testing.standard.products:gemm_merge"}
+
+pairwise:
+  template: gemm/pairwise.glsl
+  description: Combines a term of each row of a with each of b, for integer matmul and distances.
+  defaults: {tile: 32, combine: x + y}
+  axes:
+    op:
+      product: {term: a * b, dtype: [int32, int64]}
+      # The p-norms of a - b before their roots, for a p of 0, 1, 2, infinity and any other.
+      unequal: {term: "sl_min(sl_ceil(abs(a - b)), 1.0)"}
+      absolute: {term: abs(a - b)}
+      square: {term: (a - b) * (a - b)}
+      # ATen's cdist passes over NaN, and its pdist does not.
+      greatest:
+        term: "condensed ? abs(a - b) : sl_select(sl_isnan(a - b), 0.0, abs(a - b))"
+        combine: sl_max(x, y)
+      power: {term: "sl_pow(abs(a - b), p)"}
+    dtype: [float32]
+  launch:
+    inputs: {a: [batches, rows, size_k], b: [batches, columns, size_k]}
+    outputs: {out: [batches, slices, pairs]}
+    arguments: {condensed: false}
+    values:
+      # This bounds the loops, and the error of a float sum.
+      slice_k: 2048
+      slices: ceil_div(size_k, slice_k)
+      pairs: rows * (rows - 1) // 2 if condensed else rows * columns
+    when: not condensed or rows == columns
+    groups: batches * slices * ceil_div(rows, tile) * ceil_div(columns, tile)
+  test: {cases: "shaderloom.testing.standard.pairwise:pairwise"}

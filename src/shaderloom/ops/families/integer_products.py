@@ -1,31 +1,26 @@
-"""Matmul and convolution of integers, from elementwise products and sums. No GEMM takes them."""
-
-import math
+"""Matmul and convolution of integers, which the pairwise kernel takes and the GEMM does not."""
 
 from shaderloom.core.errors import UnsupportedError
-from shaderloom.core.sizes import maximum
 from shaderloom.core.specs import Shape
 from shaderloom.ops.families import views
+from shaderloom.ops.families.creation import filled
 from shaderloom.ops.families.epilogue import Epilogue
+from shaderloom.ops.families.maps import convert
+from shaderloom.ops.families.pairwise import pairwise
 from shaderloom.ops.families.unfolding import sliding, unfolded
 from shaderloom.ops.families.windows import Window
 from shaderloom.ops.planning.plan import Value
 from shaderloom.ops.planning.promotion import checked_scalar
-
-# How many products are held at a time, unless the result itself is larger.
-_MAX_PRODUCTS = 1 << 22
 
 
 def integer_matmul(a: Value, b: Value, shape: Shape, epilogue: Epilogue) -> Value:
     """A B', as a tensor of `shape`. It wraps round in the operands' dtype."""
     if epilogue.has_steps:
         raise UnsupportedError(f"An epilogue needs floats, and the operands are {a.dtype}.")
-    pairs = [(views.unsqueeze(a, -2), views.unsqueeze(b, -3))]
-    if math.prod(shape) * a.shape[-1] > _MAX_PRODUCTS:
-        step = maximum(_MAX_PRODUCTS // math.prod(shape), 1)
-        pairs = list(zip(*(views.split(each, step, -1) for each in pairs[0]), strict=True))
-    first, *others = ((x * y).sum(-1, dtype=a.dtype) for x, y in pairs)
-    out = views.reshape(sum(others, first), shape)
+    if a.shape[-1]:
+        out = convert(views.reshape(pairwise("product", a, b), shape), a.dtype, a.storage)
+    else:
+        out = filled(a.device, shape, 0, a.dtype, a.storage)
     if epilogue.alpha != 1:
         out = out * checked_scalar(epilogue.alpha, a.dtype)
     if epilogue.bias is not None:

@@ -8,6 +8,7 @@ from typing import Any, cast
 from shaderloom.core.dtypes import float32
 from shaderloom.core.errors import ArgumentError, UnsupportedError
 from shaderloom.core.specs import Shape, ceil_div
+from shaderloom.ops.families import views
 from shaderloom.ops.families.gemm import require_floats, require_numbers
 from shaderloom.ops.families.maps import convert, copy, dense, fitting_storage
 from shaderloom.ops.families.reductions import mean
@@ -23,6 +24,8 @@ _MAX_TAPS = 1 << 12
 # A quarter of that limit, since an invocation makes four results. A vertical tap costs three.
 _MAX_CPU_ITERATIONS = 16_000
 _POINT = Window.of(1, 1, 0, 1)
+
+OutputSize = int | Sequence[int | None]
 
 LAYOUT_KEEPING: dict[str, Callable[..., Any]] = {}
 """By an operator's name: its definition, whose result may have its channels last."""
@@ -94,6 +97,19 @@ def _pool(op: str, x: Value, window: Window, size: Shape, divisor: int = 0, **fl
     return convert(_launch(op, rows, down, size, divisor, **flags), x.dtype)
 
 
+def _pool_volume(
+    op: str, x: Value, window: Window, size: Shape, divisor: int = 0, **flags: Any
+) -> Value:
+    """Pool each plane, and then through the planes, each of which is then one row of an image."""
+    wide = x if op == "max" else convert(x, float32)
+    across = Window(*(own[1:] for own in window))
+    planes = _pool(op, wide, across, size[1:], int(divisor != 0), **flags)
+    rows = views.reshape(planes, (*x.shape[:-2], size[1] * size[2]))
+    through = Window(*((own[0], one[1]) for one, own in zip(_POINT, window, strict=True)))
+    out = _pool(op, rows, through, (size[0], rows.shape[-1]), divisor, **flags)
+    return convert(dense(views.reshape(out, (*x.shape[:-3], *size))), x.dtype)
+
+
 def _window(
     size: Dims, stride: Dims | None, padding: Dims, dilation: Dims, rank: int = 2
 ) -> Window:
@@ -124,25 +140,46 @@ def max_pool2d(
     return found if return_indices else found[0]
 
 
-@operator(_traits=Trait.INTERNAL)
+@operator
 def max_pool3d(
     input: Value,
     kernel_size: Dims,
-    stride: Dims | None,
-    padding: Dims,
-    dilation: Dims,
-    ceil_mode: bool,
-) -> tuple[Value, Value]:
+    stride: Dims | None = None,
+    padding: Dims = 0,
+    dilation: Dims = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Value | tuple[Value, Value]:
+    """max_pool2d for volumes."""
     _require_image(input, 3)
     window = _window(kernel_size, stride, padding, dilation, 3)
     size = window.positions(input.shape[-3:], ceil_mode)
-    return window_maxima(input, sliding(input, window, size, skip_padding=True))
+    if input.dtype.is_floating_point and not return_indices:
+        return _pool_volume("max", input, window, size)
+    found = window_maxima(input, sliding(input, window, size, skip_padding=True))
+    return found if return_indices else found[0]
 
 
-@operator(_traits=Trait.INTERNAL)
-def adaptive_max_pool(input: Value, output_size: Sequence[int]) -> tuple[Value, Value]:
-    _require_image(input, len(output_size))
-    return window_maxima(input, even(input, tuple(output_size)))
+@operator
+def adaptive_max_pool2d(
+    input: Value, output_size: OutputSize, return_indices: bool = False
+) -> Value | tuple[Value, Value]:
+    """The greatest of each of as many even windows as output_size asks. None keeps a size."""
+    size = _adaptive_size(input, output_size, 2)
+    if return_indices:
+        return window_maxima(input, even(input, size))
+    return dense(_adaptive_pool("max", input, size))
+
+
+@operator
+def adaptive_max_pool3d(
+    input: Value, output_size: OutputSize, return_indices: bool = False
+) -> Value | tuple[Value, Value]:
+    """adaptive_max_pool2d for volumes."""
+    size = _adaptive_size(input, output_size, 3)
+    if return_indices:
+        return window_maxima(input, even(input, size))
+    return _adaptive_pool("max", input, size)
 
 
 @operator(_traits=Trait.REDUCES)
@@ -158,54 +195,72 @@ def avg_pool2d(
 ) -> Value:
     """The mean of each window."""
     _require_image(input)
-    if divisor_override == 0:
-        raise ArgumentError("divisor_override must not be 0.")
-    window = _window(kernel_size, stride, padding, 1)
+    divisor, window = _divisor(divisor_override), _window(kernel_size, stride, padding, 1)
     size = window.positions(input.shape[-2:], ceil_mode)
-    divisor = divisor_override or 0
     if input.dtype.is_floating_point:
         return _pool("mean", input, window, size, divisor, counts_padding=count_include_pad)
     counted = window.padding if count_include_pad else (0, 0)
     return window_means(input, sliding(input, window, size), counted, divisor)
 
 
-@operator(_traits=Trait.INTERNAL)
+@operator(_traits=Trait.REDUCES)
 def avg_pool3d(
     input: Value,
     kernel_size: Dims,
-    stride: Dims | None,
-    padding: Dims,
-    ceil_mode: bool,
-    count_include_pad: bool,
-    divisor_override: int | None,
+    stride: Dims | None = None,
+    padding: Dims = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
 ) -> Value:
+    """avg_pool2d for volumes."""
     _require_image(input, 3)
-    window = _window(kernel_size, stride, padding, 1, 3)
-    taps = sliding(input, window, window.positions(input.shape[-3:], ceil_mode))
+    divisor, window = _divisor(divisor_override), _window(kernel_size, stride, padding, 1, 3)
+    if any(n < taps for n, taps in zip(input.shape[-3:], window.size, strict=True)):
+        raise ArgumentError(f"The window, {window.size}, is larger than a volume of {input.shape}.")
+    size = window.positions(input.shape[-3:], ceil_mode)
+    if input.dtype.is_floating_point:
+        return _pool_volume("mean", input, window, size, divisor, counts_padding=count_include_pad)
     counted = window.padding if count_include_pad else (0, 0, 0)
-    return window_means(input, taps, counted, divisor_override or 0)
+    return window_means(input, sliding(input, window, size), counted, divisor)
 
 
-@operator(_traits=Trait.INTERNAL)
-def adaptive_avg_pool3d(input: Value, output_size: Sequence[int]) -> Value:
-    _require_image(input, 3)
-    return window_means(input, even(input, tuple(output_size)), (0, 0, 0))
+def _divisor(override: int | None) -> int:
+    """0 stands for the number of elements in the window."""
+    if override == 0:
+        raise ArgumentError("divisor_override must not be 0.")
+    return override or 0
 
 
 @operator(_traits=Trait.REDUCES)
 @_with_dense_result
-def adaptive_avg_pool2d(input: Value, output_size: int | Sequence[int | None]) -> Value:
+def adaptive_avg_pool2d(input: Value, output_size: OutputSize) -> Value:
     """The means of as many even windows as output_size asks. None keeps a size."""
-    require_floats(input)
-    _require_image(input)
-    if isinstance(output_size, Sequence):
-        if len(output_size) != 2:
-            raise ArgumentError(f"output_size must be one size or a pair, not {output_size}.")
-        pairs = zip(output_size, input.shape[-2:], strict=True)
-        output_size = [own if wanted is None else wanted for wanted, own in pairs]
-    size = per_side(output_size, "output_size", 0)
-    if size == (1, 1):
-        return mean(input, (-2, -1), True)
+    return _adaptive_pool("mean", input, _adaptive_size(input, output_size, 2))
+
+
+@operator(_traits=Trait.REDUCES)
+def adaptive_avg_pool3d(input: Value, output_size: OutputSize) -> Value:
+    """adaptive_avg_pool2d for volumes."""
+    return _adaptive_pool("mean", input, _adaptive_size(input, output_size, 3))
+
+
+def _adaptive_size(x: Value, wanted: OutputSize, rank: int) -> Shape:
+    require_floats(x)
+    _require_image(x, rank)
+    if isinstance(wanted, Sequence):
+        if len(wanted) != rank:
+            raise ArgumentError(f"output_size must be one size or {rank}, not {wanted}.")
+        pairs = zip(wanted, x.shape[-rank:], strict=True)
+        wanted = [own if each is None else each for each, own in pairs]
+    return per_side(wanted, "output_size", 0, rank)
+
+
+def _adaptive_pool(op: str, x: Value, size: Shape) -> Value:
+    rank = len(size)
+    if size == (1,) * rank and op == "mean":
+        return mean(x, tuple(range(-rank, 0)), True)
     if 0 in size:
-        return input.device.empty((*input.shape[:-2], *size), input.dtype, input.storage)
-    return _pool("mean", input, _POINT, size, adaptive=True)
+        return x.device.empty((*x.shape[:-rank], *size), x.dtype, x.storage)
+    pool = _pool if rank == 2 else _pool_volume
+    return pool(op, x, Window.of(1, 1, 0, 1, rank), size, adaptive=True)

@@ -19,7 +19,7 @@ from shaderloom.ops.planning.promotion import cast_scalar
 _A = -0.75
 
 
-def _step(size: int, count: int, scale: float | None, align_corners: bool = False) -> Any:
+def spacing_of(size: int, count: int, scale: float | None, align_corners: bool = False) -> Any:
     """The distance in the input between neighbours of the result."""
     if align_corners:
         step = combine("real/", size - 1, count - 1) if count > 1 else 0.0
@@ -52,7 +52,7 @@ def nearest_positions(
     if vectorized and not exact and count in (size, 2 * size):
         places = arange(count, dtype=int32, device=device)
         return places if count == size else places // 2
-    step = _step(size, count, scale)
+    step = spacing_of(size, count, scale)
     if exact and not vectorized:
         return _inside(_centers(device, count, step) + 0.5, size)
     return _inside((arange(count, dtype=float32, device=device) + 0.5 * exact) * step, size)
@@ -75,7 +75,7 @@ def interpolation_taps(
     if not cubic and count == size:
         weights = [filled(device, (count,), each, float32, "buffer") for each in (1, 0)]
         return [arange(count, dtype=int32, device=device) for _ in weights] + weights
-    step = _step(size, count, scale, align_corners)
+    step = spacing_of(size, count, scale, align_corners)
     if align_corners:
         centers = arange(count, dtype=float32, device=device) * step
     else:

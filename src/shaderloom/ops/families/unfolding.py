@@ -1,6 +1,6 @@
 """Pooling by gathering each window, a dimension at a time, for what the pool kernel does not do.
 
-That is positions, integers, and three dimensions.
+That is positions and integers.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Cases of the convolution, depthwise and pool families, judged against float64."""
+"""Cases of the families in convolution.yaml, judged against float64."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,9 +11,11 @@ from shaderloom.core.specs import Shape
 from shaderloom.ops.families import convolution as convolution_ops
 from shaderloom.ops.families import pooling
 from shaderloom.ops.families.channels_last import pack_filters, packed_conv2d
+from shaderloom.ops.families.interpolation import RADII, interpolate
 from shaderloom.ops.families.maps import dense
 from shaderloom.ops.families.windows import by_channel, by_pixel
 from shaderloom.ops.planning.plan import Value
+from shaderloom.testing.compare import Array
 from shaderloom.testing.standard.contract import FLOAT32_STEP, to_torch, wide
 from shaderloom.testing.standard.harness import Harness, size_class
 from shaderloom.testing.trial import Case, Trial
@@ -109,4 +111,28 @@ def pool(trial: Trial) -> Iterator[Case]:
                 run=Harness(trial).runner(partial(pooled, name, options), x),
                 label=name,
                 **({"ulp": 0} if name == "max_pool2d" else {"atol": 8 * FLOAT32_STEP * sizes}),
+            )
+
+
+def overlap_add(x: Array, size: int, stride: int, padding: int, dilation: int) -> Array:
+    outer, taps, middle, positions, inner = x.shape
+    out = np.zeros((outer, middle, size, inner), x.dtype)
+    for tap, position in np.ndindex(taps, positions):
+        if 0 <= (at := position * stride + tap * dilation - padding) < size:
+            out[:, :, at] += x[:, tap, :, position]
+    return out
+
+
+def antialias(trial: Trial) -> Iterator[Case]:
+    """Against float32, since that is how ATen finds the windows. The last ones are sliced."""
+    for mode in RADII:
+        for image, size in (((13, 9), (5, 20)), ((2, 700), (1, 3))):
+            x = trial.values((2, 3, *image), special=False)
+            options: dict[str, Any] = {"size": size, "mode": mode, "antialias": True}
+            yield Case(
+                {"x": x},
+                functional.interpolate(to_torch(x), **options).numpy(),
+                run=Harness(trial).runner(partial(interpolate, **options), x),
+                atol=8 * FLOAT32_STEP * abs(x).max(),
+                label=f"{mode}, {image} to {size}",
             )

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import torch
+
 from shaderloom import ops
 from shaderloom.core.errors import UnsupportedError
 from shaderloom.torch.rules.table import Call, lowers
@@ -74,6 +76,13 @@ def var_mean(call: Call, x: Any, dim: Any, correction: Any = None, keepdim: bool
     infinities, in_last = (ops.sum(ops.isinf(each), dim, keepdim) for each in (x, last))
     mean = ops.where(infinities > in_last, math.nan, ops.mean(x, dim, keepdim))
     return ops.var(x, dim, keepdim=keepdim, correction=correction), mean
+
+
+@lowers("view.dtype", final=True)
+def view_as_dtype(call: Call, x: Any, dtype: Any) -> Any:
+    if dtype is not call.fakes[0].dtype and torch.float64 in (dtype, call.fakes[0].dtype):
+        raise UnsupportedError("float64 is held as float32, so its bits do not exist.")
+    return ops.view(x, call.dtype)
 
 
 @lowers("__lshift__", "bitwise_left_shift")

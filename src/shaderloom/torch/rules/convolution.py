@@ -1,11 +1,9 @@
 """The rule for convolutions of one to three dimensions, transposed or not."""
 
-import math
 from typing import Any
 
 from shaderloom import ops
 from shaderloom.core.errors import UnsupportedError
-from shaderloom.core.specs import ceil_div
 from shaderloom.torch.rules.table import Call, lowers
 
 
@@ -16,7 +14,8 @@ def convolution(call: Call, x: Any, weight: Any, bias: Any, *window: Any) -> Any
         raise UnsupportedError("It may have up to three dimensions.")
     # conv2d would multiply the zeros that are put between the pixels, and 0 * inf is NaN.
     if transposed and (weight.ndim == 5 or not call.lowering.is_finite_constant(weight)):
-        return _overlap_add(call, x, weight, bias, pairs, groups)
+        by_col2im = getattr(ops, f"conv_transpose{weight.ndim - 2}d")
+        return by_col2im(x, weight, bias, *pairs[:2], extra, groups, pairs[2])
     if weight.ndim == 5:
         return _in_depth(call, x, weight, bias, pairs, groups)
     if flat := weight.ndim == 3:
@@ -34,6 +33,15 @@ def convolution(call: Call, x: Any, weight: Any, bias: Any, *window: Any) -> Any
         weight, stride, padding = ops.reshape(by_group.transpose(1, 2), shape), (1, 1), (0, 0)
     result = ops.conv2d(x, weight, bias, stride, padding, dilation, groups)
     return ops.squeeze(result, -2) if flat else result
+
+
+@lowers("conv_transpose1d", "conv_transpose2d")
+def conv_transpose(call: Call, x: Any, weight: Any, bias: Any, *window: Any) -> Any:
+    """The operators of these names do not know whether a weight is finite."""
+    stride, padding, extra, groups, dilation = window
+    batch = x if x.ndim == weight.ndim else ops.unsqueeze(x, 0)
+    result = convolution(call, batch, weight, bias, stride, padding, dilation, True, extra, groups)
+    return result if batch is x else ops.squeeze(result, 0)
 
 
 def _in_depth(call: Call, x: Any, weight: Any, bias: Any, window: Any, groups: int) -> Any:
@@ -56,29 +64,3 @@ def _spaced(x: Any, dim: int, step: int, before: int, after: int) -> Any:
         shape[dim] *= step
         x = ops.reshape(ops.pad(ops.unsqueeze(x, dim), (*later, 0, step - 1)), shape)
     return ops.pad(x, (*later, before, after - step + 1))
-
-
-def _overlap_add(call: Call, x: Any, weight: Any, bias: Any, window: Any, groups: int) -> Any:
-    """A transposed convolution as a GEMM and col2im, which sums the products that meet."""
-    (batch, filters, *counts), sizes, taps = call.shape, x.shape[2:], weight.shape[2:]
-    rank, channels = len(sizes), weight.shape[0] // groups
-    if x.dtype.is_floating_point:
-        x, weight = x.to("float32"), weight.to("float32")
-    left = ops.reshape(weight, (groups, channels, math.prod(weight.shape[1:]))).transpose(1, 2)
-    products = left @ ops.reshape(x, (batch, groups, channels, math.prod(sizes)))
-    # [planes, taps, pixels, taps, pixels, ...]
-    order = [0, *(dim + side for dim in range(1, rank + 1) for side in (0, rank))]
-    out = ops.permute(ops.reshape(products, (batch * filters, *taps, *sizes)), order)
-    for dim in range(rank):
-        stride, padding, dilation = (each[dim % len(each)] for each in window)
-        at = ops.unsqueeze(ops.arange(counts[dim]) + padding, 1)
-        pixel = at // stride - ops.arange(ceil_div((taps[dim] - 1) * dilation + 1, stride))
-        offset = at - pixel * stride
-        tap = offset // dilation
-        lands = (pixel >= 0) & (pixel < sizes[dim]) & (tap < taps[dim]) & (offset % dilation == 0)
-        before, after = math.prod(counts[:dim]), math.prod((*taps[dim + 1 :], *sizes[dim + 1 :]))
-        out = ops.reshape(out, (batch * filters * before, taps[dim] * sizes[dim], after))
-        terms = ops.index(out, [None, ops.where(lands, tap * sizes[dim] + pixel, 0)])
-        out = ops.sum(ops.where(ops.unsqueeze(lands, -1), terms, 0), 2)
-    out = ops.reshape(out, call.shape)
-    return out if bias is None else out + ops.reshape(bias, (filters, *[1] * rank))

@@ -1,6 +1,7 @@
 """Rules for `interpolate`. torch's decompositions read other pixels than its kernels do."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,40 +10,33 @@ from torch._prims_common import is_contiguous_for_memory_format_or_false
 
 from shaderloom import ops
 from shaderloom.core.errors import UnsupportedError
-from shaderloom.core.sizes import combine, maximum
-from shaderloom.ops.families.resampling import cubic_weights, interpolation_taps, nearest_positions
+from shaderloom.ops.families import interpolation
+from shaderloom.ops.families.interpolation import Resize
+from shaderloom.ops.families.resampling import cubic_weights
 from shaderloom.torch.rules.table import Call, lowers
 
-# ATen takes its vectorized kernel for any image whose new height and width add up to no more.
-_SMALL_IMAGE = 128
+Taps = tuple[np.ndarray, np.ndarray, float]
+"""Sources and their weights, both [taps, count], and the weight that decides their precision."""
 
 
-def _dimensions(call: Call, x: Any, scales: Sequence[Any]) -> list[tuple[int, Any, Any, Any]]:
-    """Each dimension to resize, last first, with its old size, its new one and its factor."""
+def _resizes(call: Call, x: Any, scales: Sequence[Any]) -> list[Resize]:
     if call.node.target._overloadname == "vec":  # type: ignore[union-attr]
         scales = scales[0] or [None] * (x.ndim - 2)
     if not all(isinstance(each, int | float | None) for each in scales):
         raise UnsupportedError("Its scale factor cannot depend on a size. Give the new size.")
-    return [(d, x.shape[d], call.shape[d], scale) for d, scale in enumerate(scales, 2)][::-1]
+    return interpolation.resizes(x.shape, call.shape, scales)
 
 
 def _is_vectorized(call: Call, x: Any) -> Any:
-    """Whether eager takes its kernel for channels that lie last. The answer may be a size."""
-    if x.ndim == 3:
-        return 0
     layout = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
     channels_last = is_contiguous_for_memory_format_or_false(call.fakes[0], memory_format=layout)
-    wide = combine("<", 3, x.shape[1]) if channels_last else 0
-    small = combine("<=", sum(call.shape[2:]), _SMALL_IMAGE) if x.ndim == 4 else 0
-    return maximum(wide, small) + 0
+    return interpolation.is_vectorized(call.shape, channels_last)
 
 
 @lowers("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d", final=True)
 def nearest(call: Call, x: Any, _: Any, *scales: Any, exact: bool = False) -> Any:
-    vectorized = _is_vectorized(call, x)
-    for dim, size, count, scale in _dimensions(call, x, scales):
-        x = ops.index_select(x, dim, nearest_positions(size, count, scale, exact, vectorized))
-    return x
+    steps = _resizes(call, x, scales)
+    return interpolation.resize_nearest(x, steps, exact, _is_vectorized(call, x))
 
 
 @lowers(*(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)), final=True)
@@ -52,16 +46,10 @@ def nearest_exact(call: Call, *args: Any) -> Any:
 
 @lowers("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", final=True)
 def linear(call: Call, x: Any, _: Any, aligned: bool, *scales: Any, cubic: bool = False) -> Any:
-    dimensions, dtype = _dimensions(call, x, scales), x.dtype
-    if not dtype.is_floating_point:
-        for dim, size, count, scale in dimensions:
-            x = _in_fixed_point(x, dim, size, count, scale, aligned, cubic)
-        return x
-    x, vectorized = x.to("float32"), _is_vectorized(call, x)
-    for dim, size, count, scale in dimensions:
-        taps = interpolation_taps(size, count, scale, aligned, cubic, str(dtype), vectorized)
-        x = _weighted(x, dim, taps[: len(taps) // 2], taps[len(taps) // 2 :])
-    return x
+    steps = _resizes(call, x, scales)
+    if not x.dtype.is_floating_point:
+        return _in_fixed_point(x, steps, aligned, partial(_interpolating_taps, cubic))
+    return interpolation.resize_linear(x, steps, aligned, cubic, _is_vectorized(call, x))
 
 
 @lowers("upsample_bicubic2d", final=True)
@@ -69,32 +57,49 @@ def bicubic(call: Call, *args: Any) -> Any:
     return linear(call, *args, cubic=True)
 
 
-def _weighted(x: Any, dim: int, places: Sequence[Any], weights: Sequence[Any]) -> Any:
-    shape = (weights[0].size, *[1] * (x.ndim - dim - 1))
-    first, *others = (
-        ops.index_select(x, dim, place) * ops.reshape(weight, shape)
-        for place, weight in zip(places, weights, strict=True)
-    )
-    return sum(others, first)
+def antialiased(radius: int, call: Call, x: Any, _: Any, aligned: bool, *scales: Any) -> Any:
+    steps = _resizes(call, x, scales)
+    if not x.dtype.is_floating_point:
+        return _in_fixed_point(x, steps, aligned, partial(_antialiasing_taps, radius))
+    return interpolation.resize_antialiased(x, steps, aligned, radius)
+
+
+for _mode, _radius in interpolation.RADII.items():
+    lowers(f"_upsample_{_mode}2d_aa", final=True)(partial(antialiased, _radius))
 
 
 def _in_fixed_point(
-    x: Any, dim: int, size: Any, count: Any, scale: Any, aligned: bool, cubic: bool
+    x: Any, steps: Sequence[Resize], aligned: bool, find_taps: Callable[..., Taps]
 ) -> Any:
     """uint8 images get 16-bit weights, which are found in float64, and round after each pass."""
-    if not (isinstance(size, int) and isinstance(count, int)):
-        raise UnsupportedError(f"An image of {x.dtype} needs a fixed height and width.")
-    if size == count:
-        return x
-    if aligned:
-        centers = np.arange(count) * ((size - 1) / (count - 1) if count > 1 else 0.0)
-    else:
-        centers = (np.arange(count) + 0.5) * (1 / scale if scale else size / count) - 0.5
+    for dim, size, count, scale in steps:
+        if not (isinstance(size, int) and isinstance(count, int)):
+            raise UnsupportedError(
+                f"An image of {x.dtype} needs a fixed height and width. Convert it to float32."
+            )
+        if size == count:
+            continue
+        if aligned:
+            spacing = (size - 1) / (count - 1) if count > 1 else 0.0
+        else:
+            spacing = 1 / scale if scale else size / count
+        places, weights, largest = find_taps(size, count, spacing, aligned)
+        one = next((1 << n for n in range(22) if largest * (2 << n) + 0.5 >= 2**15), 1 << 22)
+        whole = np.trunc(weights * one + np.copysign(0.5, weights)).astype(np.int32)
+        sources = x.device.constant(places.clip(0, size - 1).astype(np.int32))
+        factors = x.device.constant(whole.reshape(*whole.shape, *[1] * (x.ndim - dim - 1)))
+        total = ops.sum(ops.index(x, [*[None] * dim, sources]) * factors, dim, dtype="int32")
+        x = ops.clamp((total + one // 2) // one, 0, 255).to(x.dtype)
+    return x
+
+
+def _interpolating_taps(cubic: bool, size: int, count: int, spacing: float, aligned: bool) -> Taps:
+    centers = np.arange(count) * spacing if aligned else (np.arange(count) + 0.5) * spacing - 0.5
     centers = centers if cubic else centers.clip(0)
     below = np.minimum(np.floor(centers.astype(np.float32)), size - 1)
     t = (centers - below).clip(0, 1)
     weights = np.array(cubic_weights(t) if cubic else [1 - t, t])
-    places = (below + np.arange(len(weights))[:, None] - cubic).clip(0, size - 1).astype(np.int32)
+    places = (below + np.arange(len(weights))[:, None] - cubic).clip(0, size - 1)
     # Taps beyond an edge join the one on it before they are rounded.
     largest = weights[0].max()
     for tap in range(1, len(weights)):
@@ -102,8 +107,21 @@ def _in_fixed_point(
         weights[tap - 1] -= joined
         weights[tap] += joined
         largest = max(largest, weights[tap].max())
-    one = next(1 << bits for bits in range(22) if largest * (2 << bits) + 0.5 >= 2**15)
-    whole = np.trunc(weights * one + np.copysign(0.5, weights)).astype(np.int32)
-    tables = ([x.device.constant(row) for row in table] for table in (places, whole))
-    total = _weighted(x.to("int32"), dim, *tables)
-    return ops.clamp((total + one // 2) // one, 0, 255).to(x.dtype)
+    return places, weights, largest
+
+
+def _antialiasing_taps(radius: int, size: int, count: int, spacing: float, aligned: bool) -> Taps:
+    """What convolution/antialias.glsl finds in float32."""
+    widening, centers = max(spacing, 1), (np.arange(count) + 0.5) * spacing
+    start = np.trunc(centers - radius * widening + 0.5).clip(0)
+    end = np.trunc(centers + radius * widening + 0.5).clip(None, size)
+    places = start + np.arange(max((end - start).max(), 1))[:, None]
+    t = abs((places - centers + 0.5) * (1 / widening))
+    if radius == 2:
+        weights = np.where(t < 1, (1.5 * t - 2.5) * t * t + 1, ((2.5 - 0.5 * t) * t - 4) * t + 2)
+    else:
+        weights = 1 - t if radius == 1 else np.sinc(t) * np.sinc(t / 3)
+    weights = np.where((t < radius) & (places < end), weights, 0)
+    totals = weights.cumsum(0)[-1]
+    weights /= np.where(totals == 0, 1, totals)
+    return places, weights, weights.max()

@@ -4,6 +4,7 @@ from typing import Any
 
 from shaderloom import ops
 from shaderloom.core.errors import Error
+from shaderloom.ops.families.distances import COMPUTE_MODES
 from shaderloom.torch.rules.table import Call, lowers
 
 
@@ -23,6 +24,21 @@ def addbmm(call: Call, x: Any, a: Any, b: Any, **scales: Any) -> Any:
     depth = a.shape[0] * a.shape[2]
     rows = ops.reshape(a.transpose(0, 1), (a.shape[1], depth))
     return ops.addmm(x, rows, ops.reshape(b, (depth, b.shape[2])), **scales)
+
+
+@lowers("_int_mm")
+def int_mm(call: Call, a: Any, b: Any) -> Any:
+    return ops.mm(a.to("int32"), b.to("int32"))
+
+
+@lowers("cdist", "_cdist_forward")
+def cdist(call: Call, a: Any, b: Any, p: float, mode: int | None) -> Any:
+    return ops.cdist(a, b, p, COMPUTE_MODES[mode or 0])
+
+
+@lowers("_pdist_forward")
+def pdist(call: Call, x: Any, p: float) -> Any:
+    return ops.pdist(x, p)
 
 
 @lowers("_scaled_dot_product_flash_attention_for_cpu")

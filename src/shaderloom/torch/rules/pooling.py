@@ -1,9 +1,8 @@
-"""Rules for the pooling layers that `sl.ops` lacks."""
+"""Rules for the max pooling operators, whose ATen forms always give positions too."""
 
 from typing import Any
 
 from shaderloom import ops
-from shaderloom.ops.families import pooling
 from shaderloom.torch.rules.table import Call, lowers
 
 
@@ -14,19 +13,15 @@ def max_pool2d(call: Call, x: Any, *window: Any) -> Any:
 
 @lowers("max_pool3d_with_indices", final=True)
 def max_pool3d(call: Call, x: Any, *window: Any) -> Any:
-    return pooling.max_pool3d(x, *window)
+    return ops.max_pool3d(x, *window, return_indices=1 in call.used)
 
 
 @lowers("adaptive_max_pool2d", "adaptive_max_pool3d", final=True)
 def adaptive_max_pool(call: Call, x: Any, size: Any) -> Any:
-    return pooling.adaptive_max_pool(x, size)
-
-
-@lowers("avg_pool3d")
-def avg_pool3d(call: Call, x: Any, *window: Any) -> Any:
-    return pooling.avg_pool3d(x, *window)
+    pool = ops.adaptive_max_pool2d if len(size) == 2 else ops.adaptive_max_pool3d
+    return pool(x, size, return_indices=1 in call.used)
 
 
 @lowers("_adaptive_avg_pool3d")
 def adaptive_avg_pool3d(call: Call, x: Any, size: Any) -> Any:
-    return pooling.adaptive_avg_pool3d(x, size)
+    return ops.adaptive_avg_pool3d(x, size)
