@@ -12,6 +12,8 @@ from shaderloom.ops.families.views import reshape
 from shaderloom.ops.planning.operator import OPERATORS, Operator
 from shaderloom.ops.planning.plan import Value
 
+_FLOAT64 = ("float64", "double")
+
 
 def _view(input: Value, dtype: Any) -> Value:
     """A copy of the bits, as another dtype. The last dimension scales as the sizes differ.
@@ -19,8 +21,6 @@ def _view(input: Value, dtype: Any) -> Value:
     Given a shape in place of a dtype, it is `reshape`.
     """
     plan = input.device
-    if plan.float64_as_float32 and "float64" in str(dtype):
-        raise UnsupportedError("float64 is held as float32, so its bits cannot be written.")
     target = plan.dtype(dtype)
     if target is input.dtype:
         return input
@@ -77,6 +77,9 @@ class _View(Operator):
             return reshape(input, args, **kwargs)
         if args and isinstance(args[0], list | tuple):
             return reshape(input, *args, **kwargs)
+        # Checked here, since a graph may record float64 as float32.
+        if any(name in str(each) for each in (*args, *kwargs.values()) for name in _FLOAT64):
+            raise UnsupportedError("No tensor holds the bits of float64. View them as int64.")
         return super().__call__(input, *args, **kwargs)
 
 

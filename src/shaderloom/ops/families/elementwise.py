@@ -1,6 +1,7 @@
 """The elementwise operators whose arguments or special cases are more than a YAML row can say."""
 
 import math
+from typing import Any
 
 from shaderloom.core.dtypes import bool_, float16, float32, int64
 from shaderloom.core.errors import ArgumentError
@@ -137,6 +138,40 @@ def logical_not(input: Value) -> Value:
 def bitwise_not(input: Value) -> Value:
     """~input."""
     return logical_not(input) if input.dtype is bool_ else unary("bitwise_not", input)
+
+
+@_elementwise
+def bitwise_left_shift(input: Value | Number, other: Value | Number) -> Value:
+    """input << other. A count that is negative, or the dtype's width or more, gives 0."""
+    for power in _powers_of_two(input, other):
+        input = shifted = binary("mul", input, power)
+    return shifted
+
+
+@_elementwise
+def bitwise_right_shift(input: Value | Number, other: Value | Number) -> Value:
+    """input >> other. A count that is negative, or the dtype's width or more, leaves the sign."""
+    for power in _powers_of_two(input, other):
+        input = shifted = binary("floor_divide", input, power)
+    return shifted
+
+
+def _powers_of_two(x: Value | Number, count: Value | Number) -> list[Any]:
+    """Factors of 2 ** count that the dtype holds."""
+    dtype = result_type(x, count)
+    if dtype.kind not in ("int", "uint"):
+        raise ArgumentError(f"It shifts integers, not {dtype}.")
+    plan = next(each.device for each in (x, count) if isinstance(each, Value))
+    width = 8 * min(dtype.itemsize, plan.capabilities.physical_dtype(dtype).itemsize)
+    if isinstance(count, int):
+        whole = int(cast_scalar(count, dtype))
+        whole = whole if 0 <= whole < width else width
+        return [1 << n for n in ([whole] if whole < width - 1 else [whole // 2, -(-whole // 2)])]
+    if not isinstance(count, Value):
+        count = filled(plan, (), count, dtype, "buffer")
+    bits = convert(count, dtype)
+    bits = where((bits >= 0) & (bits < width), bits, width)
+    return [binary("pow", 2, half) for half in (bits // 2, (bits + 1) // 2)]
 
 
 @_elementwise

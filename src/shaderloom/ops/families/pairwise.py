@@ -1,4 +1,4 @@
-"""The launcher of the pairwise template, which meets each row of one matrix with each of another."""
+"""Launches the pairwise template, which meets each row of one matrix with each of another."""
 
 import math
 from typing import Any

@@ -85,20 +85,14 @@ def view_as_dtype(call: Call, x: Any, dtype: Any) -> Any:
     return ops.view(x, call.dtype)
 
 
-@lowers("__lshift__", "bitwise_left_shift")
+@lowers("__lshift__")
 def shift_left(call: Call, x: Any, bits: Any) -> Any:
-    return ops.mul(x, _power_of_two(call, bits))
+    return ops.bitwise_left_shift(x, bits)
 
 
-@lowers("__rshift__", "bitwise_right_shift")
+@lowers("__rshift__")
 def shift_right(call: Call, x: Any, bits: Any) -> Any:
-    return ops.floor_divide(x, _power_of_two(call, bits))
-
-
-def _power_of_two(call: Call, bits: Any) -> int:
-    if not isinstance(bits, int) or not 0 <= bits < call.dtype.bounds[1].bit_length():
-        raise UnsupportedError("It shifts only by a fixed count, which is below the dtype's width.")
-    return 1 << bits
+    return ops.bitwise_right_shift(x, bits)
 
 
 @lowers("std_mean.correction")

@@ -26,6 +26,17 @@ def addbmm(call: Call, x: Any, a: Any, b: Any, **scales: Any) -> Any:
     return ops.addmm(x, rows, ops.reshape(b, (depth, b.shape[2])), **scales)
 
 
+@lowers("bilinear", final=True)
+def bilinear(call: Call, a: Any, b: Any, weight: Any, bias: Any) -> Any:
+    if a.dtype.is_floating_point:
+        a, b, weight = (each.to("float32") for each in (a, b, weight))
+    outputs, rows, columns = weight.shape
+    left = ops.linear(a, ops.reshape(weight.transpose(1, 2), (outputs * columns, rows)))
+    products = ops.reshape(left, (*call.shape, columns)) * ops.unsqueeze(b, -2)
+    out = ops.sum(products, -1, dtype=a.dtype)
+    return out if bias is None else out + bias
+
+
 @lowers("_int_mm")
 def int_mm(call: Call, a: Any, b: Any) -> Any:
     return ops.mm(a.to("int32"), b.to("int32"))

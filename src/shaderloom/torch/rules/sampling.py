@@ -4,6 +4,7 @@ torch's decomposition gives a tap outside the image the first pixel and a weight
 spreads an infinity or a NaN from there.
 """
 
+import math
 from typing import Any
 
 from shaderloom import ops
@@ -14,22 +15,26 @@ _BILINEAR, _NEAREST, _BICUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
 
 
-@lowers("grid_sampler_2d", final=True)
+@lowers("grid_sampler_2d", "grid_sampler_3d", final=True)
 def grid_sample(call: Call, x: Any, grid: Any, mode: int, padding: int, aligned: bool) -> Any:
-    batch, channels, height, width = x.shape
-    points = grid.shape[1] * grid.shape[2]
-    planes = ops.reshape(x, (batch, channels, height * width))
-    grid = ops.reshape(grid, (batch, 1, points, 2))
-    columns = _taps(grid[..., 0], width, mode, padding, aligned)
-    terms = []
-    for row, has_row, row_weight in _taps(grid[..., 1], height, mode, padding, aligned):
-        along = []
-        for column, has_column, weight in columns:
-            places = ops.expand(row * width + column, (batch, channels, points))
-            pixels = ops.where(has_row & has_column, ops.gather(planes, 2, places), 0)
-            along.append(pixels * weight)
-        terms.append(sum(along[1:], along[0]) * row_weight)
-    return ops.reshape(sum(terms[1:], terms[0]), call.shape)
+    (batch, channels, *sizes), points = x.shape, math.prod(grid.shape[1:-1])
+    planes = ops.reshape(x, (batch, channels, math.prod(sizes)))
+    grid = ops.reshape(grid, (batch, 1, points, len(sizes)))
+    # A point's coordinates start with that of the last dimension.
+    sides = [_taps(grid[..., ~dim], size, mode, padding, aligned) for dim, size in enumerate(sizes)]
+
+    def blended(dim: int, places: Any, inside: Any) -> Any:
+        """The weighted sum over the taps of this side and those after it."""
+        if dim == len(sizes):
+            pixels = ops.gather(planes, 2, ops.expand(places, (batch, channels, points)))
+            return ops.where(inside, pixels, 0)
+        terms = []
+        for at, is_inside, weight in sides[dim]:
+            so_far = (places * sizes[dim] + at, inside & is_inside) if dim else (at, is_inside)
+            terms.append(blended(dim + 1, *so_far) * weight)
+        return sum(terms[1:], terms[0])
+
+    return ops.reshape(blended(0, None, None), call.shape)
 
 
 def _taps(grid: Any, size: Any, mode: int, padding: int, aligned: bool) -> list[tuple[Any, ...]]:

@@ -35,6 +35,22 @@ float sl_erf(float x) {
     return sl_isnan(x) ? SL_NAN : sl_copysign(result, x);
 }
 
+float sl_erfc(float x) {
+    // (1 + 2x) exp(x^2) erfc(x) - 1 on [0.5, 10.1], as a polynomial in (x - 2) / (x + 2).
+    float size = min(sl_abs(x), 10.1), q = sl_divide_exactly(size - 2.0, size + 2.0);
+    float p = fma(fma(fma(fma(
+        -0.0013187862, q, 0.00094885175), q, 0.008694433), q, -0.007947408), q, -0.054218303);
+    p = fma(fma(fma(fma(p, q, 0.16404232), q, -0.16603039), q, -0.09276357), q, 0.27697837);
+    // The head's square is exact, and the rest joins the exponent once that is reduced.
+    float head = sl_head(size);
+    int n;
+    precise float r = sl_reduce_by_ln2(-head * head, n) + (head - size) * (head + size);
+    precise float ratio = sl_divide_exactly(1.0 + p, 0.5 + size);
+    float tail = sl_scale(fma(ratio, sl_expm1_near_zero(r), ratio), n - 1);
+    float result = size < 0.5 ? 1.0 - sl_erf(x) : sl_signbit(x) ? 2.0 - tail : tail;
+    return sl_isnan(x) ? SL_NAN : result;
+}
+
 // x times the normal distribution function, given the tail beyond |x|. ATen adds the tail to 1
 // before it multiplies, so one below 2^-26 is lost, and -inf gives NaN.
 float sl_gate(float x, float tail) {

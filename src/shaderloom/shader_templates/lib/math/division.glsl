@@ -113,17 +113,16 @@ float sl_sqrt(float x) {
     return sl_select(sl_iszero(x), sl_copysign(0.0, x), sl_signbit(x) ? SL_NAN : root);
 }
 
-// Very large and very small sides are scaled first, so that their squares stay in range.
-float sl_hypot(float a, float b) {
-    uint longer = max(sl_size_bits(a), sl_size_bits(b));
-    int shift = longer > 0x5d800000u ? -70 : longer < 0x2b800000u ? 90 : 0;
-    precise float x = a * sl_two_to(shift), y = b * sl_two_to(shift);
-    precise float root = sl_sqrt(x * x + y * y) * sl_two_to(-shift);
-    return sl_isinf(a) || sl_isinf(b) ? SL_INF : root;
-}
-
 float sl_rsqrt(float x) {
     float root = sl_isinf(x) ? 0.0 : inversesqrt(x);
     root = sl_signbit(x) || sl_isnan(x) ? SL_NAN : root;
     return sl_select(sl_iszero(x), sl_copysign(SL_INF, x), root);
+}
+
+// Both are scaled first, so that neither square overflows or vanishes. An infinity beats NaN.
+float sl_hypot(float a, float b) {
+    int exponent = max(sl_exponent(a), sl_exponent(b));
+    vec2 sides = vec2(sl_scale(a, -exponent), sl_scale(b, -exponent));
+    float root = sl_scale(sl_sqrt(sides.x * sides.x + sides.y * sides.y), exponent);
+    return sl_isinf(a) || sl_isinf(b) ? SL_INF : sl_ordered(a, b) ? root : SL_NAN;
 }

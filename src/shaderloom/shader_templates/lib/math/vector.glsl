@@ -45,6 +45,7 @@ vec4 sl_sigmoid(vec4 x) { return vec4(SL_MAP1(sl_sigmoid, x)); }
 vec4 sl_silu(vec4 x) { return vec4(SL_MAP1(sl_silu, x)); }
 vec4 sl_tanh(vec4 x) { return vec4(SL_MAP1(sl_tanh, x)); }
 vec4 sl_erf(vec4 x) { return vec4(SL_MAP1(sl_erf, x)); }
+vec4 sl_erfc(vec4 x) { return vec4(SL_MAP1(sl_erfc, x)); }
 vec4 sl_gelu(vec4 x) { return vec4(SL_MAP1(sl_gelu, x)); }
 vec4 sl_gelu_tanh(vec4 x) { return vec4(SL_MAP1(sl_gelu_tanh, x)); }
 vec4 sl_hardsigmoid(vec4 x) { return vec4(SL_MAP1(sl_hardsigmoid, x)); }
@@ -89,6 +90,10 @@ vec4 sl_remainder(float a, vec4 b) { return vec4(SL_MAP2(sl_remainder, vec4(a), 
 vec4 sl_floor_divide(vec4 a, vec4 b) { return vec4(SL_MAP2(sl_floor_divide, a, b)); }
 vec4 sl_floor_divide(vec4 a, float b) { return vec4(SL_MAP2(sl_floor_divide, a, vec4(b))); }
 vec4 sl_floor_divide(float a, vec4 b) { return vec4(SL_MAP2(sl_floor_divide, vec4(a), b)); }
+
+vec4 sl_hypot(vec4 a, vec4 b) { return vec4(SL_MAP2(sl_hypot, a, b)); }
+vec4 sl_hypot(vec4 a, float b) { return vec4(SL_MAP2(sl_hypot, a, vec4(b))); }
+vec4 sl_hypot(float a, vec4 b) { return vec4(SL_MAP2(sl_hypot, vec4(a), b)); }
 
 vec4 sl_pow(vec4 a, vec4 b) { return vec4(SL_MAP2(sl_pow, a, b)); }
 vec4 sl_pow(vec4 a, float b) { return vec4(SL_MAP2(sl_pow, a, vec4(b))); }
