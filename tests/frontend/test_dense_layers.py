@@ -1,4 +1,4 @@
-"""Bit views, distances, col2im, volumes, antialiasing and integer matmul, beyond OpInfo's samples."""
+"""Bit views, distances, col2im, volumes, antialiasing and integer matmul, beyond OpInfo."""
 
 import math
 

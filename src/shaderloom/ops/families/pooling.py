@@ -247,7 +247,11 @@ def adaptive_avg_pool3d(input: Value, output_size: OutputSize) -> Value:
 
 def _adaptive_size(x: Value, wanted: OutputSize, rank: int) -> Shape:
     require_floats(x)
-    _require_image(x, rank)
+    if x.ndim - rank not in (1, 2) or 0 in x.shape[-rank:]:
+        raise ArgumentError(
+            f"It takes {rank + 1} or {rank + 2} dimensions, and the last {rank} cannot be empty, "
+            f"but the shape is {x.shape}."
+        )
     if isinstance(wanted, Sequence):
         if len(wanted) != rank:
             raise ArgumentError(f"output_size must be one size or {rank}, not {wanted}.")
@@ -260,7 +264,7 @@ def _adaptive_pool(op: str, x: Value, size: Shape) -> Value:
     rank = len(size)
     if size == (1,) * rank and op == "mean":
         return mean(x, tuple(range(-rank, 0)), True)
-    if 0 in size:
+    if 0 in size or not x.size:
         return x.device.empty((*x.shape[:-rank], *size), x.dtype, x.storage)
     pool = _pool if rank == 2 else _pool_volume
     return pool(op, x, Window.of(1, 1, 0, 1, rank), size, adaptive=True)

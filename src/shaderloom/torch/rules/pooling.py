@@ -1,4 +1,4 @@
-"""Rules for the max pooling operators, whose ATen forms always give positions too."""
+"""Rules for the pooling operators whose ATen forms differ from ours."""
 
 from typing import Any
 

@@ -21,7 +21,8 @@ def grid_sample(call: Call, x: Any, grid: Any, mode: int, padding: int, aligned:
     planes = ops.reshape(x, (batch, channels, math.prod(sizes)))
     grid = ops.reshape(grid, (batch, 1, points, len(sizes)))
     # A point's coordinates start with that of the last dimension.
-    sides = [_taps(grid[..., ~dim], size, mode, padding, aligned) for dim, size in enumerate(sizes)]
+    options = mode, padding, aligned, len(sizes) == 3
+    sides = [_taps(grid[..., ~dim], size, *options) for dim, size in enumerate(sizes)]
 
     def blended(dim: int, places: Any, inside: Any) -> Any:
         """The weighted sum over the taps of this side and those after it."""
@@ -37,12 +38,17 @@ def grid_sample(call: Call, x: Any, grid: Any, mode: int, padding: int, aligned:
     return ops.reshape(blended(0, None, None), call.shape)
 
 
-def _taps(grid: Any, size: Any, mode: int, padding: int, aligned: bool) -> list[tuple[Any, ...]]:
-    """Along one side: where each tap reads, whether that is in the image, and its weight."""
+def _taps(
+    grid: Any, size: Any, mode: int, padding: int, aligned: bool, volume: bool
+) -> list[tuple[Any, ...]]:
+    """Along one side: where each tap reads, whether that is in the image, and its weight.
+
+    ATen's kernel for volumes skips the taps outside, and moves a position of NaN to the far edge.
+    """
     half = ops.scalar_tensor(size - aligned) / 2
     at = (grid + 1) * half if aligned else (grid + 1) * half - 0.5
     if mode != _BICUBIC:
-        at = _padded(at, size, padding, aligned)
+        at = _padded(at, size, padding, aligned, volume)
     below = ops.floor(at)
     if mode == _NEAREST:
         places, weights = [ops.round(at)], [1]
@@ -52,11 +58,13 @@ def _taps(grid: Any, size: Any, mode: int, padding: int, aligned: bool) -> list[
         places = [_padded(below + tap, size, padding, aligned) for tap in range(-1, 3)]
         weights = cubic_weights(at - below)
     inside = [(each > -1) & (each < size) for each in places]
+    if volume and mode == _BILINEAR:
+        weights = [ops.where(ok, each, 0) for ok, each in zip(inside, weights, strict=True)]
     safe = [ops.where(ok, each, 0).to("int32") for ok, each in zip(inside, places, strict=True)]
     return list(zip(safe, inside, weights, strict=True))
 
 
-def _padded(at: Any, size: Any, padding: int, aligned: bool) -> Any:
+def _padded(at: Any, size: Any, padding: int, aligned: bool, volume: bool = False) -> Any:
     if padding == _ZEROS:
         return at
     if padding == _REFLECTION:
@@ -64,5 +72,7 @@ def _padded(at: Any, size: Any, padding: int, aligned: bool) -> Any:
         distance = ops.abs(at + edge)
         rest = distance - ops.trunc(distance / period) * period
         at = ops.minimum(rest, period - rest) - edge
+    if volume:
+        return ops.where(at < size - 1, ops.maximum(at, 0), size - 1)
     # NaN becomes 0.
     return ops.where(at > 0, ops.minimum(at, size - 1), 0)
