@@ -7,7 +7,7 @@ from shaderloom.core.errors import ArgumentError
 from shaderloom.core.specs import Shape
 from shaderloom.ops.families import views
 from shaderloom.ops.families.creation import filled
-from shaderloom.ops.families.elementwise import clamp
+from shaderloom.ops.families.elementwise import clamp, pow
 from shaderloom.ops.families.gemm import require_floats
 from shaderloom.ops.families.maps import convert
 from shaderloom.ops.families.matmul import matmul
@@ -63,7 +63,7 @@ def _distances(a: Value, b: Value, p: float, shape: Shape, condensed: bool = Fal
     right = left if b is a else convert(b, float32)
     totals = pairwise(op, left, right, condensed=condensed, p=p if op == "power" else None)
     if op in ("square", "power"):
-        totals = totals ** (1 / p)
+        totals = pow(totals, 1 / p)
     return convert(views.reshape(totals, shape), a.dtype, a.storage)
 
 
@@ -71,4 +71,4 @@ def _by_matmul(a: Value, b: Value) -> Value:
     """|a|^2 - 2 a.b + |b|^2, which is fast, and cancels where two rows are near each other."""
     b = views.transpose(b, -1, -2)
     squares = matmul(a, b, mul=-2, add=(b * b).sum(-2, True)) + (a * a).sum(-1, True)
-    return clamp(squares, 0.0) ** 0.5
+    return pow(clamp(squares, 0.0), 0.5)

@@ -45,8 +45,9 @@ def is_vectorized(shape: Sequence[Any], channels_last: bool) -> Any:
 
 
 def resize_nearest(x: Any, steps: Sequence[Resize], exact: bool, vectorized: Any) -> Any:
-    for dim, *sizes in steps:
-        x = index_select(x, dim, nearest_positions(*sizes, exact, vectorized, device=x.device))
+    for dim, size, count, scale in steps:
+        places = nearest_positions(size, count, scale, exact, vectorized, device=x.device)
+        x = index_select(x, dim, places)
     return x
 
 
@@ -55,8 +56,10 @@ def resize_linear(
 ) -> Any:
     """The result is float32."""
     dtype, x = str(x.dtype), x.to(float32)
-    for dim, *sizes in steps:
-        taps = interpolation_taps(*sizes, aligned, cubic, dtype, vectorized, device=x.device)
+    for dim, size, count, scale in steps:
+        taps = interpolation_taps(
+            size, count, scale, aligned, cubic, dtype, vectorized, device=x.device
+        )
         shape = (taps[0].size, *[1] * (x.ndim - dim - 1))
         first, *others = (
             index_select(x, dim, places) * views.reshape(weights, shape)

@@ -131,13 +131,8 @@ def max_pool2d(
     return_indices: bool = False,
 ) -> Value | tuple[Value, Value]:
     """The greatest element of each window, and if asked its position in the image. NaN wins."""
-    _require_image(input)
     window = _window(kernel_size, stride, padding, dilation)
-    size = window.positions(input.shape[-2:], ceil_mode)
-    if input.dtype.is_floating_point and not return_indices:
-        return _pool("max", input, window, size)
-    found = window_maxima(input, sliding(input, window, size, skip_padding=True))
-    return found if return_indices else found[0]
+    return _max_pool(input, window, ceil_mode, return_indices)
 
 
 @operator
@@ -151,12 +146,18 @@ def max_pool3d(
     return_indices: bool = False,
 ) -> Value | tuple[Value, Value]:
     """max_pool2d for volumes."""
-    _require_image(input, 3)
     window = _window(kernel_size, stride, padding, dilation, 3)
-    size = window.positions(input.shape[-3:], ceil_mode)
-    if input.dtype.is_floating_point and not return_indices:
-        return _pool_volume("max", input, window, size)
-    found = window_maxima(input, sliding(input, window, size, skip_padding=True))
+    return _max_pool(input, window, ceil_mode, return_indices)
+
+
+def _max_pool(
+    x: Value, window: Window, ceil_mode: bool, return_indices: bool
+) -> Value | tuple[Value, Value]:
+    _require_image(x, rank := len(window.size))
+    size = window.positions(x.shape[-rank:], ceil_mode)
+    if x.dtype.is_floating_point and not return_indices:
+        return _pool("max", x, window, size) if rank == 2 else _pool_volume("max", x, window, size)
+    found = window_maxima(x, sliding(x, window, size, skip_padding=True))
     return found if return_indices else found[0]
 
 

@@ -49,7 +49,7 @@ def _in_depth(call: Call, x: Any, weight: Any, bias: Any, window: Any, groups: i
     stride, padding, dilation = (each[0] for each in window)
     (batch, filters, steps, *size), depth = call.shape, weight.shape[2]
     planes = ops.unsqueeze(ops.arange(steps) * stride, 1) + ops.arange(depth) * dilation
-    x = ops.pad(x, (0, 0, 0, 0, padding, padding)) if padding else x
+    x = ops.pad(x, (0, 0, 0, 0, padding, padding)) if padding != 0 else x
     under = ops.index(x, [None, None, planes]).transpose(1, 2)
     images = ops.reshape(under, (batch * steps, x.shape[1] * depth, *x.shape[3:]))
     weight = ops.reshape(weight, (filters, -1, *weight.shape[3:]))
