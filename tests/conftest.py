@@ -35,6 +35,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if variant := getattr(item, "variant", None):
             row = variant.family, variant.axes.get("op"), variant.axes.get("path")
+            row = ("pairwise",) if variant.family == "pairwise" else row
             # Checked kernels with shared memory take seconds each to compile.
             is_slow = variant.family in ("reduce", "normalize")
             storage = variant.axes.get("storage")

@@ -14,6 +14,10 @@ operators:
   - entries: batch_norm scaled_dot_product_attention
     says: inference mode only
     reason: Training and dropout are out of scope
+  - entries: interpolate
+    says: weights for uint8
+    dtypes: uint8
+    reason: Bilinear and bicubic weights for uint8 need float64. A model from torch may use them
 
 models:
   - entries: >-
@@ -65,9 +69,6 @@ models:
   - entries: F.embedding
     says: embedding_renorm
     reason: "`max_norm`, which rewrites the weight in place"
-  - entries: bitwise_left_shift bitwise_right_shift
-    says: fixed count
-    reason: Shifts by a tensor, or by the dtype's width or more
   - entries: index_put
     says: A mask can be given only one value
     reason: Several values for a mask
@@ -113,7 +114,7 @@ models:
     says: cannot accumulate
     reason: "`accumulate=True`"
   - entries: >-
-      digamma erfc erfinv i0 igamma igammac lgamma mvlgamma.mvlgamma_p_1 mvlgamma.mvlgamma_p_3
+      digamma erfinv i0 igamma igammac lgamma mvlgamma.mvlgamma_p_1 mvlgamma.mvlgamma_p_3
       mvlgamma.mvlgamma_p_5 polygamma.polygamma_n_0 polygamma.polygamma_n_1 polygamma.polygamma_n_2
       polygamma.polygamma_n_3 polygamma.polygamma_n_4 signal.windows.kaiser special.airy_ai
       special.bessel_j0 special.bessel_j1 special.bessel_y0 special.bessel_y1
@@ -129,13 +130,13 @@ models:
     says: operators are unsupported
     reason: Special functions with no kernel
   - entries: >-
-      acos acosh angle asin asinh atanh copysign cosh frexp gcd lcm nextafter signbit sinh
+      angle frexp gcd lcm nextafter
     says: operators are unsupported
     reason: Other elementwise functions with no kernel
   - entries: cummax cummin logcumsumexp
     says: operators are unsupported
     reason: Scans other than `cumsum`
-  - entries: F.adaptive_avg_pool2d F.adaptive_avg_pool3d F.conv1d F.conv2d
+  - entries: F.conv1d F.conv2d
     says: empty
     variant: empty
     reason: A channel dimension of size 0
@@ -145,20 +146,14 @@ models:
     route: backend
     reason: An integer argument that is dynamic and negative
   - entries: >-
-      _unsafe_masked_index _upsample_bilinear2d_aa F.bilinear F.embedding_bag F.pdist
-      grid_sampler_3d masked_scatter put resize_as_
+      _unsafe_masked_index F.embedding_bag
+      masked_scatter put resize_as_
     says: operators are unsupported
     reason: They have no kernel, and no decomposition into ours
   - entries: resize_
     says: aten.resize
     variant: empty
     reason: Growing a tensor
-  - entries: cdist
-    says: _cdist_forward
-    reason: Distances that torch does not compute with a matmul
-  - entries: F.grid_sample
-    says: grid_sampler_3d
-    reason: Volumes
   - entries: F.linear_cross_entropy.chunked F.linear_cross_entropy.chunked_none
     says: Nothing serves it
     reason: The chunked form, which is a custom operator

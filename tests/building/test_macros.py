@@ -202,9 +202,9 @@ def test_a_reduction_before_the_workgroup_size_is_an_error(build, compiler):
         build(REDUCTIONS + "layout(local_size_x = 64) in;", compiler=compiler)
 
 
-BINARY = "equal less less_equal min max copysign divide fmod remainder floor_divide pow atan2 hypot"
+BINARY = "equal less less_equal min max copysign divide fmod remainder floor_divide pow atan2"
 ARGUMENTS = {
-    **{name: ["a, b", "a, b.x", "a.x, b"] for name in BINARY.split()},
+    **{name: ["a, b", "a, b.x", "a.x, b"] for name in (*BINARY.split(), "hypot")},
     "clamp": ["a, b, c", "a, b.x, c.x", "a, 0, 1"],
     "softplus": ["a, b, c", "a, b.x, c.x"],
     "select": ["p, a, b", "p, a, b.x", "p, a.x, b", "p, a.x, b.x", "p.x, a, b"],

@@ -258,8 +258,8 @@ def test_other_weights_are_not_read_again(device, programs, monkeypatch):
     assert len(programs) == 2
 
 
-def test_bits_that_force_fp16_has_narrowed_are_not_viewed(device):
+def test_force_fp16_does_not_narrow_bits_that_are_viewed(device):
     options = {"device": device, "force_fp16": True}
     bits = torch.compile(lambda x: (x * 2).view(torch.int32), backend="shaderloom", options=options)
-    with pytest.raises(shaderloom.UnsupportedError, match="another dtype"):
-        bits(torch.ones(4))
+    x = torch.tensor([0.1, 1e6])
+    assert torch.equal(bits(x), (x * 2).view(torch.int32))

@@ -42,6 +42,9 @@ JUDGES = {
     **dict.fromkeys(("cumprod", "index_add", "index_put", "index_reduce", "scatter"), summed),
     **dict.fromkeys(("embedding_bag", "scatter_add", "scatter_reduce"), summed),
     **dict.fromkeys(("adaptive_avg_pool2d", "avg_pool2d", "conv1d", "conv2d"), summed),
+    **dict.fromkeys(("adaptive_avg_pool3d", "avg_pool3d"), summed),
+    **dict.fromkeys(("conv_transpose1d", "conv_transpose2d", "conv_transpose3d"), summed),
+    **dict.fromkeys(("cdist", "interpolate", "pdist"), scaled),
     **dict.fromkeys(("batch_norm", "group_norm", "layer_norm", "rms_norm"), scaled),
     **dict.fromkeys(("arange", "log_softmax", "softmax", "var"), scaled),
     **dict.fromkeys(("kthvalue", "topk"), selected),
@@ -86,8 +89,9 @@ def our_function(name, device, storage):
 
 
 def taken_samples(info, dtype):
-    # Its samples are a grid of over a thousand windows. A prime step cuts across its axes.
-    return samples(info, dtype)[:: 23 if short_name(info) == "max_pool2d" else 1]
+    # Their samples are grids of hundreds of calls. A prime step cuts across the axes.
+    is_grid = short_name(info) in ("max_pool2d", "max_pool3d", "cdist")
+    return samples(info, dtype)[:: 23 if is_grid else 1]
 
 
 def placed(calls, turn):

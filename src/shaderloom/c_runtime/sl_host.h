@@ -122,7 +122,7 @@ static uint16_t half_of(uint64_t bits, int fraction_bits, int bias, int is_negat
 static uint32_t narrowed(uint32_t bits, sl_dtype to) {
     if (to == SL_FLOAT32) return bits;
     if (to == SL_FLOAT16) return half_of(bits, 23, 127, (int)(bits >> 31));
-    if ((bits & 0x7FFFFFFF) > 0x7F800000) return (bits >> 16 & 0x8000) | 0x7FC0;
+    if ((bits & 0x7FFFFFFF) > 0x7F800000 && bits << 16) return (bits >> 16 & 0x8000) | 0x7FC0;
     return (uint32_t)shifted_to_even(bits, 16);
 }
 

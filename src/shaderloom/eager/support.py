@@ -17,6 +17,9 @@ _SHAPES: dict[str, Shape] = {
     "bmm": (4, 4, 4),
     "irfft": (4, 4, 2),
     **dict.fromkeys(("adaptive_avg_pool2d", "avg_pool2d", "conv2d", "max_pool2d"), (4, 4, 4, 4)),
+    **dict.fromkeys(("adaptive_max_pool2d", "adaptive_max_pool3d", "interpolate"), (4,) * 4),
+    **dict.fromkeys(("adaptive_avg_pool3d", "avg_pool3d", "max_pool3d"), (4,) * 4),
+    **{f"conv_transpose{rank}d": (4,) * (rank + 2) for rank in (1, 2, 3)},
 }
 # What suits those tensors, by parameter name. Any other required parameter gets a tensor.
 _ARGUMENTS: dict[str, Any] = {
@@ -63,9 +66,11 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
         "bucketize": {"boundaries": tensor(shape=shape[:1])},
         "cat": {"tensors": (x, x)},
         "clamp": {"min": x},
+        "col2im": {"output_size": 3, "dilation": 1, "padding": 0, "stride": 1},
         "dequantize": {"scales": 1.0},
         "embedding": {"input": positions},
         "embedding_bag": {"input": positions},
+        "fold": {"output_size": 3},
         "gather": {"index": positions},
         "getitem": {"key": (positions,)},
         "grouped_mm": {"mat_b": tensor(shape=(4, 4, 4)), "offs": vector},
@@ -74,6 +79,7 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
         **{name: {"index": vector} for name in ("index_add", "index_copy", "index_select")},
         "index_put": {"indices": (vector,)},
         "index_reduce": {"index": vector, "reduce": "prod"},
+        "interpolate": {"size": 2},
         "masked_fill": {"mask": mask, "value": 1},
         "masked_scatter": {"mask": mask},
         "masked_select": {"mask": mask},
@@ -97,6 +103,7 @@ def _sample(plan: Plan, op: Operator, dtype: DType, storage: str) -> dict[str, A
         "scatter_reduce": {"index": positions, "reduce": "sum"},
         "select": {"index": 0},
         "stft": {"n_fft": 4},
+        "view": {"dtype": int8},
         "where": {"condition": mask},
     }
     parameters = op.signature.parameters

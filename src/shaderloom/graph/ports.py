@@ -42,8 +42,9 @@ class HostPort:
     def read(self) -> Array:
         if self._as_is:
             return self._array.copy()
-        with np.errstate(invalid="ignore"):
-            return self._array.astype(self._logical)
+        result = np.empty(self._spec.shape, self._logical)
+        convert_into(result.reshape(-1), self._flat, 0, self._spec.dtype)
+        return result
 
 
 class DevicePort:

@@ -55,6 +55,9 @@ def _gemms(half: bool) -> Iterator[OperatorCall]:
     if not half:
         for rows in (1, 2048):
             yield call("linear", x(rows, 4096), x(4096, 4096, dtype="float16"), mixed=True)
+        yield call("mm", x(512, 512, dtype="int8"), x(512, 512, dtype="int8"))
+        yield call("mm", x(512, 512, dtype="int64"), x(512, 512, dtype="int64"))
+        yield call("cdist", x(512, 64), x(512, 64), 3.0)
 
 
 def _quantized(half: bool) -> Iterator[OperatorCall]:
@@ -95,6 +98,8 @@ def _convolutions(half: bool) -> Iterator[OperatorCall]:
     else:
         yield call("max_pool2d", x(1, 64, 112, 112), 3, stride=2, padding=1)
         yield call("adaptive_avg_pool2d", x(1, 64, 57, 57), (7, 7))
+        yield call("conv_transpose3d", x(1, 32, 8, 8, 8), x(32, 16, 2, 2, 2), stride=2)
+        yield call("interpolate", x(1, 3, 480, 640), (224, 224), mode="bicubic", antialias=True)
 
 
 def _attention(half: bool) -> Iterator[OperatorCall]:
@@ -172,6 +177,7 @@ def _movement(half: bool) -> Iterator[OperatorCall]:
         yield call("softmax", texture(512, 1024), -1)
     else:
         yield call("contiguous", x(1023, 4095, transposed=True))
+        yield call("view", x(512, 1024), "int16")
         yield call("embedding", x(512, dtype="int64"), x(8000, 1024))
         yield call("gather", x(512, 1000), 1, x(512, 7, dtype="int32"))
 

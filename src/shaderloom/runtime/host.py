@@ -165,6 +165,11 @@ def _cast(target: Array, source: Array, logical: DType) -> None:
         if target.dtype != logical.numpy:
             source = source.astype(logical.numpy, copy=False)
         np.copyto(target, source, casting="unsafe")
+    if source.dtype == np.float32 and target.dtype == bfloat16.numpy:
+        # The cast gives every NaN one payload, and `view` may have made another.
+        nan = np.isnan(source)
+        bits, rounded = source[nan].view(np.uint32), target[nan].view(np.uint16)
+        target.view(np.uint16)[nan] = np.where(bits & 0xFFFF, rounded, bits >> 16)
 
 
 def element_span(shape: Sequence[int], strides: Sequence[int], offset: int) -> tuple[int, int]:

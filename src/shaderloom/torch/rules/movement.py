@@ -16,13 +16,6 @@ def same_values(call: Call, x: Any, *_: Any, **__: Any) -> Any:
     return x
 
 
-@lowers("view.dtype")
-def reinterpret(call: Call, x: Any, dtype: Any) -> Any:
-    if x.dtype != dtype:
-        raise UnsupportedError("Bits cannot be read as another dtype.")
-    return x
-
-
 @lowers("flatten", "unflatten", "view_as", "reshape_as", "ravel", "_reshape_alias", "squeeze")
 def reshaped(call: Call, x: Any, *_: Any) -> Any:
     """A dynamic size stays, even in a call where it is 1."""
