@@ -27,7 +27,7 @@ models:
     says: float64
     reason: >-
       Calls that take or give float64, unless the device is opened with `float64_as_float32=True`
-  - entries: linalg.matrix_rank logspace logspace.tensor_overload tril_indices triu_indices
+  - entries: linalg.matrix_rank logspace.tensor_overload
     says: float64
     reason: torch decomposes them into float64, which needs the same option
   - entries: linspace.tensor_overload
@@ -49,29 +49,20 @@ models:
       torch._scaled_mm_v2
     says: a tensor of torch.
     reason: Sparse, float8 and uint64 tensors
-  - entries: >-
-      __getitem__ argwhere bincount combinations masked_select nonzero repeat_interleave
-      tensor_split unique unique_consecutive
-    says: sized by a tensor's values
-    reason: Calls whose result is sized by a tensor's values, such as indexing by a mask
-  - entries: argwhere nonzero
-    says: nonzero
-    reason: These are refused for an empty input too
-  - entries: repeat_interleave
-    says: repeat_interleave.Tensor
-    reason: Counts in a tensor, even with `output_size`
-  - entries: item narrow tensor_split
-    says: read from a tensor
-    reason: Calls that read a Python number from a tensor
+  - entries: unique unique_consecutive
+    says: It takes no dim
+    reason: Unique slices, with `dim`
+  - entries: masked_select
+    says: "u0 = "
+    reason: >-
+      A mask with more true elements than the input has elements, which breaks the bound that torch
+      traces. Expand the input first
   - entries: F.instance_norm
     says: aten.copy_
     reason: Updating the running statistics
-  - entries: F.embedding
+  - entries: F.embedding F.embedding_bag
     says: embedding_renorm
     reason: "`max_norm`, which rewrites the weight in place"
-  - entries: index_put
-    says: A mask can be given only one value
-    reason: Several values for a mask
   - entries: as_strided.partial_views
     says: contiguous clone
     reason: Strides into the memory around a view
@@ -95,24 +86,9 @@ models:
   - entries: linalg.matrix_power
     says: linalg_inv_ex
     reason: Negative powers
-  - entries: >-
-      argsort bucketize histc histogram histogramdd kthvalue masked.median median mode msort
-      nanmedian nanquantile nonzero_static quantile searchsorted sort topk unique
-    says: operators are unsupported
-    reason: Sorting, selection, searching and histograms
-  - entries: >-
-      _segment_reduce.lengths _segment_reduce.offsets _unsafe_masked_index_put_accumulate index_add
-      index_reduce.amax index_reduce.amin index_reduce.mean index_reduce.prod
-      max_pool2d_with_indices_backward scatter_add scatter_reduce.amax scatter_reduce.amin
-      scatter_reduce.mean scatter_reduce.prod scatter_reduce.sum
-    says: operators are unsupported
-    reason: Scatters that accumulate or reduce
-  - entries: scatter
-    says: reduce
-    reason: "`reduce=`"
-  - entries: index_put
-    says: cannot accumulate
-    reason: "`accumulate=True`"
+  - entries: histogram histogramdd mode
+    says: There is no kernel
+    reason: Modes, and histograms other than `histc` and `bincount`
   - entries: >-
       digamma erfinv i0 igamma igammac lgamma mvlgamma.mvlgamma_p_1 mvlgamma.mvlgamma_p_3
       mvlgamma.mvlgamma_p_5 polygamma.polygamma_n_0 polygamma.polygamma_n_1 polygamma.polygamma_n_2
@@ -129,13 +105,12 @@ models:
       special.shifted_chebyshev_polynomial_w special.spherical_bessel_j0 special.zeta
     says: operators are unsupported
     reason: Special functions with no kernel
-  - entries: >-
-      angle frexp gcd lcm nextafter
+  - entries: angle frexp gcd lcm nextafter
     says: operators are unsupported
     reason: Other elementwise functions with no kernel
   - entries: cummax cummin logcumsumexp
     says: operators are unsupported
-    reason: Scans other than `cumsum`
+    reason: Scans other than `cumsum` and `cumprod`
   - entries: F.conv1d F.conv2d
     says: empty
     variant: empty
@@ -146,8 +121,8 @@ models:
     route: backend
     reason: An integer argument that is dynamic and negative
   - entries: >-
-      _unsafe_masked_index F.embedding_bag
-      masked_scatter put resize_as_
+      _segment_reduce.lengths _segment_reduce.offsets _unsafe_masked_index
+      _unsafe_masked_index_put_accumulate resize_as_
     says: operators are unsupported
     reason: They have no kernel, and no decomposition into ours
   - entries: resize_

@@ -167,3 +167,13 @@ def test_smollm2_is_as_good_as_its_half(device):
         halved = model.half()(ids).logits[0, 3:]
     assert (got - expected).norm() <= 1.25 * (halved - expected).norm()
     assert torch.equal(got.argmax(-1), expected.argmax(-1))
+
+
+def test_counts_and_sizes_are_not_rounded(device):
+    def function(ids, x):
+        ends = torch.histc(ids.float(), 2, 0, 1).cumsum(0, dtype=torch.int32)
+        return ends, x[x > 0]
+
+    ids, x = (torch.arange(4099) > 2050).long(), torch.tensor([1.5, -1.0, 0.25])
+    ends, kept = compile_function(function, device, ids, x, force_fp16=True)(ids, x)
+    assert (ends.tolist(), kept.tolist()) == ([2051, 4099], [1.5, 0.25])

@@ -34,6 +34,7 @@ def float32_regions(ir: IR) -> tuple[set[Node], set[Ref]]:
     finder.keep_statistics()
     finder.keep_angles()
     finder.keep_masks()
+    finder.kept.update(node for node in ir.nodes if node.matches(Trait.COUNTS))
     finder.keep_operands()
     finder.round_comparisons()
     return finder.kept | _coordinate_arithmetic(ir), finder.constants

@@ -93,6 +93,7 @@ class _Rewrite:
             tuple(self._nodes),
             outputs,
             ir.guards,
+            self._restored(ir.reads),
         )
 
     def call(self, op: Any, arguments: Mapping[str, Any]) -> tuple[Ref, ...]:

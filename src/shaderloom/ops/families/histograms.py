@@ -10,12 +10,12 @@ from shaderloom.ops.families.creation import filled
 from shaderloom.ops.families.maps import convert, dense
 from shaderloom.ops.families.movement import cat
 from shaderloom.ops.families.reductions import amax, amin
-from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Number, Value
 from shaderloom.ops.planning.promotion import cast_scalar
 
 
-@operator
+@operator(_traits=Trait.COUNTS)
 def histc(input: Value, bins: int = 100, min: Number = 0, max: Number = 0) -> Value:
     """How many elements fall in each of equal bins. If min equals max, the data gives the range."""
     if not input.dtype.is_floating_point:

@@ -63,6 +63,8 @@ class Trait(enum.Flag):
     """Each element of its result is a statistic of many."""
     ACCUMULATES = enum.auto()
     """It reduces in float32, to a result that 16 bits may not hold."""
+    COUNTS = enum.auto()
+    """Its floats are counts, which 16 bits would round."""
     SOFTMAX = enum.auto()
     """It takes scores, of which very low ones are masked."""
     EPILOGUE = enum.auto()
