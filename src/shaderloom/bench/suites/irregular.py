@@ -44,9 +44,9 @@ def _case(name: str, call: Callable[..., Any], tolerance: Tolerance, *inputs: In
     return Case(name, ours, {"torch": Peer(Torch(call, *inputs))}, tolerance=tolerance)
 
 
-def _experts(name: str, rows: int, depth: int, columns: int) -> Case:
+def _experts(name: str, rows: int, size_k: int, columns: int) -> Case:
     """The rows are shared evenly among 8 experts."""
-    inputs = Input((rows, depth), "bfloat16"), Input((8, columns, depth), "bfloat16", seed=1)
+    inputs = Input((rows, size_k), "bfloat16"), Input((8, columns, size_k), "bfloat16", seed=1)
     ends = rows // 8, rows + 1, rows // 8
 
     def ours(x: Any, weight: Any) -> Any:
@@ -57,5 +57,5 @@ def _experts(name: str, rows: int, depth: int, columns: int) -> Case:
         offs = torch.arange(*ends, dtype=torch.int32, device=x.device)
         return torch._grouped_mm(x, weight.transpose(1, 2), offs)
 
-    peers, flops = {"torch": Peer(Torch(theirs, *inputs))}, 2 * rows * depth * columns
+    peers, flops = {"torch": Peer(Torch(theirs, *inputs))}, 2 * rows * size_k * columns
     return Case(name, Ours(ours, *inputs), peers, flops=flops, tolerance=Tolerance(1e-2, 1e-2))

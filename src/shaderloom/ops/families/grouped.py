@@ -22,8 +22,8 @@ def grouped_mm(mat_a: Value, mat_b: Value, *, offs: Value) -> Value:
             f"{mat_b.shape}. Transpose both to group columns, or use bmm."
         )
     require_index(offs)
-    plan, (groups, depth, columns) = mat_a.device, mat_b.shape
-    if mat_a.shape[1] != depth or offs.shape != (groups,):
+    plan, (groups, size_k, columns) = mat_a.device, mat_b.shape
+    if mat_a.shape[1] != size_k or offs.shape != (groups,):
         raise ArgumentError(f"{mat_a.shape} and offs of {offs.shape} do not suit {mat_b.shape}.")
     if mat_a.dtype is not mat_b.dtype or not mat_a.dtype.is_floating_point:
         raise ArgumentError(f"It takes floats of one dtype, not {mat_a.dtype} and {mat_b.dtype}.")
@@ -34,7 +34,7 @@ def grouped_mm(mat_a: Value, mat_b: Value, *, offs: Value) -> Value:
     weight = views.transpose(mat_b, 1, 2)
     if not weight.spec.is_contiguous or weight.storage != "buffer":
         weight = dense(weight, "buffer")
-    each = depth * columns * weight.spec.physical.itemsize
+    each = size_k * columns * weight.spec.physical.itemsize
     held = groups if groups * each <= plan.max_bytes // 2 else max(plan.max_bytes // 2 // each, 1)
     operands = {"x": dense(mat_a, "buffer"), "offsets": dense(convert(offs, int32), "buffer")}
     operands["out"] = out = plan.empty(shape, mat_a.dtype)

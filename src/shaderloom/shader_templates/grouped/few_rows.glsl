@@ -1,5 +1,6 @@
 {# A thread group takes four columns of one row, and its lanes share K. #}
 {% import "reduction/thread_group.glsl" as thread_group %}
+{{ thread_group.layout() }}
 vec4 added(vec4 a, vec4 b) { return a + b; }
 {{ thread_group.reducer("group_sum", "vec4", "added") }}
 
@@ -16,8 +17,8 @@ void main() {
     if (!is_served(expert)) return;
 
     vec4 sums = vec4(0.0);
-    for (uint k = 4 * lane; k < depth && expert < experts; k += 4 * lanes) {
-        vec4 a = x_at(row * depth, k);
+    for (uint k = 4 * lane; k < size_k && expert < experts; k += 4 * lanes) {
+        vec4 a = x_at(row * size_k, k);
         [[unroll]] for (uint c = 0; c < 4; c++) {
             sums[c] += dot(a, weight_at(weight_row(expert, column + c), k));
         }

@@ -1,6 +1,6 @@
 {#
   Running sums or products along the middle of [outer, size, inner]. An invocation owns one chunk,
-  and starts from the total of the chunks before it, which `carries` holds as [outer, chunks, inner].
+  and starts from the total of the chunks before it. `carries` is [outer, chunks, inner].
 #}
 {% import "lib/sl.glsl" as sl %}
 {% set wide = dtypes.float32 if dtype.is_floating_point else dtype %}

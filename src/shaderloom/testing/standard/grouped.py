@@ -11,9 +11,10 @@ from shaderloom.testing.values import round_once
 
 def grouped_gemm(trial: Trial) -> Iterator[Case]:
     # Groups that are empty, within a tile and across tiles; and rows that are in none.
-    for ends, rows, columns, depth in (([0, 33, 33, 35], 37, 130, 20), ([1, 12], 12, 5, 131)):
-        x = trial.values((rows, depth), special=False)
-        weight = trial.values((len(ends), columns, depth), special=False)
+    ragged = (12, 136) if trial.kernel.axes["path"] == "cooperative" else (5, 131)
+    for ends, rows, columns, size_k in (([0, 67, 67, 69], 71, 132, 24), ([1, 12], 12, *ragged)):
+        x = trial.values((rows, size_k), special=False)
+        weight = trial.values((len(ends), columns, size_k), special=False)
         exact, atol = np.zeros((2, rows, columns))
         for start, end, own in zip([0, *ends], ends, weight, strict=False):
             exact[start:end] = wide(x[start:end]) @ wide(own.T)

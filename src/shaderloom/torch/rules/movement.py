@@ -3,7 +3,6 @@
 from typing import Any
 
 from shaderloom import ops
-from shaderloom.core.errors import UnsupportedError
 from shaderloom.core.sizes import maximum
 from shaderloom.graph.recorder import GraphTensor
 from shaderloom.torch.rules.table import Call, lowers
