@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from itertools import count
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.core.progress import progress_bar
 from shaderloom.torch.decomposition import mutates
 from shaderloom.torch.exported import user_inputs
 from shaderloom.torch.quantization.config import Config
@@ -36,7 +38,7 @@ def quantize(
         )
     quantizer = config if isinstance(config, Quantizer) else Quantizer(config)
     shapes = _dynamic_shapes(exported)
-    with torch.no_grad(), warnings.catch_warnings():
+    with progress_bar("Quantizing") as report, torch.no_grad(), warnings.catch_warnings():
         # torch warns of its own use of its pytrees.
         warnings.simplefilter("ignore", FutureWarning)
         model = _observable(exported, quantizer).module()
@@ -46,7 +48,8 @@ def quantize(
             setattr(model.get_submodule(owner), leaf, buffer.clone())
         states = [(buffer, buffer.clone()) for buffer in model.buffers()]
         prepared = prepare_pt2e(model, quantizer)
-        if not any(isinstance(each, WeightObserver) for each in prepared.modules()):
+        observers = [each for each in prepared.modules() if isinstance(each, WeightObserver)]
+        if not observers:
             raise ArgumentError(
                 "Nothing would be quantized: no configured linear or embedding reads a float32, "
                 "float16 or bfloat16 parameter."
@@ -57,13 +60,19 @@ def quantize(
         for buffer, initial in states:
             buffer.copy_(initial)
         args, kwargs = exported.example_inputs
+        done = count(1)
+        for each in observers:
+            each.on_converted = lambda: report(next(done), len(observers))
         converted = convert_pt2e(prepared)
         try:
-            return torch.export.export(converted, args, kwargs, dynamic_shapes=shapes)
+            quantized = torch.export.export(converted, args, kwargs, dynamic_shapes=shapes)
         except UserError:
             # A Dim keeps its bounds exactly, but torch refuses a guard on one.
             shapes = _dynamic_shapes(exported, only_named=True)
-            return torch.export.export(converted, args, kwargs, dynamic_shapes=shapes)
+            quantized = torch.export.export(converted, args, kwargs, dynamic_shapes=shapes)
+    if custom := exported.graph_module.meta.get("custom"):
+        quantized.graph_module.meta["custom"] = dict(custom)
+    return quantized
 
 
 def _observable(exported: ExportedProgram, quantizer: Quantizer) -> ExportedProgram:

@@ -1,6 +1,7 @@
 """Observers that pass their input on, and that `convert_pt2e` turns into torch's own operators."""
 
 import operator
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -49,17 +50,21 @@ class WeightObserver(_Converting):
         super().__init__()
         self.bits, self.group, self.scale_dtype = bits, group, scale_dtype
         self.transposed = transposed
+        self.on_converted: Callable[[], None] | None = None
 
     def replacement(self, model: GraphModule, source: Node) -> Node:
         name = str(source.target)
         weight = operator.attrgetter(name)(model).detach()
         rows = weight.T if self.transposed else weight
-        # In pieces, which stay in the processor's cache.
-        pieces = rows.reshape(-1, self.group).split(max(_CHUNK // self.group, 1))
-        found = [_encode(each.float(), self.bits, self.scale_dtype) for each in pieces]
-        codes, scales = (
-            torch.cat(part).reshape(len(rows), -1) for part in zip(*found, strict=True)
-        )
+        codes = rows.new_empty(rows.shape, dtype=torch.int8)
+        scales = rows.new_empty(len(rows), rows.shape[1] // self.group, dtype=self.scale_dtype)
+        # In pieces, which stay in the processor's cache. Results that were kept piece by piece
+        # would fragment the heap, to several times their size.
+        step = max(_CHUNK // rows.shape[1], 1)
+        for piece, *targets in zip(*(x.split(step) for x in (rows, codes, scales)), strict=True):
+            found = _encode(piece.reshape(-1, self.group).float(), self.bits, self.scale_dtype)
+            for target, part in zip(targets, found, strict=True):
+                target.copy_(part.view_as(target))
         if not scales.isfinite().all():
             raise ArgumentError(
                 f"'{name}' has values that are not finite, or too large for {self.scale_dtype}."
@@ -71,6 +76,8 @@ class WeightObserver(_Converting):
             create_getattr_from_value(model, model.graph, f"{name}_{part}_", each, each.device)
             for part, each in (("codes", codes), ("scales", scales))
         ]
+        if self.on_converted:
+            self.on_converted()
         most = 2 ** (self.bits - 1) - 1
         # Unlike dequantize_per_channel, it does not round a float32 weight to its scales' dtype.
         return model.graph.call_function(

@@ -9,6 +9,8 @@ from torch import Tensor
 from shaderloom.graph.recorder import Graph
 from shaderloom.torch.arrays import to_numpy
 
+_CHUNK = 1 << 20
+
 
 class Weight(NamedTuple):
     """(codes - zero_points) * scales. All are matrices, and a block of codes shares one scale."""
@@ -48,8 +50,7 @@ class Packed:
             middle = 8 if narrow else 128
             codes, zeros = (codes - middle).view(torch.int8), zeros.float() - middle
         if narrow:
-            nibbles = (codes + 8).view(torch.uint8)
-            codes = nibbles[:, ::2] | nibbles[:, 1::2] << 4
+            codes = _nibbles(codes)
 
         if scales.dtype is torch.float64:
             scales = scales.float()
@@ -72,3 +73,13 @@ class Packed:
     def _constant(self, tensor: Tensor, part: str) -> Any:
         array = to_numpy(tensor.contiguous())
         return self._graph.constant(array, storage="buffer", name=f"{self._name}.{part}")
+
+
+def _nibbles(codes: Tensor) -> Tensor:
+    """Two codes to a byte, each plus 8. It makes no temporary as large as the weight."""
+    packed = codes.new_empty(len(codes), codes.shape[1] // 2, dtype=torch.uint8)
+    step = max(_CHUNK // codes.shape[1], 1)
+    for piece, target in zip(codes.split(step), packed.split(step), strict=True):
+        nibbles = (piece + 8).view(torch.uint8)
+        target.copy_(nibbles[:, ::2] | nibbles[:, 1::2] << 4)
+    return packed
