@@ -77,7 +77,7 @@ class _Sum:
 
 
 def compute_mask(graph: Editor, node: Node) -> Ref | None:
-    if node.op != "scaled_dot_product_attention":
+    if node.op not in ("scaled_dot_product_attention", "soft_capped_attention"):
         return None
     given, (out,) = node.arguments, node.outputs
     mask, queries, keys = given["attn_mask"], out.shape[-2], given["key"].shape[-2]
@@ -98,7 +98,7 @@ def compute_mask(graph: Editor, node: Node) -> Ref | None:
         out,
         **{name: given[name] for name in ("query", "key", "value", "scale", "enable_gqa")},
         positions=graph.reshaped(conditions[0].positions, conditions[0].shape),
-        constants=constants,
+        constants=constants | {name: given[name] for name in ("softcap",) if name in given},
     )
 
 

@@ -12,7 +12,7 @@ from shaderloom.ops.families.gemm import require_floats
 from shaderloom.ops.families.gemm_operands import Matrices
 from shaderloom.ops.families.maps import copy, in_storage, storage_for_rows
 from shaderloom.ops.families.movement import cat
-from shaderloom.ops.planning.operator import operator
+from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Plan, Value
 from shaderloom.ops.planning.shapes import broadcast_shapes, broadcast_to, moving_strides
 
@@ -36,6 +36,21 @@ def scaled_dot_product_attention(
     if dropout_p:
         raise UnsupportedError("Attention runs in inference mode only: dropout_p must be 0.")
     return attention(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+
+
+@operator(_traits=Trait.INTERNAL)
+def soft_capped_attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    attn_mask: Value | None,
+    scale: float | None,
+    softcap: float,
+    is_causal: bool = False,
+    enable_gqa: bool = True,
+) -> Value:
+    """Attention whose scaled scores become softcap * tanh(score / softcap) before the mask."""
+    return attention(query, key, value, attn_mask, is_causal, scale, enable_gqa, softcap=softcap)
 
 
 def attention(

@@ -11,7 +11,7 @@
 {% import "lib/matrices.glsl" as cooperative %}
 {{ cooperative.declare(dtype) }}
 {% endif %}
-#include "lib/math/exponential.glsl"
+#include "lib/math/activations.glsl"
 
 {{ sl.workgroup("group_size", 128) }}
 // The range of shapes that this tile is meant for. The shader does not read it.

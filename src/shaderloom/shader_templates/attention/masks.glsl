@@ -12,6 +12,8 @@
 {{ sl.constant("window", 0) }}
 // A mask made from position - key (1) or key - position (-1) turns over where that wraps around.
 {{ sl.constant("difference", 0, "int") }}
+// Above 0, a scaled score becomes softcap * tanh(score / softcap), as in Gemma 2.
+{{ sl.constant("softcap", 0.0) }}
 // The rest reproduce decomposed attention. 16-bit scores are rounded, and may overflow, after the
 // matmul, the scale and the added mask.
 {{ sl.constant("rounds_qk", false) }}
@@ -78,7 +80,7 @@ void find_key_ranges(uint first_query) {
 
 // Whether every score of `count` keys needs no more than scaled_score().
 bool is_unmasked(uint key, uint count, uint end) {
-    return !has_mask && !has_fill_mask
+    return !has_mask && !has_fill_mask && softcap == 0.0
         && key >= seen_by_all.x && key + count <= min(seen_by_all.y, end);
 }
 
@@ -98,6 +100,7 @@ float scaled_score(float qk) {
 
 float masked_score(float qk, float mask, float fill_mask, uint query, uint key, uint end) {
     float score = scaled_score(qk);
+    if (softcap != 0.0) score = softcap * sl_tanh(score * (1.0 / softcap));
     bool filled = (fill_mask != 0.0) == fills_where;
     if (has_fill_mask && fills_first) score = sl_select(filled, fill, score);
     if (has_mask) {

@@ -20,7 +20,13 @@ from shaderloom.testing.values import round_once
 
 
 def _case(
-    trial: Trial, queries: int, keys: int, sizes: tuple[int, int], mask: str, **options: Any
+    trial: Trial,
+    queries: int,
+    keys: int,
+    sizes: tuple[int, int],
+    mask: str,
+    softcap: float = 0.0,
+    **options: Any,
 ) -> Case:
     """Four heads share two of keys. The first query is fully masked, and the last is NaN."""
     shapes = ((2, 4, queries, sizes[0]), (2, 2, keys, sizes[0]), (2, 2, keys, sizes[1]))
@@ -43,6 +49,10 @@ def _case(
     def exactly(value: Array) -> Array:
         given = [each if each.dtype == bool else wide(each) for each in arrays]
         given[2] = value
+        if softcap:
+            # The cap becomes an added mask: what it changes in each score.
+            scores = options["scale"] * given[0] @ given[1].repeat(2, 1).swapaxes(2, 3)
+            given[3] = np.where(given[3], softcap * np.tanh(scores / softcap) - scores, -np.inf)
         attend: Any = functional.scaled_dot_product_attention
         return np.asarray(attend(*map(to_torch, given), enable_gqa=True, **options).numpy())
 
@@ -52,14 +62,16 @@ def _case(
     atol = attention_bound(exactly(abs(wide(arrays[2]))), trial.dtype)
     if mask == "position":
         arrays[3] = positions
-        call = partial(attention_by_position, constants={"window": window}, **call.keywords)
+        constants = {"window": window, "softcap": softcap}
+        call = partial(attention_by_position, constants=constants, **call.keywords)
     return Case(
         {},
         round_once(expected, trial.dtype),
         run=Harness(trial).runner(call, *arrays),
         rtol=2 * ROUNDING.get(trial.dtype, 0.0),
         atol=atol,
-        label=f"{queries} queries, {keys} keys, heads of {sizes}, {mask or 'no'} mask",
+        label=f"{queries} queries, {keys} keys, heads of {sizes}, {mask or 'no'} mask"
+        + (f", capped at {softcap}" if softcap else ""),
     )
 
 
@@ -82,6 +94,8 @@ def attention(trial: Trial) -> Iterator[Case]:
     if path != "portable" or trial.dtype == "float32":
         queries, keys = (3, 700) if decoding else (150, 200)
         yield _case(trial, queries, keys, whole, "position", scale=0.4)
+        if trial.storage == "buffer":
+            yield _case(trial, queries, keys, whole, "position", softcap=0.75, scale=0.4)
 
 
 def merge(trial: Trial) -> Iterator[Case]:
