@@ -11,6 +11,7 @@ import shaderloom.torch
 from shaderloom.torch.generation import CachedDecoder
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHUNK = 128
 
 
 def vocabulary(tokenizer) -> bytes:
@@ -36,7 +37,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16)
-    exported = CachedDecoder(model, max_length=arguments.length).export()
+    exported = CachedDecoder(model, max_length=arguments.length).export(max_tokens=CHUNK)
     if arguments.quantize:
         from shaderloom.torch.quantization import Config, quantize
 

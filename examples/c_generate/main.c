@@ -53,10 +53,12 @@ int main(int argc, char **argv) {
     check(sl_program_load(device, join(path, argv[1], "model.slp"), &program));
     check(sl_program_keep_output(program, 1, 1)); /* The logits need not come to the host. */
 
-    /* The longest input is also the length of the key-value cache. */
-    sl_port_info input;
+    /* Each state is a cache of [1, heads, length, size]. */
+    sl_port_info input, keys;
     check(sl_program_describe(program, SL_INPUT, 0, &input));
-    int64_t length = input.max_shape[1] < MAX_LENGTH ? input.max_shape[1] : MAX_LENGTH;
+    check(sl_program_describe(program, SL_STATE, 0, &keys));
+    int64_t chunk = input.max_shape[1];
+    int64_t length = keys.max_shape[2] < MAX_LENGTH ? keys.max_shape[2] : MAX_LENGTH;
     int64_t done = 0, known = argc - 2;
     require(known <= length, "The prompt is longer than the model was exported for.");
     for (int64_t i = 0; i < length; i++) positions[i] = i;
@@ -66,15 +68,17 @@ int main(int argc, char **argv) {
         require(end != argv[i + 2] && !*end, "A token id is a number.");
     }
 
-    /* The first run reads the whole prompt, and each later one the token before it. */
+    /* The first runs read the prompt in chunks, and each later one the token before it. */
     while (known <= length) {
-        int64_t shape[] = {1, known - done};
+        int64_t shape[] = {1, known - done < chunk ? known - done : chunk};
         sl_tensor next;
         check(sl_program_set_input(program, 0, tokens + done, shape, 2));
         check(sl_program_set_input(program, 1, positions + done, shape + 1, 1));
         check(sl_program_run(program));
+        done += shape[1];
+        if (done < known) continue;
         check(sl_program_output(program, 0, &next));
-        done = known++;
+        known++;
         tokens[done] = *(const int64_t *)next.data;
         if (!print_token(vocabulary, size, tokens[done])) break;
     }

@@ -48,6 +48,7 @@ SERVED = {
     "deepseek_v3": LATENT | {"num_key_value_heads": 4, "v_head_dim": 12},
     "qwen2": WINDOW | {"use_sliding_window": True, "max_window_layers": 1},
     "phi3": WINDOW,
+    "gemma2": WINDOW | {"attn_logit_softcapping": 0.5, "attn_implementation": "eager"},
     "gpt_neox": {},
     "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32},
     "gpt_bigcode": {},
@@ -59,6 +60,12 @@ SERVED = {
 def test_a_served_model_keeps_its_logits(family):
     model = tiny(family, SERVED[family])
     assert_decodes(CachedDecoder(model, LENGTH), model)
+    prompts = [[5, 6, 7, 8, 9, 10, 11], [12, 13]]
+    tokens = torch.tensor([prompts[0], prompts[1] + [13] * 5])
+    positions = torch.tensor([[*range(7)], [0] + [1] * 6])
+    _, logits = CachedDecoder(model, LENGTH, batch_size=2)(tokens, positions)
+    alone = torch.stack([model(torch.tensor([each])).logits[0, -1] for each in prompts])
+    assert (logits - alone).norm() <= 1e-4 * alone.norm()
 
 
 @pytest.mark.exhaustive
@@ -84,7 +91,6 @@ REFUSED = [
     ),
     ("llama4_text", LLAMA4 | {"attention_chunk_size": 20}, "neither causal nor a sliding window"),
     ("bart", {"decoder_layers": 1, "decoder_attention_heads": 4, "decoder_ffn_dim": 48}, COUNTS),
-    ("gemma2", GROUPED, "attention with softcap"),
     # In transformers 5.5 it has attention of its own.
     ("recurrent_gemma", {"num_hidden_layers": 3, "lru_width": 32}, f"({OUTSIDE}|{NO_LAYER})"),
     ("rwkv", {}, NO_LAYER),

@@ -5,7 +5,7 @@ The model runs on a few tokens, in torch. Nothing here knows one architecture fr
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -13,13 +13,14 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from shaderloom.core.errors import UnsupportedError
+from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.core.progress import progress_bar
 from shaderloom.torch.decomposition import without_onednn
 
 _PROBE_TOKENS = 16
 _MASK_ROWS = 256
 _NARROW = (torch.float16, torch.bfloat16)
-_UNSUPPORTED_SETTINGS = ("softcap", "s_aux", "position_bias")
+_UNSUPPORTED_SETTINGS = ("s_aux", "position_bias")
 
 _attend: ContextVar[Callable[..., Any]] = ContextVar("attend")
 
@@ -30,23 +31,34 @@ class Layer(NamedTuple):
     shapes: tuple[torch.Size, torch.Size]
     """Of its keys and its values: [1, heads, tokens, size]."""
     window: int | None
+    softcap: float | None = None
 
 
-class _Refusal(Exception):
-    pass
+class Refusal(Exception):
+    """A reason, to which `refusing` adds the model's name."""
+
+
+def require_size(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, int) or value < least:
+        raise ArgumentError(f"{name} must be an integer of {least} or more, not {value!r}.")
+
+
+def require_model(owner: str, model: Any) -> None:
+    if not all(hasattr(model, name) for name in ("config", "get_input_embeddings")):
+        raise ArgumentError(f"{owner} takes a model of transformers, not a {type(model).__name__}.")
 
 
 @contextmanager
-def refusing(model: Any, step: str) -> Iterator[None]:
+def refusing(model: Any, step: str, owner: str) -> Iterator[None]:
     """Turn any failure into an error that names the model."""
     try:
         yield
     # A model may fail in any way, once it is called as what it is not.
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
-        ours = isinstance(error, _Refusal)
+        ours = isinstance(error, Refusal)
         reason = error if ours else f"{step} raised {type(error).__name__}: {first_line}"
-        message = f"CachedDecoder cannot serve {type(model).__name__}: {reason}"
+        message = f"{owner} cannot serve {type(model).__name__}: {reason}"
         raise UnsupportedError(message) from (None if ours else error)
 
 
@@ -62,14 +74,41 @@ def replaced_attention(
     AttentionInterface.register(name, _call_attend)
     if make_mask:
         AttentionMaskInterface.register(name, make_mask)
-    config = model.config
-    usual, config._attn_implementation = config._attn_implementation, name
     previous = _attend.set(attend)
+    try:
+        with _implementation(model, name):
+            yield
+    finally:
+        _attend.reset(previous)
+
+
+@contextmanager
+def _implementation(model: Any, name: str) -> Iterator[None]:
+    configs = [model.config]
+    if getattr(model.config, "is_encoder_decoder", False):
+        # T5's decoder has a copy.
+        configs.append(model.get_decoder().config)
+    usual = [config._attn_implementation for config in configs]
+    for config in configs:
+        config._attn_implementation = name
     try:
         yield
     finally:
-        _attend.reset(previous)
-        config._attn_implementation = usual
+        for config, own in zip(configs, usual, strict=True):
+            config._attn_implementation = own
+
+
+@contextmanager
+def probing(model: Any, owner: str) -> Iterator[float]:
+    """For trial runs, which leave the model as it was. Yield the error that rounding explains."""
+    with (
+        progress_bar("Checking the model"),
+        refusing(model, "Running it", owner),
+        torch.no_grad(),
+        _restored(model),
+        _precise(model) as bound,
+    ):
+        yield bound
 
 
 def _call_attend(*args: Any, **settings: Any) -> Any:
@@ -77,35 +116,55 @@ def _call_attend(*args: Any, **settings: Any) -> Any:
 
 
 def proven_layers(
-    model: Any, max_length: int, decoder: Callable[[list[Layer], int], Callable[..., Tensor]]
+    model: Any,
+    max_length: int,
+    batched: bool,
+    decoder: Callable[[list[Layer], int, int], Callable[..., Tensor]],
 ) -> list[Layer]:
     """Return the model's attention layers, or refuse it.
 
-    `decoder` makes caches of a length, and a function from tokens and positions to the last logits.
+    `decoder` makes caches of a length and a batch size, and a function from tokens and positions to
+    the last logits.
     """
     positions = getattr(model.config, "max_position_embeddings", None) or max_length
     count = min(_PROBE_TOKENS, max_length, max(positions, 2))
-    with refusing(model, "Running it"), torch.no_grad(), _restored(model), _precise(model) as bound:
+    with probing(model, "CachedDecoder") as bound:
         if getattr(model.config, "is_encoder_decoder", False):
-            raise _Refusal("It is an encoder-decoder, whose decoder needs more than its tokens.")
-        tokens = _sample(model.get_input_embeddings().weight.shape[0], count)[None]
+            raise Refusal("It is an encoder-decoder. CachedEncoderDecoder takes some of those.")
+        tokens = sample_integers(model.get_input_embeddings().weight.shape[0], count)[None]
         layers, last = _isolated_layers(model, tokens, max_length)
         _check_positions(model, tokens[:, -1:], count - 1, last, max_length, bound)
 
-        expected = model(input_ids=tokens, use_cache=True).logits
-        step, start = decoder(layers, count), 0
-        for end in (count // 2, count):
-            logits = step(tokens[:, start:end], torch.arange(start, end))
-            if not _agree([logits], [expected[:, end - 1]], bound):
-                raise _Refusal(
-                    f"With a key-value cache, its logits at position {end - 1} are not those that "
-                    "it gives for the whole text."
-                )
-            start = end
+        # With SDPA, transformers may leave a soft cap out.
+        is_capped = any(layer.softcap for layer in layers)
+        with _implementation(model, "eager") if is_capped else nullcontext():
+            expected = model(input_ids=tokens, use_cache=True).logits
+        require_same_logits(decoder(layers, count, 1), tokens, expected, bound)
+        if batched:
+            ends = torch.tensor([count // 2 - 1, count - 1])
+            places = torch.arange(count).minimum(ends[:, None])
+            logits = decoder(layers, count, 2)(tokens[0, places], places)
+            if not _agree([logits], [expected[0, ends]], bound):
+                raise Refusal("In a batch, its logits are not those that it gives for each text.")
     return layers
 
 
-def _sample(limit: int, count: int) -> Tensor:
+def require_same_logits(
+    step: Callable[..., Tensor], tokens: Tensor, expected: Tensor, bound: float
+) -> None:
+    """`step` reads the tokens in two halves."""
+    start, count = 0, tokens.shape[1]
+    for end in (count // 2, count):
+        logits = step(tokens[:, start:end], torch.arange(start, end))
+        if not _agree([logits], [expected[:, end - 1]], bound):
+            raise Refusal(
+                f"With a key-value cache, its logits at position {end - 1} are not those that "
+                "it gives for the whole text."
+            )
+        start = end
+
+
+def sample_integers(limit: int, count: int) -> Tensor:
     seeded = torch.Generator().manual_seed(0)
     return torch.tensor(torch.randint(limit, (count,), generator=seeded, device="cpu").tolist())
 
@@ -114,7 +173,7 @@ def _check_positions(
     model: Any, token: Tensor, position: int, inputs: list[Tensor], max_length: int, bound: float
 ) -> None:
     """`inputs` are what the token gave to attention at that position of a text."""
-    uncounted = _Refusal(
+    uncounted = Refusal(
         "What a token gives to attention does not follow from it and its position_ids. "
         "The model counts positions in its own way, or keeps other state."
     )
@@ -124,7 +183,7 @@ def _check_positions(
     # Past the end of a table of positions, decoding raises too.
     with suppress(IndexError, RuntimeError):
         if not _agree(_first_inputs(model, token.repeat(1, 2), [position, end]), inputs, bound):
-            raise _Refusal(
+            raise Refusal(
                 f"Earlier keys change as a text grows to {max_length} tokens, as with dynamic "
                 "rotary scaling. A smaller max_length may do."
             )
@@ -176,7 +235,7 @@ def _isolated_layers(
 
     def require_clean(x: Tensor, place: str) -> None:
         if x[..., ~poisoned, :].isnan().any():
-            raise _Refusal(
+            raise Refusal(
                 f"Tokens reach each other outside attention, before {place}, as in a convolution "
                 "or a recurrence. A key-value cache does not hold that state."
             )
@@ -192,18 +251,18 @@ def _isolated_layers(
         place, mask = names.get(module, "attention"), (*rest, settings.get("attention_mask"))[0]
         for name in _UNSUPPORTED_SETTINGS:
             if settings.get(name) is not None:
-                raise _Refusal(f"{place} is attention with {name}.")
+                raise Refusal(f"{place} is attention with {name}.")
         for x in (query, key, value):
             if x.ndim != 4 or (x.shape[0], x.shape[2]) != (1, count):
-                raise _Refusal(f"{place} does not have one query, key and value for each token.")
+                raise Refusal(f"{place} does not have one query, key and value for each token.")
             require_clean(x, place)
             last.append(x[:, :, -1].clone())
         if mask is not None and mask not in windows:
             if mask not in masks:
-                raise _Refusal(f"{place} takes a mask that the model computes itself.")
+                raise Refusal(f"{place} takes a mask that the model computes itself.")
             windows[mask] = _window(masks[mask], max_length, place)
         window = settings.get("sliding_window") if mask is None else windows[mask]
-        layers.append(Layer((key.shape, value.shape), window))
+        layers.append(Layer((key.shape, value.shape), window, settings.get("softcap")))
         return _own_values(query, value).masked_fill(poisoned[:, None, None], torch.nan), None
 
     def poison(module: Any, inputs: Any, embedded: Tensor) -> Tensor:
@@ -215,20 +274,22 @@ def _isolated_layers(
     ):
         output = model(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False)
     if not layers:
-        raise _Refusal("No layer of it calls attention through transformers' AttentionInterface.")
+        raise Refusal("No layer of it calls attention through transformers' AttentionInterface.")
     require_clean(output.logits, "the logits")
     return layers, last
 
 
 def _window(mask_function: Callable[..., Tensor], max_length: int, place: str) -> int | None:
     """How many keys a query sees, or None for all. The mask must be causal, with one window."""
-    queries = torch.cat([torch.tensor([max_length - 1]), _sample(max_length, _MASK_ROWS)])[:, None]
+    queries = torch.cat([torch.tensor([max_length - 1]), sample_integers(max_length, _MASK_ROWS)])[
+        :, None
+    ]
     keys, first = torch.arange(max_length)[None], torch.tensor(0)
     ages = queries - keys
     visible = mask_function(first, first, queries, keys).expand_as(ages)
     window = int(visible[0].sum())
     if not torch.equal(visible, (ages >= 0) & (ages < window)):
-        raise _Refusal(
+        raise Refusal(
             f"Over {max_length} positions, the mask of {place} is neither causal nor a sliding "
             "window."
         )
