@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -15,6 +17,7 @@ from tokenizers.decoders import DecodeStream
 import shaderloom as sl
 from shaderloom.generation import CacheFullError, Conversation
 
+CACHE = Path(os.environ.get("SHADERLOOM_CACHE") or user_cache_path("shaderloom"))
 NO_TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
 
 
@@ -41,18 +44,21 @@ def save(arguments: argparse.Namespace, folder: Path, device: sl.Device) -> None
         from shaderloom.torch.quantization import Config, quantize
 
         exported = quantize(exported, Config(arguments.quantize, scale_dtype=torch.bfloat16))
+    del model
     with shaderloom.torch.compile(exported, device=device) as program:
         program.save(folder / "decoder.safetensors")
 
 
 def questions() -> Iterator[str]:
-    while True:
-        try:
-            line = input("> " if sys.stdin.isatty() else "")
-        except EOFError:
-            return
-        if line.strip():
-            yield line
+    """The lines of stdin. If that is no terminal and has none, one to try the model with."""
+    unasked = not sys.stdin.isatty()
+    with suppress(EOFError, OSError):
+        while True:
+            if line := input("> " if sys.stdin.isatty() else "").strip():
+                unasked = False
+                yield line
+    if unasked:
+        yield "What is the capital of France?"
 
 
 def main() -> None:
@@ -61,7 +67,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--quantize", choices=("int8", "int4"), help="the weights; needs torchao")
     parser.add_argument("--length", type=int, default=2048, help="of the whole conversation")
-    parser.add_argument("--folder", type=Path, default=user_cache_path("shaderloom-chat"))
+    parser.add_argument("--folder", type=Path, default=CACHE / "chat", help="for saved models")
     parser.add_argument("--tokens", type=int, default=256, help="the most in one answer")
     sampling = {"temperature": float, "top_k": int, "top_p": float, "seed": int}
     for name, kind in sampling.items():
@@ -74,8 +80,9 @@ def main() -> None:
     with sl.Device() as device:
         if not (folder / "decoder.safetensors").exists():
             save(arguments, folder, device)
-        print(f"Running {folder} on {device.name}", file=sys.stderr)
-        conversation = Conversation(sl.Program.load(folder / "decoder.safetensors", device))
+        decoder = sl.Program.load(folder / "decoder.safetensors", device)
+        megabytes, conversation = decoder.memory().constant_bytes / 1e6, Conversation(decoder)
+        print(f"{megabytes:.0f} MB of weights from {folder}, on {device.name}", file=sys.stderr)
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         chat, messages = json.loads((folder / "chat.json").read_text()), []
         jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)

@@ -67,6 +67,12 @@ def test_a_prompt_is_read_in_chunks_and_tokens_come_one_by_one(model, decoder, c
     assert calls[3:] == [[10], [11], [12], [13]]
 
 
+@pytest.mark.exhaustive
+def test_a_chunk_may_be_one_token(model, device):
+    decoder = shaderloom.torch.compile(CachedDecoder(model, LENGTH).export(1), device)
+    assert list(generate(decoder, PROMPT, 3)) == greedy(model, PROMPT, 3)
+
+
 def test_a_stop_token_ends_the_text(model, decoder):
     expected = greedy(model, PROMPT, 6)
     for stop in (expected[4], [expected[4], expected[5]], np.array(expected[4:5])):

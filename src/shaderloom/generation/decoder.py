@@ -87,7 +87,7 @@ class ProgramDecoder(Decoder):
                 f"CachedEncoderDecoder, compiled or loaded. {_described(program)} is neither."
             )
         batch_size, count = next(iter(program.inputs.values())).shape
-        bound = min((each.max for each in symbols_in(count) if each.max), default=CHUNK)
+        bound = min((each.max or CHUNK for each in symbols_in(count)), default=count)
         cache = program.states[FIRST_CACHE].shape
         # A batch's caches lie end to end, before one spare slot.
         max_length = cache[2] if batch_size == 1 else cache[0] // batch_size

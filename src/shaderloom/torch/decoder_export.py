@@ -19,11 +19,11 @@ def export_module(module: Any, example: tuple[Any, ...], sizes: Any, owner: str)
 def export_decoder(
     module: Any, max_length: int, max_tokens: int | None, batch_size: int, owner: str
 ) -> ExportedProgram:
-    if max_tokens:
-        require_size("max_tokens", max_tokens, 2)
-    count = Dim("tokens", min=1, max=max_tokens or max_length)
-    tokens = torch.zeros(batch_size, 2, dtype=torch.int64)
-    positions = torch.arange(2) if batch_size == 1 else tokens + torch.arange(2)
+    require_size("max_tokens", most := max_tokens or max_length, 1)
+    count = Dim("tokens", min=1, max=int(most)) if most > 1 else None
+    positions = torch.arange(min(most, 2))
+    tokens = torch.zeros(batch_size, len(positions), dtype=torch.int64)
+    positions = positions if batch_size == 1 else tokens + positions
     sizes = {1: count}, {positions.ndim - 1: count}
     exported = export_module(module, (tokens, positions), sizes, owner)
     if not max_tokens:

@@ -90,7 +90,7 @@ def _length(name: str, given: int | None, limit: int | None) -> int:
     require_size(name, given, 2)
     if limit and given > limit:
         raise ArgumentError(f"{name} is {given}, and the model has only {limit} positions.")
-    return given
+    return int(given)
 
 
 class _Encoder(torch.nn.Module):

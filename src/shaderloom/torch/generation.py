@@ -51,6 +51,7 @@ class CachedDecoder(torch.nn.Module):
         require_size("max_length", max_length, 2)
         require_size("batch_size", batch_size, 1)
         require_model("CachedDecoder", model)
+        max_length, batch_size = int(max_length), int(batch_size)
         self.model, self.max_length, self.batch_size = model.eval(), max_length, batch_size
 
         def trial(layers: list[Layer], length: int, batch: int) -> Callable[..., Tensor]:

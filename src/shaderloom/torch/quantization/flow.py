@@ -1,7 +1,9 @@
 """Prepare, calibrate, convert and export, in one call."""
 
+import sys
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -63,7 +65,9 @@ def quantize(
         done = count(1)
         for each in observers:
             each.on_converted = lambda: report(next(done), len(observers))
-        converted = convert_pt2e(prepared)
+        # The weights are codes already. Folding would dequantize them all, and hold the results.
+        converted = convert_pt2e(prepared, fold_quantize=False)
+        _forget_models()
         try:
             quantized = torch.export.export(converted, args, kwargs, dynamic_shapes=shapes)
         except UserError:
@@ -73,6 +77,16 @@ def quantize(
     if custom := exported.graph_module.meta.get("custom"):
         quantized.graph_module.meta["custom"] = dict(custom)
     return quantized
+
+
+def _forget_models() -> None:
+    """These private caches would keep each model, and so its original weights, for good."""
+    for module, name in (
+        ("torchao.utils", "_assert_and_get_unique_device"),
+        ("torch.ao.quantization.fx.utils", "assert_and_get_unique_device"),
+    ):
+        with suppress(AttributeError):
+            getattr(sys.modules.get(module), name).cache_clear()
 
 
 def _observable(exported: ExportedProgram, quantizer: Quantizer) -> ExportedProgram:

@@ -59,7 +59,7 @@ class WeightObserver(_Converting):
         codes = rows.new_empty(rows.shape, dtype=torch.int8)
         scales = rows.new_empty(len(rows), rows.shape[1] // self.group, dtype=self.scale_dtype)
         # In pieces, which stay in the processor's cache. Results that were kept piece by piece
-        # would fragment the heap, to several times their size.
+        # would fragment the heap.
         step = max(_CHUNK // rows.shape[1], 1)
         for piece, *targets in zip(*(x.split(step) for x in (rows, codes, scales)), strict=True):
             found = _encode(piece.reshape(-1, self.group).float(), self.bits, self.scale_dtype)
@@ -73,8 +73,8 @@ class WeightObserver(_Converting):
         if self.transposed:
             codes, scales, block = codes.T.contiguous(), scales.T.contiguous(), block[::-1]
         stored = [
-            create_getattr_from_value(model, model.graph, f"{name}_{part}_", each, each.device)
-            for part, each in (("codes", codes), ("scales", scales))
+            _stored(model, f"{name}_codes_", codes),
+            _stored(model, f"{name}_scales_", scales),
         ]
         if self.on_converted:
             self.on_converted()
@@ -85,6 +85,13 @@ class WeightObserver(_Converting):
             (stored[0], block, stored[1], None, torch.int8, -most - 1, most),
             {"output_dtype": weight.dtype},
         )
+
+
+def _stored(model: GraphModule, prefix: str, tensor: Tensor) -> Node:
+    """A new buffer. torchao would clone the tensor."""
+    node: Node = create_getattr_from_value(model, model.graph, prefix, tensor[:0], tensor.device)
+    model.register_buffer(str(node.target), tensor)
+    return node
 
 
 def _encode(groups: Tensor, bits: int, scale_dtype: torch.dtype) -> tuple[Tensor, Tensor]:
