@@ -43,13 +43,11 @@ def test_the_chat_starts_again_without_torch(monkeypatch, capsys, tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 def test_whisper_gives_the_tokens_of_transformers(monkeypatch, capsys, tmp_path):
-    """A hum with vibrato stands in for speech."""
-    seconds = np.arange(44_100) / 22_050
-    phase = 2 * np.pi * (140 * seconds + 2 * np.sin(9 * seconds))
-    hum = sum(np.sin(n * phase) / n for n in range(1, 12)) * np.sin(np.pi * seconds / 2)
-    with wave.open(path := str(tmp_path / "hum.wav"), "wb") as file:
+    """Noise stands in for speech: Whisper hears a word or two in it."""
+    noise = np.random.default_rng(0).normal(0, 100, 44_100)
+    with wave.open(path := str(tmp_path / "noise.wav"), "wb") as file:
         file.setparams((1, 2, 22_050, 0, "NONE", ""))
-        file.writeframes((hum * 8000).astype("<i2").tobytes())
+        file.writeframes(noise.astype("<i2").tobytes())
     samples = run_example(monkeypatch, "transcribe.py", path, "--ids")["read_wav"](path)
 
     processor = transformers.AutoProcessor.from_pretrained("openai/whisper-tiny")

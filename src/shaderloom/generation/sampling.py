@@ -50,7 +50,7 @@ class Sampler:
         always = _token_set("suppress", suppress, vocabulary)
         first = always | _token_set("suppress_first", suppress_first, vocabulary)
         self._suppressed = {False: always, True: first}
-        self._masks: dict[bool, Tensor] = {}
+        self._masks: dict[bool, Any] = {}
 
     @classmethod
     def of(cls, vocabulary: int | None, settings: dict[str, Any]) -> Self:

@@ -52,7 +52,7 @@ def self_attention(
 
         def updated(cache: Tensor, new: Tensor) -> Tensor:
             written = cache.index_copy_(0, slots, new.transpose(1, 2).flatten(0, 1))
-            return written[:-1].unflatten(0, (-1, length)).transpose(1, 2)
+            return torch.unflatten(written[:-1], 0, (-1, length)).transpose(1, 2)
 
     ages = queries - torch.arange(length, device=positions.device)
     causal = ages >= 0

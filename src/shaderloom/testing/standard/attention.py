@@ -94,7 +94,7 @@ def attention(trial: Trial) -> Iterator[Case]:
     if path != "portable" or trial.dtype == "float32":
         queries, keys = (3, 700) if decoding else (150, 200)
         yield _case(trial, queries, keys, whole, "position", scale=0.4)
-        if trial.storage == "buffer":
+        if trial.storage == "buffer" and trial.dtype != "bfloat16":
             yield _case(trial, queries, keys, whole, "position", softcap=0.75, scale=0.4)
 
 

@@ -24,7 +24,7 @@ _SETTINGS = [
 
 def _gumbel_noise(count: int, counters: tuple[int, int]) -> Array:
     """From Philox4x32-10."""
-    blocks = np.arange(-(-count // 4), dtype=np.uint64)
+    blocks: Array = np.arange(-(-count // 4), dtype=np.uint64)
     a, b, c, d = blocks, *(np.full_like(blocks, each) for each in (*counters, 0))
     for step in range(10):
         low, high = (_SEED + step * 0x9E3779B9) % 2**32, ((_SEED >> 32) + step * 0xBB67AE85) % 2**32

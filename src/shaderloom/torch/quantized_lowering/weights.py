@@ -79,7 +79,7 @@ def _nibbles(codes: Tensor) -> Tensor:
     """Two codes to a byte, each plus 8. It makes no temporary as large as the weight."""
     packed = codes.new_empty(len(codes), codes.shape[1] // 2, dtype=torch.uint8)
     step = max(_CHUNK // codes.shape[1], 1)
-    for piece, target in zip(codes.split(step), packed.split(step), strict=True):
+    for piece, target in zip(torch.split(codes, step), torch.split(packed, step), strict=True):
         nibbles = (piece + 8).view(torch.uint8)
         target.copy_(nibbles[:, ::2] | nibbles[:, 1::2] << 4)
     return packed
