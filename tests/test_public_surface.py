@@ -17,6 +17,7 @@ MODULES = (
     "",
     ".build",
     ".build.executorch",
+    ".generation",
     ".testing",
     ".torch",
     ".torch.generation",

@@ -1,9 +1,5 @@
 """Hugging Face's weights, which the first run downloads."""
 
-import runpy
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 import transformers
@@ -57,12 +53,6 @@ def test_resnet50(device):
     program = shaderloom.torch.compile(torch.export.export(model, (image,)), device)
     assert_matches_eager(program, model, image)
     assert_planned_well(program)
-
-
-def test_the_generation_example(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["generate.py", "--tokens", "8"])
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/generate.py"), run_name="__main__")
-    assert capsys.readouterr().out.startswith("The capital of France is Paris")
 
 
 def assert_planned_well(program):

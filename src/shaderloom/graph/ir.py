@@ -119,6 +119,8 @@ class Options:
     fp32_precision: str = "ieee"
     force_fp16: bool = False
     fuse: bool = True
+    reserved_size: int | None = None
+    """Memory is reserved for symbols up to this. It grows if a call goes beyond."""
 
     def __post_init__(self) -> None:
         allowed = {

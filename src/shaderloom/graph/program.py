@@ -58,6 +58,8 @@ class Program:
         """In a program of several stages, whose ports they share."""
         self._unrestored: Sequence[tuple[Tensor, Array]] = []
         self._interrupted = self._closed = False
+        self._version = 0
+        """Counts the calls and resets, after which the states may be others."""
 
         plan = device.new_plan(registry)
         self._optimized = optimize(self._source, options, plan)
@@ -70,7 +72,7 @@ class Program:
             tensor = device.empty(shape, state.ref.dtype, state.storage or options.storage)
             self._persistent[state.ref] = tensor
         self.reset()
-        self._replays = Replays(device, self._ir, plan, options.storage, self._persistent)
+        self._replays = Replays(device, self._ir, plan, options, self._persistent)
         self._stages = list(self._replays.schedulers)
         self._last_readers = last_readers(self._stages)
         # Only recording checks the arguments of users' kernels.
@@ -118,6 +120,7 @@ class Program:
             for name in names:
                 if name not in states:
                     raise ArgumentError(f"There is no state '{name}'.{did_you_mean(name, states)}")
+            self._version += 1
             for state in self._ir.states:
                 if state.name in names or not names:
                     reset_state(state, states[state.name])
@@ -296,7 +299,7 @@ class Program:
         if self._interrupted:
             # The device may still be reading the mapped memory.
             self.device.drain()
-        self._last, self._interrupted = replay, True
+        self._last, self._interrupted, self._version = replay, True, self._version + 1
         outputs = replay.run(tensors, self.callbacks_run)
         self._interrupted = False
         return outputs

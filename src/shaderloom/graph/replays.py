@@ -2,12 +2,13 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 
-from shaderloom.core.sizes import Evaluator
+from shaderloom.core.sizes import Evaluator, Symbol
 from shaderloom.eager import Device, Tensor
 from shaderloom.graph.arena import Arena, Bound, Placement, Reservations, covering
 from shaderloom.graph.boundary import SymbolValues
-from shaderloom.graph.ir import IR, Ref
+from shaderloom.graph.ir import IR, Options, Ref
 from shaderloom.graph.memory import aligned
 from shaderloom.graph.persistent import view_of
 from shaderloom.graph.ports import Resident
@@ -27,10 +28,11 @@ _MAX_GUESSED_BYTES = 64 << 20
 
 class Replays:
     def __init__(
-        self, device: Device, ir: IR, plan: Plan, storage: str, persistent: Mapping[Ref, Tensor]
+        self, device: Device, ir: IR, plan: Plan, options: Options, persistent: Mapping[Ref, Tensor]
     ) -> None:
         views = {ref: view_of(ref, tensor) for ref, tensor in persistent.items()}
-        self.schedulers = {x: Scheduler(x.ir, plan, storage, views) for x in stages_of(ir)}
+        stages = stages_of(replace(ir, symbols=_up_to(ir.symbols, options.reserved_size)))
+        self.schedulers = {x: Scheduler(x.ir, plan, options.storage, views) for x in stages}
         self.pipelines: set[object] = set()
         """Those of replays that have gone too, since other sizes will want them."""
         self._device, self._persistent = device, persistent
@@ -102,3 +104,9 @@ class Replays:
         self.arena = Arena(self._device, demand)
         for schedule, placement in placements.items():
             self._bind(schedule, placement)
+
+
+def _up_to(symbols: tuple[Symbol, ...], size: int | None) -> tuple[Symbol, ...]:
+    return tuple(
+        replace(s, max=max(min(s.max, size), s.example)) if s.max and size else s for s in symbols
+    )

@@ -71,7 +71,8 @@ def save(path: str | PathLike[str], ir: IR, options: Options, plan: Plan, used: 
         if kernels := [x for x in generated.values() if x.name.startswith(LASTING) is is_lasting]:
             data = writer.store_bytes(embedded.pack(kernels, Registry(), kernels))
             libraries.append({"standard": False, "this_release": not is_lasting, "data": data})
-    description: dict[str, Any] = {"options": asdict(options), "release": embedded.release_digest()}
+    chosen = {name: value for name, value in asdict(options).items() if value is not None}
+    description: dict[str, Any] = {"options": chosen, "release": embedded.release_digest()}
     description |= {"libraries": libraries, **writer.describe(ir)}
     container.write(path, description, writer.tensors)
 

@@ -16,6 +16,7 @@ from shaderloom.ops.families.convolution import conv2d, window_of
 from shaderloom.ops.families.matmul import linear
 from shaderloom.ops.families.quantized_matmul import quantized_linear
 from shaderloom.ops.families.random_kernels import advanced_generator
+from shaderloom.ops.families.token_sampling import sample_token
 from shaderloom.ops.families.windows import by_channel
 from shaderloom.ops.fusion.mapping import run_term
 from shaderloom.ops.fusion.terms import ADD, MUL, Term
@@ -119,6 +120,7 @@ def _attention(half: bool) -> Iterator[OperatorCall]:
             query, cache = x(1, 32, queries, size), x(1, 8, 4096, size)
             positions, constants = x(queries, 1, dtype="int32"), {"window": window}
             yield call(attention_by_position, query, cache, cache, positions, None, True, constants)
+    yield call(sample_token, x(1, 49152), x(1, 7, dtype="int32"))
     yield attention(8, 4, 300, 96 if half else 32)
     yield attention(8, 1, 100, 80, attn_mask=x(1, 100, dtype="bool"))
     yield attention(12, 197, 197, 64, attn_mask=x(197, 197))

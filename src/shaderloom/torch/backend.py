@@ -29,7 +29,11 @@ def backend(
 ) -> Callable[..., Any]:
     """Compile for inference. `options` has the keywords of `shaderloom.torch.compile`."""
     settings = dict(options or {})
-    known = ["device", "fallback", *(each.name for each in fields(Options))]
+    known = [
+        "device",
+        "fallback",
+        *(each.name for each in fields(Options) if each.default is not None),
+    ]
     for name in settings.keys() - known:
         raise ArgumentError(f"There is no option '{name}'.{did_you_mean(name, known)}")
     device, fallback = settings.pop("device", None), settings.pop("fallback", False)

@@ -10,6 +10,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from shaderloom import ops
 from shaderloom.core.errors import ArgumentError, UnsupportedError
+from shaderloom.core.progress import progress_bar
 from shaderloom.eager import Device, chosen_device
 from shaderloom.graph.ir import Options
 from shaderloom.graph.recorder import Graph
@@ -26,6 +27,7 @@ from shaderloom.torch.symbols import Symbols, symbol_names
 _STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
+@progress_bar("Compiling")
 def compile(
     exported: ExportedProgram,
     device: Device | None = None,
@@ -45,7 +47,8 @@ def compile(
         raise ArgumentError(
             f"compile takes the result of torch.export.export, not a {type(exported).__name__}."
         )
-    options = Options(storage, rounding, fp32_precision, force_fp16, fuse)
+    reserved_size = exported.graph_module.meta.get("custom", {}).get("shaderloom_reserved_size")
+    options = Options(storage, rounding, fp32_precision, force_fp16, fuse, reserved_size)
     lowering, interface = lowered(exported, chosen_device(device))
     if not fallback:
         lowering.refuse_host_calls()
