@@ -21,6 +21,7 @@ GROUPS = {
 def row(device: sl.Device, op: Operator) -> str:
     signature = inspect.signature(op)
     plain = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    plain = [each for each in plain if not each.name.startswith("_")]
     call = signature.replace(parameters=plain, return_annotation=signature.empty)
     taken = [each for each in OPERATOR_DTYPES if device.supports(op, each)]
     dtypes = next((name for name, group in GROUPS.items() if group == taken), ", ".join(taken))

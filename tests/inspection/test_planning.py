@@ -5,7 +5,7 @@ from shaderloom.inspection.results import Job
 from shaderloom.inspection.subjects import AllVariants, DefaultVariants
 from shaderloom.ops.families.channels_last import has_matrices
 
-MAX_PIPELINES = 240
+MAX_PIPELINES = 290
 """CI compiles them all for each GPU."""
 
 
