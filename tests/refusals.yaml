@@ -105,7 +105,7 @@ models:
       special.shifted_chebyshev_polynomial_w special.spherical_bessel_j0 special.zeta
     says: operators are unsupported
     reason: Special functions with no kernel
-  - entries: angle frexp gcd lcm nextafter
+  - entries: angle copysign frexp gcd lcm nextafter signbit
     says: operators are unsupported
     reason: Other elementwise functions with no kernel
   - entries: cummax cummin logcumsumexp

@@ -94,6 +94,7 @@ def test_other_models_leave_torch_s_generator_alone(device):
     assert torch.equal(before, torch.get_rng_state())
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="torch cannot export a generator")
 def test_a_generator_of_torch_s_is_refused(device):
     def function(x):
         return x.multinomial(1, generator=torch.default_generator)

@@ -55,7 +55,7 @@ MODELS = {
     "repeats": lambda x: x.repeat_interleave((x[:, 0] > 0) * 2, 0),
     "sorted": lambda x: x[x > 0].sort().values,
     "pairs": lambda x: (y := x[x[:, 0] > 0]) @ y.T,
-    "unique": lambda x: x.round().unique(return_inverse=True, return_counts=True),
+    "unique": lambda x: x.round().long().unique(return_inverse=True, return_counts=True),
     "bincount": lambda x: x.argmax(1).bincount(),
 }
 USUAL = ("mask", "slice", "float")

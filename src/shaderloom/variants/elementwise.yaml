@@ -85,7 +85,6 @@ unary:
       trunc: {float: sl_trunc(x), other_dtypes: keep}
       isnan: {float: sl_isnan(x), result_dtype: bool}
       isinf: {float: sl_isinf(x), result_dtype: bool}
-      signbit: {float: sl_signbit(x), result_dtype: bool}
       bitwise_not: {int: ~x, dtype: *integers, other_dtypes: refuse}
       relu: {float: sl_relu(x), int: "max(x, 0)", dtype: *numbers, other_dtypes: refuse}
       silu: {float: sl_silu(x), other_dtypes: refuse}
@@ -164,7 +163,6 @@ binary:
       pow: {<<: *division, float: "sl_pow(a, b)", int: "sl_pow(a, b)", integer_functions: power}
       atan2: {float: "sl_atan2(a, b)"}
       hypot: {float: "sl_hypot(a, b)", other_dtypes: refuse}
-      copysign: {float: "sl_copysign(a, b)"}
       minimum: {float: "sl_min(a, b)", int: "min(a, b)", dtype: *all}
       maximum: {float: "sl_max(a, b)", int: "max(a, b)", dtype: *all}
       # gt and ge are lt and le with the operands swapped.

@@ -31,7 +31,7 @@ def cases(small: bool) -> Iterator[Case]:
     yield _case("index_add", index_add, Tolerance(1e-5, 1e-4), *inputs)
     for name, tokens in (("decoding", 8), ("prompt", size(4096))):
         yield _experts(f"grouped_mm/{name}", tokens, size(2048), size(1536))
-    for name, shape in (("frames", (size(3000), 400)), ("long", (size(1 << 20),))):
+    for name, shape in (("frames", (size(3000), 400)), ("long", (1, size(1 << 20)))):
         ours = Ours(sl.ops.rfft, Input(shape))
         theirs = Torch(lambda torch, x: torch.view_as_real(torch.fft.rfft(x)), Input(shape))
         tolerance = Tolerance(1e-5, 4e-6 * shape[-1] ** 0.5)

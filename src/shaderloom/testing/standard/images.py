@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch.nn import functional
 
 from shaderloom.core.specs import Shape
@@ -125,7 +126,8 @@ def overlap_add(x: Array, size: int, stride: int, padding: int, dilation: int) -
 
 def antialias(trial: Trial) -> Iterator[Case]:
     """Against float32, since that is how ATen finds the windows. The last ones are sliced."""
-    for mode in RADII:
+    # torch 2.11 has no Lanczos filter to compare with.
+    for mode in RADII if hasattr(torch.ops.aten, "_upsample_lanczos2d_aa") else list(RADII)[:2]:
         for image, size in (((13, 9), (5, 20)), ((2, 700), (1, 3))):
             x = trial.values((2, 3, *image), special=False)
             options: dict[str, Any] = {"size": size, "mode": mode, "antialias": True}

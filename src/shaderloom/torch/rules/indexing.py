@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from shaderloom import ops
@@ -70,6 +71,8 @@ def _runs(x: Any) -> tuple[Any, Any, Any]:
 
 def _as_asked(call: Call, *results: Any) -> Any:
     """torch leaves empty what was not asked for."""
+    if any(call.node.meta["val"][n].dtype is not torch.int64 for n in call.used - {0}):
+        raise UnsupportedError("This torch traces its indices in the input's dtype. Use 2.13.")
     pairs = zip(call.node.meta["val"], results, strict=False)
     return [
         ops.zeros(0, dtype="int64")

@@ -14,6 +14,11 @@ def uncentered_stft(call: Call, *args: Any) -> Any:
     return ops.stft(*args[:5], False, "constant", *args[5:])
 
 
+@lowers("hann_window")
+def hann(call: Call, n: int, periodic: bool = True, **_: Any) -> Any:
+    return hamming(call, n, periodic, 0.5, 0.5)
+
+
 @lowers("hamming_window")
 def hamming(
     call: Call, n: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, **_: Any
