@@ -8,9 +8,9 @@ sample_token:
       settings: {shape: [rows, 7], dtype: int32}
     outputs: {out: {shape: [rows], dtype: int32}}
     values:
-      # The histogram leaves room for 512 invocations in 16 KiB.
+      # The histogram leaves room for 512 invocations in 16 KiB. On Adreno, 1,024 spill.
       group_size: >-
-        min(1024, device.maxComputeWorkGroupInvocations, device.maxComputeWorkGroupSize[0],
-        device.maxComputeSharedMemorySize // 32)
+        min(1024 if device.registers >= 192 else 256, device.maxComputeWorkGroupInvocations,
+        device.maxComputeWorkGroupSize[0], device.maxComputeSharedMemorySize // 32)
     groups: rows
   test: {cases: "shaderloom.testing.standard.generation:sample_token"}

@@ -13,6 +13,7 @@
 
 // An invocation makes 4 by 4 results of the workgroup's tile.
 const uint TILE = {{ tile }}, TILE_K = 16, GROUP = TILE * TILE / 16;
+const bool IS_EXACT = {{ "false" if dtype.is_floating_point else "true" }};
 layout(local_size_x = GROUP) in;
 // Whether only the pairs with i < j are kept, one row after another.
 {{ sl.constant("condensed", false) }}
@@ -67,8 +68,8 @@ void main() {
         a_stage(batch, uvec2(corner.x, first_k), uvec2(rows, end_k));
         b_stage(batch, uvec2(corner.y, first_k), uvec2(columns, end_k));
         barrier();
-        // Summing each tile by itself keeps rounding errors small.
-        [[unroll]] for (uint r = 0; r < 4; r++) partials[r] = {{ T4 }}(0);
+        // Summing each tile by itself keeps rounding errors small. Integers save the registers.
+        [[unroll]] for (uint r = 0; r < 4; r++) partials[r] = IS_EXACT ? totals[r] : {{ T4 }}(0);
         [[dont_unroll]] for (uint k = 0; k < TILE_K; k++) {
             {{ T4 }} b = {{ T4 }}(
                 b_tile[k][own.y], b_tile[k][own.y + 1], b_tile[k][own.y + 2], b_tile[k][own.y + 3]);
@@ -76,7 +77,9 @@ void main() {
                 partials[r] = combine(partials[r], term({{ T4 }}(a_tile[k][own.x + r]), b));
             }
         }
-        [[unroll]] for (uint r = 0; r < 4; r++) totals[r] = combine(totals[r], partials[r]);
+        [[unroll]] for (uint r = 0; r < 4; r++) {
+            totals[r] = IS_EXACT ? partials[r] : combine(totals[r], partials[r]);
+        }
         barrier();
     }
 
