@@ -11,9 +11,17 @@ from torch.export.pt2_archive._package import load_pt2
 
 from shaderloom.core.errors import ArgumentError
 
+# The modules that define the operators of each namespace.
+_HOMES = {
+    "transformers": "transformers.integrations.moe",
+    "shaderloom": "shaderloom.torch.generation",
+    "quantized_decomposed": "torch.ao.quantization.fx._decomposed",
+    "torchao": "torchao.quantization",
+}
+
 
 def load(path: Path) -> ExportedProgram:
-    """Import the modules of transformers that the file names, since torch needs them."""
+    """It first imports the well-known modules whose classes and operators the file names."""
     try:
         with zipfile.ZipFile(path) as archive:
             graphs = [x for x in archive.namelist() if re.search(r"/models/[^/]+\.json$", x)]
@@ -24,7 +32,7 @@ def load(path: Path) -> ExportedProgram:
     if not graphs:
         raise ArgumentError(f"{path} holds no exported program. Write it with torch.export.save.")
     modules = set(re.findall(r'"(transformers(?:\.\w+)+)\.[A-Z]\w*\\*"', text))
-    modules |= {"transformers.integrations.moe"} if "torch.ops.transformers." in text else set()
+    modules |= {module for space, module in _HOMES.items() if f"torch.ops.{space}." in text}
     for name in sorted(modules):
         with suppress(ImportError):
             import_module(name)
