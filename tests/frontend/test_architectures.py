@@ -6,6 +6,7 @@ import transformers
 from torch.export import Dim
 
 import shaderloom.torch
+from shaderloom.generation import generate_batch
 from shaderloom.torch.generation import CachedDecoder, generate
 from torch_models import assert_matches_eager, compile_text_model, tokens
 
@@ -124,3 +125,14 @@ def test_decoding_with_the_cache_on_the_device(device, kind):
             text.append(token)
     with pytest.raises(shaderloom.IndexOutOfRangeError):
         list(generate(program, [1] * 15, 3))
+
+
+@pytest.mark.exhaustive
+def test_a_loaded_export_takes_one_token(device, tmp_path):
+    exported = CachedDecoder(tiny("Qwen3MoeForCausalLM"), 16, batch_size=2).export()
+    torch.export.save(exported, tmp_path / "decoder.pt2")
+    both = exported, torch.export.load(tmp_path / "decoder.pt2")
+    first, second = (
+        generate_batch(shaderloom.torch.compile(each, device), [[3, 4], [6]], 3) for each in both
+    )
+    assert first == second

@@ -117,3 +117,12 @@ def test_other_uses_are_refused_with_advice_or_left_to_torch(device):
     program = shaderloom.torch.compile(exported, device, fallback=True)
     assert_matches_eager(program, function, x)
     assert program.fallbacks == ["aten.abs.default", "aten.sqrt.default"]
+
+
+@pytest.mark.exhaustive
+def test_frequencies(device):
+    def function(x):
+        return x * torch.fft.fftfreq(5, 0.1), x[:3] * torch.fft.rfftfreq(4)
+
+    x = torch.ones(5)
+    torch.testing.assert_close(compile_function(function, device, x)(x), function(x))

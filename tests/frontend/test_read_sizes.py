@@ -97,3 +97,13 @@ def test_the_backend(device, name):
 def test_a_size_that_float32_would_round_is_refused(device):
     with pytest.raises(sl.UnsupportedError, match="Round the tensor first"):
         compile_function(lambda x: x + math.floor(x[0].item() * 10), device, torch.ones(2))
+
+
+@pytest.mark.exhaustive
+def test_a_huge_bound_that_torch_infers_is_not_reserved(device):
+    def function(x):
+        return x.quantile(0.9, dim=0)
+
+    program = compile_function(function, device, torch.randn(4, 4), sizes=[{0: Dim.AUTO}])
+    assert program.memory().reserved_bytes < 512 << 20
+    assert_matches_eager(program, function, torch.randn(9, 4))

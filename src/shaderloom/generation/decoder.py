@@ -149,7 +149,8 @@ def _checked(
         return {}
     if not isinstance(encoded, Mapping) or encoded.keys() != names:
         raise ArgumentError(
-            "This decoder reads what its own encoder gives: pass encoded=encoder.on_device(source)."
+            "This decoder reads what its own encoder gives. Pass encoded=encoder.on_device(source) "
+            "to generate or to Conversation(), one source at a time."
         )
     tensors = {k: x if isinstance(x, Tensor) else device.tensor(x) for k, x in encoded.items()}
     lengths = {x.shape[2:3] for x in tensors.values()}

@@ -56,7 +56,7 @@ class Sampler:
     def of(cls, vocabulary: int | None, settings: dict[str, Any]) -> Self:
         known = [*signature(cls).parameters][1:]
         for name in settings.keys() - known:
-            hint = did_you_mean(name, known) or f" They are {', '.join(known)}."
+            hint = did_you_mean(name, known) or f" They are count, {', '.join(known)}."
             raise ArgumentError(f"There is no setting '{name}'.{hint}")
         return cls(vocabulary, **settings)
 
@@ -94,11 +94,11 @@ def token_list(name: str, given: Any, vocabulary: int | None) -> list[int]:
     for token in tokens:
         if token < 0 or (vocabulary and token >= vocabulary):
             size = f" of {vocabulary}" if vocabulary else ""
-            raise _BadTokenError(f"{name} has the token {token}, outside the vocabulary{size}.")
+            raise TokenError(f"{name} has the token {token}, outside the vocabulary{size}.")
     return tokens
 
 
-class _BadTokenError(IndexOutOfRangeError, ArgumentError):
+class TokenError(IndexOutOfRangeError, ArgumentError):
     """The embedding would raise the former."""
 
 

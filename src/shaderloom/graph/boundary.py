@@ -110,7 +110,8 @@ class Boundary:
             if names <= found.keys() and not sizes(guard):
                 given = ", ".join(f"{name} = {found[name]}" for name in sorted(names))
                 rule = re.sub(r"^\((.*)\)$", r"\1", repr(guard))
-                raise ArgumentError(f"The model was traced for {rule}, and got {given}.")
+                origin = " A size such as u0 is read from a tensor." * bool(names & self._reads)
+                raise ArgumentError(f"The model was traced for {rule}, and got {given}.{origin}")
         return found
 
     def numbers(self, binding: SymbolValues) -> tuple[int, ...]:

@@ -22,8 +22,9 @@ _MAX_PER_STAGE = 64
 _MAX_PIPELINES = 1024
 # For bindings that were not tried, where the planner may do a little worse.
 _HEADROOM = 1 / 16
-# A mask is seldom all true, so larger tensors of sizes that are read get room when a call needs it.
-_MAX_GUESSED_BYTES = 64 << 20
+# Some bounds are seldom reached: that of a mask's count, and the huge ones that torch infers from
+# an operator's own limit. Larger tensors of such sizes get room when a call needs it.
+_MAX_GUESSED_BYTES, _HUGE_BOUND = 64 << 20, 1 << 24
 
 
 class Replays:
@@ -88,9 +89,10 @@ class Replays:
     def _plan_ahead(self, ir: IR) -> None:
         """Find the alternatives within the bounds, and allocate memory that serves them all."""
         schedulers, served = self.schedulers.values(), set[Schedule]()
+        loose = {x.name for x in ir.symbols if x.name in ir.reads or (x.max or 0) >= _HUGE_BOUND}
         for scheduler in schedulers:
             for count, (schedule, choices, sizes) in enumerate(scheduler.explore()):
-                is_guess = count and not ir.reads.keys().isdisjoint(sizes.binding)
+                is_guess = count and not loose.isdisjoint(sizes.binding)
                 needs = (sizes(nbytes) for each in choices.values() for *_, nbytes in each.needs)
                 if not is_guess or max(needs, default=0) <= _MAX_GUESSED_BYTES:
                     self._reserved = self._reserved.including(schedule, choices, sizes)

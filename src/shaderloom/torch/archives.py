@@ -43,6 +43,6 @@ def load(path: Path) -> ExportedProgram:
         while error.__cause__:
             error = error.__cause__  # type: ignore[assignment]
         raise ArgumentError(
-            f"torch cannot load {path}: {str(error).splitlines()[0][:300]} If it uses operators "
-            "or classes of yours, name their module with --import."
+            f"torch cannot load {path}. If it uses operators or classes of yours, name their "
+            f"module with --import. torch says: {str(error).partition('. ')[0]}."
         ) from None

@@ -21,7 +21,7 @@ from shaderloom.torch.decomposition import without_onednn
 _PROBE_TOKENS = 16
 _MASK_ROWS = 256
 _NARROW = (torch.float16, torch.bfloat16)
-_UNSUPPORTED_SETTINGS = ("s_aux", "position_bias")
+_UNSUPPORTED_SETTINGS = {"s_aux": "sinks (s_aux)", "position_bias": "a position_bias"}
 
 _attend: ContextVar[Callable[..., Any]] = ContextVar("attend")
 
@@ -56,7 +56,9 @@ def refusing(model: Any, step: str, owner: str) -> Iterator[None]:
         yield
     # A model may fail in any way, once it is called as what it is not.
     except Exception as error:
-        first_line = str(error).strip().partition("\n")[0]
+        first_line, *rest = str(error).strip().splitlines() or [""]
+        # torch lists the conditions on sizes that it could not prove.
+        first_line += next((f" {x.strip(' -')}" for x in rest if x.lstrip().startswith("- ")), "")
         ours = isinstance(error, Refusal)
         reason = error if ours else f"{step} raised {type(error).__name__}: {first_line}"
         message = f"{owner} cannot serve {type(model).__name__}: {reason}"
@@ -252,7 +254,7 @@ def _isolated_layers(
         place, mask = names.get(module, "attention"), (*rest, settings.get("attention_mask"))[0]
         for name in _UNSUPPORTED_SETTINGS:
             if settings.get(name) is not None:
-                raise Refusal(f"{place} is attention with {name}.")
+                raise Refusal(f"{place} is attention with {_UNSUPPORTED_SETTINGS[name]}.")
         for x in (query, key, value):
             if x.ndim != 4 or (x.shape[0], x.shape[2]) != (1, count):
                 raise Refusal(f"{place} does not have one query, key and value for each token.")

@@ -3,8 +3,10 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
+import sympy
 import torch
 from torch._C import DispatchKey
 from torch._decomp import decomposition_table
@@ -15,6 +17,7 @@ from torch._subclasses import FakeTensorMode
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
+from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from shaderloom.torch.rules import final_operators
 
@@ -69,7 +72,16 @@ def decompose(node: torch.fx.Node) -> tuple[torch.fx.GraphModule, list[Any]] | N
     module.graph.eliminate_dead_code()
     # torch notes a guard once, so this trace may rest on those of any earlier one.
     shapes = mode.shape_env
-    return module, [shapes.replace(guard.expr) for guard in shapes.guards] if shapes else []
+    guards = [shapes.replace(guard.expr) for guard in shapes.guards] if shapes else []
+    return module, [each for each in guards if not _holds_from_two(each)]
+
+
+@lru_cache(maxsize=1024)
+def _holds_from_two(guard: Any) -> bool:
+    """torch traces a size as 2 or more, and notes that only of a program that it has loaded."""
+    sizes = [each for each in guard.free_symbols if symbol_is_type(each, SymT.SIZE)]
+    from_two = {each: sympy.Dummy(integer=True, nonnegative=True) + 2 for each in sizes}
+    return guard.xreplace(from_two) is sympy.true
 
 
 @contextmanager

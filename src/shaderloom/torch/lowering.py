@@ -146,6 +146,7 @@ class Lowering:
         sources = [values[each] for each in node.all_input_nodes]
         if any(type(each) is HostValue for each in sources):
             has_rule = op is operator.getitem or find_rule(op, self.graph) or decomposer(op)
+            has_rule = has_rule or complex_rule(node)
             tensors = pytree.tree_leaves([each.meta.get("val") for each in node.all_input_nodes])
             blamed = self._reasons and (has_rule or isinstance(fake, SYMBOLIC))
             reason = None if blamed else self._obstacles("It takes", tensors)

@@ -11,6 +11,7 @@ _SERVE = "serve it with a kernel of yours, by shaderloom.torch.lower"
 # The first that is found in an operator's name.
 _ADVICE = {
     "backward": "It is for training. Export the forward pass alone.",
+    "while_loop|^scan$|map_impl": "A program has no loops. Unroll it, or loop around the program.",
     "resize": "A tensor cannot change its size. Make a new one.",
     "embedding_renorm": "max_norm rewrites the weight. Apply renorm to it beforehand.",
     "unique": "It takes no dim. Make one number of each slice first.",

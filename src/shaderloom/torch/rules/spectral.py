@@ -44,6 +44,17 @@ def _window(n: int, periodic: bool, shape: Callable[[Any], Any]) -> Any:
     return ops.ones(1) if n == 1 else shape(ops.arange(n) / (n if periodic else n - 1))
 
 
+@lowers("fft_fftfreq")
+def frequencies(call: Call, n: int, spacing: float, **_: Any) -> Any:
+    steps = ops.arange(n)
+    return ops.where(steps < (n + 1) // 2, steps, steps - n) / n / spacing
+
+
+@lowers("fft_rfftfreq")
+def real_frequencies(call: Call, n: int, spacing: float, **_: Any) -> Any:
+    return ops.arange(n // 2 + 1) / n / spacing
+
+
 @lowers("_neg_view")
 def negated(call: Call, x: Any) -> Any:
     """torch takes the imaginary part of a conjugate with it."""
