@@ -95,8 +95,54 @@ def test_the_backend(device, name):
 
 
 def test_a_size_that_float32_would_round_is_refused(device):
-    with pytest.raises(sl.UnsupportedError, match="Round the tensor first"):
-        compile_function(lambda x: x + math.floor(x[0].item() * 10), device, torch.ones(2))
+    def tenths(x):
+        return x[: math.floor(x[0].item() * 10)]
+
+    x = torch.full((9,), 0.7)
+    with pytest.raises(sl.UnsupportedError, match="Compute on the tensor first"):
+        compile_function(tenths, device, x)
+    assert_matches_eager(compile_function(tenths, device, x, fallback=True), tenths, x)
+
+
+def test_a_float_is_compared_as_python_does(device):
+    def function(x):
+        return x * (x[0].item() > 0.1), x * (x[1].item() >= 0.7)
+
+    x = torch.tensor([0.1, 0.7])
+    assert_matches_eager(compile_function(function, device, x), function, x)
+
+
+def test_branches_of_different_shapes_are_refused(device):
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda x: x[x > 0], lambda x: x[x < 0], (x,))
+
+    with pytest.raises(sl.UnsupportedError, match="different shapes"):
+        compile_function(function, device, torch.ones(3))
+
+
+def twelfths(x):
+    count = (x > 0).sum().item()
+    torch._check(count >= 1)
+    return x * (12 // count)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "branch",
+    [
+        lambda x: x - x[x > 0].max(),
+        twelfths,
+        lambda x: x.sqrt().histc(3),
+        lambda x: x.masked_scatter(x < 0, x[:1] * 2),
+    ],
+)
+def test_a_branch_that_is_not_taken_does_not_raise(device, branch):
+    def function(x):
+        return torch.cond((x > 0).all(), branch, lambda x: x * 5, (x,))
+
+    program = compile_function(function, device, torch.ones(3))
+    for x in (-torch.rand(3), torch.rand(3)):
+        torch.testing.assert_close(program(x), branch(x) if x[0] > 0 else x * 5)
 
 
 @pytest.mark.exhaustive

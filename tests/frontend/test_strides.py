@@ -22,7 +22,7 @@ READS = {
     "at_an_offset": lambda v: v.as_strided((2, 3), (5, 2), 1) + 1,
     "copy": lambda v: torch.as_strided_copy(v, (2, 3), (5, 2)),
     "scatter": lambda v: v.as_strided_scatter(torch.full((2, 3), -1.0), (2, 3), (5, 2), 1) + 1,
-    "on_the_host": lambda v: (v * 1j).as_strided((2, 3), (1, 2)).imag + 1,
+    "on_the_host": lambda v: (v * 1j).sqrt().as_strided((2, 3), (1, 2)).imag + 1,
 }
 RUN = {(view, read) for view in ("whole", "permuted") for read in READS if read != "on_the_host"}
 RUN |= {("shifted", "as_strided"), ("shifted", "copy")}
@@ -44,7 +44,7 @@ def test_memory_is_read_as_in_eager_or_refused_even_with_fallback(device, route,
 
 def test_a_view_on_the_host_does_not_need_eager_s_strides(device):
     def function(x):
-        return (x.T * 1j).T.view(-1).imag
+        return (x.T * 1j).sqrt().T.view(-1).imag
 
     assert torch.equal(compile_function(function, device, X, fallback=True)(X), function(X))
 

@@ -73,3 +73,17 @@ def test_device_tensors_and_reports(graph, device):
     program.close()
     with pytest.raises(sl.ArgumentError, match="closed"):
         program(X)
+
+
+def test_a_projection_takes_no_step_that_waits_for_its_own_result(graph):
+    weight, table = np.eye(16, 8, dtype=np.float32), np.arange(64, dtype=np.float32).reshape(8, 8)
+    scores, values = sl.ops.linear(graph.input("x", (1, 8)), graph.constant(weight)).split(8, -1)
+    row = graph.read_size(scores.argmax(), max=7)
+    program = graph.compile(values + graph.constant(table)[row])
+    np.testing.assert_equal(program(np.eye(8, dtype=np.float32)[[3]]), table[[3]])
+
+
+def test_an_input_cannot_have_a_size_that_is_read(graph):
+    x = graph.input("x", 3)
+    with pytest.raises(sl.ArgumentError, match="'z' cannot have the size u0"):
+        graph.input("z", x[x > 0].shape)

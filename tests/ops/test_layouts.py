@@ -163,7 +163,7 @@ def test_masks_of_one_shape_are_counted_each_time(device):
 
 def test_a_plan_alone_refuses_a_mask(device):
     x = sl.ops.arange(4, device=device.new_plan())
-    with pytest.raises(sl.UnsupportedError, match="only in an eager call"):
+    with pytest.raises(sl.UnsupportedError, match="must be an argument"):
         x[x > 1]
 
 

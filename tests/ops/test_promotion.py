@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 
 import shaderloom as sl
+from shaderloom.ops.planning.arguments import leaves
+from shaderloom.ops.planning.draws import SeededPlan
 from torch_peer import (
     DTYPES,
     assert_none,
@@ -80,17 +82,18 @@ def plan_problem(device, ours, theirs, args, kwargs=None):
         return None
     if "ZeroDivisionError" in str(expected):
         return None  # Found in the values, by the kernel.
-    plan = device.new_plan()
+    plan = SeededPlan(device.capabilities, device.registry)
     planned_args, planned_kwargs = in_plan(plan, "buffer", (args, kwargs))
+    plan.seed()
+    plan.true_counts = {0: int(args[0].count_nonzero())} if torch.is_tensor(args[0]) else {}
     try:
-        result = ours(*planned_args, **planned_kwargs)
-        actual = result.dtype.name, result.shape
+        actual = [(x.dtype.name, x.shape) for x in leaves(ours(*planned_args, **planned_kwargs))]
     except sl.Error as refusal:
         if isinstance(expected, Exception) or beyond_device(refusal):
             return None
         actual = refusal
     if not isinstance(expected, Exception):
-        expected = name_of(expected.dtype), tuple(expected.shape)
+        expected = [(name_of(x.dtype), tuple(x.shape)) for x in leaves(expected)]
     if actual == expected:
         return None
     return f"({describe(args, kwargs):.80}): {actual}, but torch: {expected!s:.90}"
@@ -171,7 +174,7 @@ def one_operand_names():
     for name in dir(sl.ops):
         parameters = getattr(sl.ops, name).signature.parameters.values()
         required = [each.name for each in parameters if each.default is each.empty]
-        in_torch = hasattr(torch, name) or hasattr(F, name)
+        in_torch = callable(getattr(torch, name, None)) or hasattr(F, name)
         if required in (["input"], ["input", "dim"]) and in_torch:
             yield name, required[1:]
 
@@ -181,9 +184,11 @@ def test_one_operand_takes_the_dtypes_that_torch_does(device, name, needs):
     asked = [{}]
     if "dtype" in getattr(sl.ops, name).signature.parameters:
         asked += [{"dtype": dtype} for dtype in DTYPES]
+    # Ours takes 16 bits too, which force_fp16 needs.
+    dtypes = [each for each in DTYPES if name != "pdist" or each not in HALVES]
     problems = [
         plan_problem(device, *pair(name), (ones(dtype, shape), *[0] * len(needs)), named)
-        for dtype, shape, named in itertools.product(DTYPES, [(2, 3), (), (0, 2), (2, 0)], asked)
+        for dtype, shape, named in itertools.product(dtypes, [(2, 3), (), (0, 2), (2, 0)], asked)
     ]
     assert_none(list(filter(None, problems)))
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from shaderloom import ops
 from shaderloom.core.dtypes import bool_, int32
 from shaderloom.core.errors import ArgumentError
 from shaderloom.core.sizes import Size
@@ -11,7 +12,7 @@ from shaderloom.graph.ir import Ref, split_listed
 from shaderloom.ops.catalog import find_operator
 from shaderloom.ops.families import reductions
 from shaderloom.ops.families.maps import convert
-from shaderloom.ops.planning.arguments import leaves
+from shaderloom.ops.planning.arguments import leaves, map_leaves
 from shaderloom.ops.planning.operand import Operand
 from shaderloom.ops.planning.operator import Trait, operator
 from shaderloom.ops.planning.plan import Value
@@ -43,6 +44,7 @@ class SizeReader:
         """By the names of their symbols."""
         self.expected: tuple[int, int | None] | None = None
         """An example of the next mask's count and a bound on it, if a front end knows them."""
+        self._harmless: set[Ref] = set()
         self._counts: dict[Ref, Size | int] = {}
 
     def call(self, graph: "Graph", op: Any, arguments: Mapping[str, Any], place: int) -> Any:
@@ -58,14 +60,21 @@ class SizeReader:
 
         if mask.ref in self._counts or not (most := getattr(mask.size, "high", mask.size)):
             return counted(self._counts.get(mask.ref, 0))
-        total, at_examples = graph._call(count_true, {"input": mask}), graph._maker.examples
+        at_examples = graph._maker.examples
         likely, bound = self.expected or (at_examples(mask.size), None)
+        if graph._taken is not None and mask.ref not in self._harmless:
+            # A branch that is not taken gets a mask with the example's count.
+            first = ops.arange(mask.size, device=graph).reshape(mask.shape) < likely
+            harmless = mask.to("bool").where(graph._taken, first)
+            self._harmless.add(harmless.ref)
+            return graph._call(op, map_leaves(arguments, lambda x: harmless if x is mask else x))
+        total = graph._call(count_true, {"input": mask})
         most = min(most, bound or most)
         # The call must work at the count's example. In `x[mask] = values`, only one will do.
         sizes = [size for each in tensors for size in at_examples(each.shape)]
         errors = []
         for example in dict.fromkeys(min(size, most) for size in (likely, *sizes)):
-            count = graph.read_size(total, 0, most if most <= MAX_ELEMENTS else None, example)
+            count = graph._read(total, 0, most if most <= MAX_ELEMENTS else None, example)
             try:
                 return counted(count)
             except ArgumentError as error:

@@ -72,6 +72,11 @@ class Node:
     def inputs(self) -> list[Ref]:
         return refs_in(self.arguments)
 
+    @cached_property
+    def symbols(self) -> set[str]:
+        """The names of those in its arguments, and in its results' shapes."""
+        return symbol_names([self.arguments, [ref.shape for ref in self.outputs]])
+
     def matches(self, *kinds: str | Trait) -> bool:
         """Whether it calls an operator that has one of these names or traits."""
         if self.operator is None:

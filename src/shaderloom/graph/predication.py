@@ -23,15 +23,18 @@ def may_fault(plan: Plan) -> bool:
 
 
 def harmless(op: Operator, arguments: Mapping[str, Any], taken: Any) -> dict[str, Any]:
-    """Unless the branch is taken, every divisor and probability is 1, and every index is 0."""
+    """Unless the branch is taken, divisors and checked floats are 1, and indices are 0."""
     divides = Trait.ELEMENTWISE in op.traits
-    draws = DRAW in arguments or op is checked_deviations
+    checks_floats = DRAW in arguments or op is checked_deviations or Trait.COUNTS in op.traits
+    if "source" in arguments and "mask" in arguments:
+        # The mask says how much of the source is read.
+        return {**arguments, "mask": arguments["mask"] & taken}
 
     def change(x: Any) -> Any:
         if not isinstance(x, Operand):
             return x
         if x.dtype.is_floating_point:
-            return x.where(taken, 1) if draws else x
+            return x.where(taken, 1) if checks_floats else x
         if divides:
             return x.where(taken, True)
         return x.where(taken, 0) if x.dtype in (int32, int64) else x

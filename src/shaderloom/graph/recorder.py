@@ -23,7 +23,18 @@ from shaderloom.graph.aliases import Derivation, Variable
 from shaderloom.graph.calls import Traced
 from shaderloom.graph.counting import SizeReader
 from shaderloom.graph.generator import with_generator
-from shaderloom.graph.ir import IR, Constant, Input, Node, Options, Ref, State, empty, split_listed
+from shaderloom.graph.ir import (
+    IR,
+    Constant,
+    Input,
+    Node,
+    Options,
+    Ref,
+    State,
+    empty,
+    split_listed,
+    symbol_names,
+)
 from shaderloom.graph.nodes import NodeMaker, named_arguments
 from shaderloom.ops.kernels import FamilyOperator, variant_operator
 from shaderloom.ops.planning import current
@@ -119,14 +130,15 @@ class Graph:
         """A size that each call reads from a tensor of one integer, at the cost of a wait."""
         if not isinstance(tensor, GraphTensor) or tensor.size != 1 or tensor.dtype.kind == "float":
             raise ArgumentError(f"read_size takes a tensor of one integer, not {tensor!r}.")
-        name = next(x for n in itertools.count() if (x := f"u{n}") not in self._symbols)
         if example is None:
             example = builtins.max(min, 0) + 8 if max is None else max
         bounds = [min, example, example if max is None else max]
         if not all(type(each) is int for each in bounds) or bounds != sorted(bounds):
             raise ArgumentError(f"read_size needs integers min <= example <= max, not {bounds}.")
-        self._reader.tensors[name] = self._own(tensor.reshape(()).to("int64"))
-        return self._declare_symbol(name, min, max, example)
+        value = tensor.reshape(()).to("int64")
+        # A branch that is not taken runs at the example, where it works.
+        value = value if self._taken is None else value.where(self._taken, example)
+        return self._read(value, min, max, example)
 
     def input(
         self, name: str, shape: Sizes, dtype: object = "float32", storage: str | None = None
@@ -134,6 +146,7 @@ class Graph:
         """The program's next argument. Its shape settles the symbols in it."""
         self._require_new(name)
         tensor = self._declare(shape, dtype, storage)
+        self._require_unread(name, tensor.shape)
         self._inputs.append(Input(name, tensor.ref, storage))
         return tensor
 
@@ -142,6 +155,7 @@ class Graph:
         self._require_new(name)
         if not isinstance(size, Size):
             raise ArgumentError(f"size_input takes a symbol, not {size!r}.")
+        self._require_unread(name, size)
         self._inputs.append(Input(name, self._own(size)))
         return size
 
@@ -323,6 +337,11 @@ class Graph:
             arguments[name].variable.write(self._record, node.outputs[number])
         return map_leaves(traced.result, lambda value: value if value is None else tensors.pop(0))
 
+    def _read(self, value: GraphTensor, least: int, most: int | None, example: int) -> Size:
+        name = next(x for n in itertools.count() if (x := f"u{n}") not in self._symbols)
+        self._reader.tensors[name] = self._own(value.to("int64"))
+        return self._declare_symbol(name, least, most, example)
+
     def _declare_symbol(self, name: str, least: int, most: int | None, example: int) -> Size:
         self._symbols[name] = Symbol(name, least, most, example)
         self._maker.examples.binding[name] = example
@@ -356,6 +375,13 @@ class Graph:
         taken = [each.name for each in self._inputs] + [s.name for _, s in self._states.values()]
         if not isinstance(name, str) or name in taken:
             raise ArgumentError(f"An input or a state needs a name of its own, and got {name!r}.")
+
+    def _require_unread(self, name: str, sizes: Any) -> None:
+        if read := symbol_names(sizes) & self._reader.tensors.keys():
+            raise ArgumentError(
+                f"The input '{name}' cannot have the size {min(read)}, which is read from a "
+                "tensor. Give it a symbol of its own."
+            )
 
     def _sizes(self, sizes: Any) -> tuple[int | Size, ...]:
         listed = sizes if isinstance(sizes, Iterable) else [sizes]

@@ -3,7 +3,7 @@
 Each stage is a graph of its own. What a later one needs leaves it as an output, on the device.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from shaderloom.graph.ir import IR, Input, Node, Ref, symbol_names
@@ -30,6 +30,7 @@ def stages_of(ir: IR) -> list[Stage]:
         nodes, later = _cut(rest)
         own, pending = ([ref for x in part for ref in x.outputs] for part in (nodes, later))
         reads = {name: ref for name, ref in rest.reads.items() if ref not in pending}
+        assert reads, "A pass has made a size depend on itself."
         unread = {name: ref for name, ref in rest.reads.items() if name not in reads}
         rest = replace(rest, nodes=later, reads=unread)
         # A state that is final and no longer needed is written now, and so can be in place.
@@ -58,16 +59,12 @@ def _cut(ir: IR) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
     for node in ir.nodes:
         # A pass may have moved a node ahead of the one that computes its size.
         stops = later and not pending.issuperset(ir.reads.values())
-        if stops or not pending.isdisjoint(node.inputs) or _needs_any(node, ir.reads):
+        if stops or not pending.isdisjoint(node.inputs) or not node.symbols.isdisjoint(ir.reads):
             later.append(node)
         else:
             now.append(node)
             pending.difference_update(node.outputs)
     return tuple(now), tuple(later)
-
-
-def _needs_any(node: Node, names: Collection[str]) -> bool:
-    return not symbol_names([node.arguments, [x.shape for x in node.outputs]]).isdisjoint(names)
 
 
 def _trimmed(ir: IR) -> IR:

@@ -161,9 +161,10 @@ def _cast(target: Array, source: Array, logical: DType) -> None:
     if source.dtype == target.dtype == logical.numpy:
         target[...] = source
         return
+    if logical.numpy not in (target.dtype, source.dtype):
+        _cast(narrowed := np.empty(source.shape, logical.numpy), source, logical)
+        source = narrowed
     with np.errstate(all="ignore"):
-        if target.dtype != logical.numpy:
-            source = source.astype(logical.numpy, copy=False)
         np.copyto(target, source, casting="unsafe")
     if source.dtype == np.float32 and target.dtype == bfloat16.numpy:
         # The cast gives every NaN one payload, and `view` may have made another.

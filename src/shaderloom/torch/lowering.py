@@ -187,6 +187,9 @@ class Lowering:
 
     def _on_device(self, node: Node, args: Any, kwargs: Any, sources: Sequence[Any]) -> Any:
         if node.target is torch.ops.higher_order.cond:
+            fakes = pytree.tree_leaves(node.meta.get("val"))
+            if not all(self.symbols.knows(n) for x in fakes for n in getattr(x, "shape", ())):
+                raise UnsupportedError("Its branches give different shapes. Pad them to one.")
             return self._checked(node, both_branches(self.run, *args))
         rule = complex_rule(node)
         if not rule and find_served(inner_operator(node)):

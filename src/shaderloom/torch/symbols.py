@@ -223,12 +223,7 @@ class Symbols:
             yes, truth, no, _ = (self._number(x, read) for pair in expression.args for x in pair)
             return no + truth * (yes - no)
         if expression.is_Symbol:
-            raise UnsupportedError(
-                "A size is computed from a float that item() gave. Round the tensor first, as in "
-                "(x * 10).long().item()."
-                if expression in self._reals
-                else UNKNOWN_SIZE
-            )
+            raise UnsupportedError(UNKNOWN_SIZE)
         operands = [self._number(each, read) for each in expression.args]
         if kind == "FloatPow" and not any(map(is_real, operands)):
             operands[0] = apply("mul", operands[0], 1.0)
@@ -246,6 +241,10 @@ class Symbols:
             spelled = self._spelled(expression)
             raise UnsupportedError(f"The number {spelled} cannot be computed on the device.")
         op, parts = getattr(ops, name), [self._tensor(each) for each in expression.args]
+        if expression.is_Relational and expression.rhs.is_Float and expression.lhs in self._reals:
+            # Python compares with the double. Near it, the float32 difference is exact.
+            head = torch.tensor(float(expression.rhs), dtype=torch.float32).nan_to_num().item()
+            parts = [parts[0] - head, float(expression.rhs) - head]
         return op(*parts) if len(parts) == 1 else reduce(op, parts)
 
 

@@ -170,5 +170,5 @@ def _too_many(batch: Bindings, guard: Size | None = None) -> Error:
     names = sorted(each.name for each in symbols_in(guard)) or batch.columns
     return UnsupportedError(
         f"A call is planned anew for each value of {' and '.join(names)}, and there are over "
-        f"{MAX_ALTERNATIVES}. Narrow the bounds, or fix that size."
+        f"{MAX_ALTERNATIVES}. Narrow the bounds, as by torch._check, or fix that size."
     )

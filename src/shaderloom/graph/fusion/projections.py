@@ -126,6 +126,8 @@ class _Follower:
         """The path as far as its last step. Views after that stay views."""
         best = path
         while not path.write and (user := self._only_user(path.end)):
+            if not self._is_ready(self._sizes_read(user)):
+                break
             steps = (self._view, self._head_norm, self._rotary, self._elementwise, self._write)
             if not (longer := next(filter(None, (step(path, user) for step in steps)), None)):
                 break
@@ -145,8 +147,11 @@ class _Follower:
                 seen.add(ref)
                 if not (node := self.graph.producer(ref)) or node.op in LINEARS:
                     return False
-                waiting += node.inputs
+                waiting += node.inputs + self._sizes_read(node)
         return True
+
+    def _sizes_read(self, node: Node) -> list[Ref]:
+        return [ref for name, ref in self.graph.ir.reads.items() if name in node.symbols]
 
     def _view(self, path: _Path, node: Node) -> _Path | None:
         (out,), given, order = node.outputs, node.arguments, [*path.order]

@@ -140,6 +140,8 @@ def randperm(
 @operator
 def bernoulli(input: Value, *, _draw: Any = None) -> Value:
     """1 with the probability that each element gives, and else 0."""
+    if not input.size:
+        return input.device.empty(input.shape, input.dtype, input.storage)
     _require_floats(input.dtype)
     samples = random_floats(next_draw(input.device, _draw), input.shape, "uniform")
     hits = samples < checked(input, domains.PROBABILITIES)

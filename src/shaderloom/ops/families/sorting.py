@@ -88,12 +88,12 @@ def kthvalue(input: Value, k: int, dim: int = -1, keepdim: bool = False) -> tupl
 
 
 def _median(x: Value, dim: int | None, keepdim: bool, skips_nan: bool) -> Value | tuple[Value, ...]:
-    _require_numbers(x)
     if dim is None:
         if not x.size:
             # ATen converts NaN to the dtype, as x86 does.
             return convert(filled(x.device, (), math.nan, float32, x.storage), x.dtype)
         return _median(views.reshape(x, x.size), 0, False, skips_nan)[0]
+    _require_numbers(x)
     dim, length = wrap_dim(dim, x.ndim), _length(x, dim)
     if not length:
         raise ArgumentError(f"Dimension {dim} of {x.shape} holds no element to choose.")

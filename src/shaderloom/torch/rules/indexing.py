@@ -37,7 +37,20 @@ def put(call: Call, x: Any, index: Any, source: Any, accumulate: bool) -> Any:
 
 @lowers("item", "_local_scalar_dense", final=True)
 def item(call: Call, x: Any) -> Any:
+    if x.dtype.is_floating_point and any(map(_rounds_visibly, call.node.users)):
+        raise UnsupportedError(
+            "Arithmetic on its float decides an integer or a truth, and the device has no float64. "
+            "Compute on the tensor first, as in (x * 10).long().item()."
+        )
     return call.lowering.symbols.read(call.node.meta["val"], ops.reshape(x, ()))
+
+
+def _rounds_visibly(node: Any) -> bool:
+    """Whether it computes a float that leads to an integer or a truth."""
+    if not isinstance(node.meta.get("val"), torch.SymFloat):
+        return False
+    is_exact = (isinstance(x.meta.get("val"), torch.SymInt | torch.SymBool) for x in node.users)
+    return any(is_exact) or any(map(_rounds_visibly, node.users))
 
 
 @lowers("nonzero_numpy", "where.default")
