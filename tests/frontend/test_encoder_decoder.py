@@ -55,7 +55,7 @@ def test_the_tokens_and_logits_are_the_models(device, family, tmp_path):
 
     with pytest.raises(CacheFullError):
         list(generate(decoder, PROMPT, encoded=encoder.on_device(source)))
-    with pytest.raises(sl.ArgumentError, match=r"pass encoded=encoder\.on_device"):
+    with pytest.raises(sl.ArgumentError, match=r"Pass encoded=encoder\.on_device"):
         generate(decoder, PROMPT)
     with pytest.raises(sl.ArgumentError, match="is neither"):
         generate(encoder, PROMPT)

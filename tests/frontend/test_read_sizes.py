@@ -146,6 +146,7 @@ def test_a_branch_that_is_not_taken_does_not_raise(device, branch):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="torch cannot export it at a dynamic size")
 def test_a_huge_bound_that_torch_infers_is_not_reserved(device):
     def function(x):
         return x.quantile(0.9, dim=0)
