@@ -17,6 +17,7 @@ def test_transforms_of_dynamic_signals(device, export_pair):
         pair.agree(normal(*shape))
 
 
+@pytest.mark.exhaustive
 def test_each_call_draws_anew_until_a_reset(device, export_pair):
     device.manual_seed(0)
     with sl.Graph(device) as graph:

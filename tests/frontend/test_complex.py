@@ -61,6 +61,7 @@ CALLS = [
 ]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore:stft with return_complex=False")
 @pytest.mark.parametrize("route", ROUTES)
 def test_calls_agree(device, route):

@@ -6,7 +6,6 @@ import transformers
 
 import shaderloom as sl
 import shaderloom.torch
-from fusion_checks import first_by_default
 from shaderloom.generation import CacheFullError, generate
 from shaderloom.torch.generation import CachedEncoderDecoder
 
@@ -34,7 +33,8 @@ def tiny(family):
     return getattr(transformers, f"AutoModelFor{kind}").from_config(config).eval()
 
 
-@pytest.mark.parametrize("family", first_by_default(["whisper", "t5", "bart"], 1))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("family", ["whisper", "t5", "bart"])
 @torch.no_grad()
 def test_the_tokens_and_logits_are_the_models(device, family, tmp_path):
     model = tiny(family)

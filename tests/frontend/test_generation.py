@@ -178,6 +178,7 @@ def test_texts_that_share_a_decoder_do_not_mix(model, decoder):
         assert list(chat.generate([], 3)) == expected
 
 
+@pytest.mark.exhaustive
 def test_each_prompt_of_a_batch_gets_what_it_gets_alone(model, decoder, device):
     batched = shaderloom.torch.compile(CachedDecoder(model, 16, batch_size=3).export(CHUNK), device)
     prompts = [PROMPT[:1], PROMPT, PROMPT[3:8], PROMPT[::2]]
@@ -266,7 +267,8 @@ def test_reserved_memory_does_not_follow_the_cache(model, device, tmp_path):
     assert loaded([prompt], np.arange(700))[0].tolist() == [greedy(model, prompt, 1)]
 
 
-@pytest.mark.parametrize("batch_size", [1, pytest.param(2, marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("batch_size", [1, 2])
 @torch.no_grad()
 def test_both_soft_caps_of_gemma_2(device, batch_size):
     caps = {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0}
