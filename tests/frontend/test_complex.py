@@ -12,7 +12,6 @@ from torch_models import Function, assert_matches_eager, compile_function, expor
 from torch_peer import assert_none
 
 aten = torch.ops.aten
-ROUTES = ["export", pytest.param("backend", marks=pytest.mark.exhaustive)]
 FILTERS = torch.rand(80, 201, generator=torch.Generator().manual_seed(0)) / 100
 
 
@@ -63,7 +62,7 @@ CALLS = [
 
 @pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore:stft with return_complex=False")
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", ["export", "backend"])
 def test_calls_agree(device, route):
     calls = [Call(function, (torch.randn(2, 3, 40),), {}) for function in CALLS]
     found = enumerate(outcomes(calls, route, device, composite))
