@@ -30,10 +30,8 @@ class Described:
         self._out = out = Description()
         folded = set(foldable(ir))
         stages = stages_of(replace(ir, nodes=tuple(x for x in ir.nodes if x not in folded)))
-        boundary, reads = (
-            Boundary(ir, options.force_fp16, False),
-            [x for s in stages for x in s.reads],
-        )
+        boundary = Boundary(ir, options.force_fp16, False)
+        reads = [name for stage in stages for name in stage.reads]
         self._formulas = formulas = Formulas(out, ir, boundary, reads)
         self._dispatches = Dispatches(out, formulas, self.profile, blobs)
         self._slots = slots = Slots(out, plan, options.storage, blobs)
