@@ -166,7 +166,10 @@ def adaptive_max_pool2d(
     input: Value, output_size: OutputSize, return_indices: bool = False
 ) -> Value | tuple[Value, Value]:
     """The greatest of each of as many even windows as output_size asks. None keeps a size."""
-    return _adaptive_max_pool(input, output_size, 2, return_indices)
+    size = _adaptive_size(input, output_size, 2)
+    if return_indices:
+        return window_maxima(input, even(input, size))
+    return dense(_adaptive_pool("max", input, size))
 
 
 @operator
@@ -174,16 +177,10 @@ def adaptive_max_pool3d(
     input: Value, output_size: OutputSize, return_indices: bool = False
 ) -> Value | tuple[Value, Value]:
     """adaptive_max_pool2d for volumes."""
-    return _adaptive_max_pool(input, output_size, 3, return_indices)
-
-
-def _adaptive_max_pool(
-    x: Value, output_size: OutputSize, rank: int, return_indices: bool
-) -> Value | tuple[Value, Value]:
-    size = _adaptive_size(x, output_size, rank)
+    size = _adaptive_size(input, output_size, 3)
     if return_indices:
-        return window_maxima(x, even(x, size))
-    return dense(_adaptive_pool("max", x, size))
+        return window_maxima(input, even(input, size))
+    return _adaptive_pool("max", input, size)
 
 
 @operator(_traits=Trait.REDUCES)
